@@ -1,0 +1,10 @@
+from .attribution.methods import attribute as attribute
+from .attribution.problem import AttributionProblem as AttributionProblem
+from .datamodeling.functions import calculate_lds_groundtruth as calculate_lds_groundtruth
+from .datamodeling.functions import linear_datamodeling_score as linear_datamodeling_score
+from .datamodeling.score import lds as lds
+from .datamodeling.truth import ground_truth as ground_truth
+from .retrain.function import retrain_subset as retrain_subset
+from .retrain.loop import SubsetRetrainLoop as SubsetRetrainLoop
+from .storage.bank import ModelBank as ModelBank
+from .storage.scores import load_scores as load_scores

@@ -1,0 +1,1 @@
+"""Attribution methods: which training samples help or harm each query."""

@@ -1,0 +1,1 @@
+"""The one adapter to anyone's module and data: logits, labels, indices and targets."""

@@ -1,0 +1,95 @@
+"""Running a module's own evaluation step on batches of our choosing."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule
+from lightning_utilities import apply_to_collection
+from torch import Tensor
+
+from lit_attrib.capture import hooks
+from lit_attrib.capture.isolation import do_nothing, private_copy, seeded
+from lit_attrib.capture.predictions import Predictions, Target
+from lit_attrib.capture.reader import Extract, PredictionReader
+from lit_attrib.capture.sources import Source
+from lit_attrib.capture.view import View
+from lit_attrib.capture.watch import LossReached
+from lit_attrib.exceptions import InputError
+
+# Steps often append to lists that these hooks create. on_train_start is left out: it may initialise weights.
+_HOOKS_BEFORE = {
+    "validation_step": ["on_validation_start", "on_validation_epoch_start"],
+    "test_step": ["on_test_start", "on_test_epoch_start"],
+    "training_step": ["on_train_epoch_start"],
+}
+
+
+class Evaluator:
+    """A private copy of `module`, set up as a Trainer would to evaluate `source`.
+
+    It runs the test step on test data and the validation step on any other; failing that the other of the two, and
+    failing both the training step, always in eval mode. Gradients flow if the caller allows them.
+    """
+
+    def __init__(self, module: LightningModule, source: Source, extract: Extract | None = None) -> None:
+        hooks.require_module(module, "The module")
+        steps = ["test_step", "validation_step"] if source.stage == "test" else ["validation_step", "test_step"]
+        step = next((name for name in [*steps, "training_step"] if hooks.overrides(module, name)), "")
+        if not step and extract is None:
+            raise InputError(f"{type(module).__name__} has no validation, test or training step. Pass extract=.")
+        self.module = private_copy(module)
+        # The datamodule's hooks may ask their own `trainer` whether it is training.
+        datamodule = copy.copy(source.datamodule)
+        self._set_up(datamodule, "test" if step == "test_step" else "validate")
+        self._transfer = hooks.batch_transfer(self.module, datamodule)
+        self._step: Callable[..., Any] = getattr(self.module, step, do_nothing)
+        self._arity = hooks.step_arity(self._step)
+        self._hooks_before = _HOOKS_BEFORE.get(step, [])
+        self._reader = PredictionReader(extract)
+
+    def _set_up(self, datamodule: Any, stage: str) -> None:
+        module = self.module
+        trainer = hooks.attach_idle_trainer(module, "fit")
+        trainer.datamodule = datamodule
+        if datamodule is not None:
+            datamodule.trainer = trainer
+        vars(module).update(log=do_nothing, log_dict=do_nothing, print=do_nothing)
+        weights = module.state_dict()
+        with seeded(0):
+            hooks.build_layers(module, "fit")
+            hooks.enter_stage(trainer, stage)
+            hooks.build_layers(module, stage)
+        # setup may have replaced trained layers with new ones.
+        self.load(hooks.weights_by_name(module.to(module.device).state_dict()) | hooks.weights_by_name(weights), "setup")
+
+    def load(self, state: Mapping[str, Tensor], origin: object) -> None:
+        """Take on other weights, and their precision. `origin` names them if they do not fit."""
+        dtypes = {value.dtype for value in state.values() if value.is_floating_point()}
+        if len(dtypes) == 1:
+            self.module.to(dtypes.pop())
+        hooks.load_weights(self.module, state, origin)
+
+    def predictions(self, view: View) -> Iterator[Predictions]:
+        """The predictions for each batch of `view`."""
+        self.module.eval()
+        with torch.no_grad():
+            for hook in self._hooks_before:
+                getattr(self.module, hook)()
+        for number, (batch, size) in enumerate(view.sized_batches()):
+            yield self._predict(batch, number, size)
+
+    @torch.no_grad()
+    def targets(self, view: View, target: Target) -> Tensor:
+        """The float64 target of each sample of `view`."""
+        return torch.cat([predictions.target(target).cpu() for predictions in self.predictions(view)])
+
+    def _predict(self, batch: Any, number: int, size: int) -> Predictions:
+        if (dtype := self.module.dtype) != torch.float32:  # as Lightning's "-true" precisions do
+            batch = apply_to_collection(batch, Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x)
+        batch, output = self._transfer(batch), None
+        with self._reader.watch(self.module, may_stop=True) as watch, suppress(LossReached):
+            output = self._step(*(batch, number, 0)[: self._arity])
+        return self._reader.read(self.module, batch, output, watch, size)

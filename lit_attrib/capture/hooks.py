@@ -1,0 +1,112 @@
+"""Finding and calling a user's Lightning hooks outside a Trainer's own loops."""
+
+import importlib
+import inspect
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any
+
+from lightning.pytorch import LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.trainer.states import RunningStage, TrainerFn
+from torch import Tensor, nn
+
+from lit_attrib.capture.isolation import quiet_lightning
+from lit_attrib.exceptions import InputError
+
+# These two packages are separate copies of Lightning whose classes are unrelated.
+_NAMESPACES = ("lightning.pytorch", "pytorch_lightning")
+TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
+_STATES = {
+    "fit": (TrainerFn.FITTING, RunningStage.TRAINING),
+    "validate": (TrainerFn.VALIDATING, RunningStage.VALIDATING),
+    "test": (TrainerFn.TESTING, RunningStage.TESTING),
+}
+
+
+def is_a(thing: object, *class_names: str) -> bool:
+    """`isinstance` for Lightning's classes, in either of its namespaces."""
+    return any(base.__name__ in class_names and base.__module__.startswith(_NAMESPACES) for base in type(thing).__mro__)
+
+
+def overrides(owner: object, hook: str) -> bool:
+    """Whether `hook` is the user's own code rather than Lightning's default."""
+    method = getattr(owner, hook, None)
+    return method is not None and not str(getattr(method, "__module__", "")).startswith(_NAMESPACES)
+
+
+def namespace(thing: object) -> ModuleType:
+    """The copy of Lightning that `thing` was written against."""
+    homes = (name for base in type(thing).__mro__ for name in _NAMESPACES if base.__module__.startswith(name))
+    return importlib.import_module(next(homes))
+
+
+def require_module(module: object, what: str) -> None:
+    if not is_a(module, "LightningModule"):
+        raise InputError(
+            f"{what} must be a LightningModule, not {type(module).__name__}. "
+            "For plain PyTorch there are retrain_subset and calculate_lds_groundtruth."
+        )
+
+
+def attach_idle_trainer(owner: LightningModule | LightningDataModule, stage: str) -> Trainer:
+    """Give `owner` a Trainer that never runs, for hooks that ask `self.trainer` what is going on."""
+    with quiet_lightning():
+        trainer = namespace(owner).Trainer(
+            accelerator="cpu",
+            devices=1,
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        )
+    enter_stage(trainer, stage)
+    owner.trainer = trainer
+    trainer.datamodule = owner if is_a(owner, "LightningDataModule") else None
+    if isinstance(owner, nn.Module):
+        trainer.strategy.connect(owner)
+    return trainer
+
+
+def enter_stage(trainer: Trainer, stage: str) -> None:
+    trainer.state.fn, trainer.state.stage = _STATES[stage]
+
+
+def build_layers(module: LightningModule, stage: str) -> None:
+    """Run the hooks in which a module may create its layers."""
+    module.setup(stage=stage)
+    module.configure_model()
+
+
+def batch_transfer(module: LightningModule, datamodule: LightningDataModule | None) -> Callable[[Any], Any]:
+    """What a Trainer does to a batch between loader and step. A datamodule's hook wins over the module's."""
+    before, move, after = (
+        getattr(datamodule if overrides(datamodule, hook) else module, hook) for hook in TRANSFER_HOOKS
+    )
+    return lambda batch: after(move(before(batch, 0), module.device, 0), 0)
+
+
+def weights_by_name(state: Mapping[str, Any]) -> dict[str, Any]:
+    """`state` without the prefix that `torch.compile` adds to names."""
+    return {name.replace("_orig_mod.", ""): value for name, value in state.items()}
+
+
+def load_weights(module: nn.Module, state: Mapping[str, Tensor], origin: object) -> None:
+    """Load all of `state` or fail. Either side may have been compiled."""
+    names = weights_by_name({name: name for name in module.state_dict()})
+    renamed = {names.get(name, name): value for name, value in weights_by_name(state).items()}
+    try:
+        nn.Module.load_state_dict(module, renamed, strict=True)
+    except RuntimeError as error:
+        raise InputError(
+            f"The weights of {origin} do not fit this {type(module).__name__}. Pass a module built like the one "
+            f"that was trained. {' '.join(str(error).split())[:600]}"
+        ) from error
+
+
+def step_arity(step: Callable[..., Any]) -> int:
+    """How many of (batch, batch_idx, dataloader_idx) a step takes."""
+    parameters = inspect.signature(step).parameters.values()
+    if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters):
+        return 2
+    positional = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.KEYWORD_ONLY)]
+    return sum(p.default is p.empty or p.name == "batch_idx" for p in positional)

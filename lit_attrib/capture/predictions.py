@@ -1,0 +1,91 @@
+"""One batch's logits and labels, and the per-sample targets computed from them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from lit_attrib.exceptions import InputError
+
+Target = str | Callable[[Tensor, Tensor], Tensor]
+TARGETS = ("margin", "loss", "log_prob")
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """Logits and labels as the module's step had them, still attached to its graph.
+
+    `loss_options` are the arguments of its loss call that weigh or smooth a sample's loss.
+    """
+
+    logits: Tensor
+    labels: Tensor
+    loss_options: Mapping[str, Any] = field(default_factory=dict)
+
+    def classes(self) -> tuple[Tensor, Tensor]:
+        """Float64 logits (batch, classes) and int64 labels (batch,). One logit z becomes the two classes (0, z)."""
+        logits, labels = self.logits.double(), self.labels.to(self.logits.device)
+        if labels.ndim == 2 and labels.shape[1] == 1:
+            labels = labels[:, 0]
+        if logits.ndim == 1 or logits.shape[1:] == (1,):
+            logits = F.pad(logits.reshape(-1, 1), (1, 0))
+        if logits.ndim != 2 or labels.shape != logits.shape[:1]:
+            raise InputError(
+                f"Logits of shape {tuple(self.logits.shape)} with labels of shape {tuple(self.labels.shape)} are not "
+                "one class per sample. Choose what to score with extract=, or give a function as target=."
+            )
+        bad = (labels.long() < 0) | (labels.long() >= logits.shape[1]) | (labels != labels.long())
+        if bad.any():
+            raise InputError(
+                f"The label {labels[bad][0].item()} is none of the classes 0 to {logits.shape[1] - 1}. Leave "
+                "unlabelled samples out of the loader, or choose the right labels with extract=."
+            )
+        return logits, labels.long()
+
+    def margin(self) -> Tensor:
+        """The true logit minus the logsumexp of the others. Unlike a loss, it never rounds to 0 and ties.
+
+        >>> Predictions(torch.tensor([[50.0, 10.0]]), torch.tensor([0])).margin()
+        tensor([40.], dtype=torch.float64)
+        """
+        logits, labels = self.classes()
+        others = logits.scatter(1, labels[:, None], -torch.inf)
+        return logits.gather(1, labels[:, None])[:, 0] - others.logsumexp(dim=1)
+
+    def log_prob(self) -> Tensor:
+        return F.logsigmoid(self.margin())
+
+    def loss(self) -> Tensor:
+        """Each sample's cross-entropy, with the class weights and label smoothing of the module's own call."""
+        logits, labels = self.classes()
+        weight = self.loss_options.get("weight")
+        if (positive := self.loss_options.get("pos_weight")) is not None:
+            weight = F.pad(positive.reshape(1), (1, 0), value=1.0)
+        weight = None if weight is None else weight.to(logits)
+        if smoothing := self.loss_options.get("label_smoothing"):
+            return F.cross_entropy(logits, labels, weight, reduction="none", label_smoothing=smoothing)
+        return -self.log_prob() * (1 if weight is None else weight[labels])
+
+    def target(self, target: Target) -> Tensor:
+        """One value per sample, higher being better."""
+        if isinstance(target, str):
+            return -self.loss() if target == "loss" else getattr(self, target_name(target))()
+        values = target(self.logits.double(), self.labels)
+        if not isinstance(values, Tensor) or values.shape != self.logits.shape[:1]:
+            raise InputError(
+                f"The target function must return one value per sample, a tensor of shape ({len(self.logits)},), not "
+                f"{getattr(values, 'shape', type(values).__name__)}. For a loss, use reduction='none'."
+            )
+        return values.double()
+
+
+def target_name(target: Target) -> str:
+    """The name under which a target is stored. An unknown one is refused."""
+    if callable(target):
+        return getattr(target, "__name__", type(target).__name__)
+    if target not in TARGETS:
+        raise InputError(f"There is no target {target!r}. Use {', '.join(TARGETS)} or a function (logits, labels).")
+    return target

@@ -1,0 +1,79 @@
+"""Which rows of its dataset a loader covers, and how it draws them."""
+
+import multiprocessing
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    IterableDataset,
+    RandomSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
+
+from lit_attrib.capture.isolation import seeded
+from lit_attrib.exceptions import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Sampling:
+    """How a loader draws. `rows` are positions in its dataset: in their own order if that is fixed, else sorted."""
+
+    rows: np.ndarray
+    order: Literal["fixed", "shuffled", "unknown"]
+    batch_size: int
+    drop_last: bool
+
+
+def sampling_of(loader: DataLoader[Any]) -> Sampling:
+    if isinstance(loader.dataset, IterableDataset):
+        raise InputError("An IterableDataset has no indices to name its samples by. Use a dataset with __getitem__.")
+    batches = loader.batch_sampler
+    if batches is None:
+        raise InputError("With batch_size=None the loader's items are not samples. Give the DataLoader a batch_size.")
+    if type(batches) is BatchSampler:
+        sampling = Sampling(*_rows(batches.sampler, loader), batches.batch_size, batches.drop_last)
+    else:
+        with seeded(0):
+            epoch = [list(batch) for batch in batches]
+        rows, order = _rows([row for batch in epoch for row in batch], loader)
+        sampling = Sampling(rows, "unknown", max(map(len, epoch), default=1), False)
+    if not len(sampling.rows):
+        raise InputError("The loader has no samples. Check its dataset and its sampler.")
+    return sampling
+
+
+def _rows(sampler: Any, loader: DataLoader[Any]) -> tuple[np.ndarray, Any]:
+    if type(sampler) is RandomSampler:
+        size = len(sampler.data_source)
+        return np.arange(size), "shuffled" if sampler.num_samples == size and not sampler.replacement else "unknown"
+    if type(sampler) is SubsetRandomSampler:
+        return np.sort(np.asarray(sampler.indices, dtype=np.int64)), "shuffled"
+    if isinstance(sampler, WeightedRandomSampler):
+        return np.flatnonzero(sampler.weights.numpy()), "unknown"
+    with seeded(0):
+        first, *later = ([int(row) for row in sampler] for _ in range(3))
+    if all(epoch == first for epoch in later):
+        # A sampler with set_epoch only looks fixed, because nobody has told it of a new epoch.
+        return np.array(first, dtype=np.int64), "unknown" if hasattr(sampler, "set_epoch") else "fixed"
+    if all(sorted(epoch) == sorted(first) for epoch in later):
+        return np.unique(first), "unknown"
+    return np.arange(dataset_size(loader)), "unknown"
+
+
+def dataset_size(loader: DataLoader[Any]) -> int:
+    return len(loader.dataset)  # type: ignore[arg-type]
+
+
+def loader_settings(loader: DataLoader[Any]) -> dict[str, Any]:
+    """The arguments of `loader` that do not choose samples."""
+    names = ["collate_fn", "num_workers", "pin_memory", "timeout", "worker_init_fn"]
+    names += ["prefetch_factor", "persistent_workers", "multiprocessing_context"] if loader.num_workers else []
+    settings = {name: getattr(loader, name) for name in names}
+    if loader.num_workers and loader.multiprocessing_context is None:
+        # Inside our workers the default context is loky's, under which a loader cannot start processes.
+        settings["multiprocessing_context"] = multiprocessing.get_all_start_methods()[0]
+    return settings

@@ -1,0 +1,5 @@
+"""Reference datamodules. Only configs, examples and tests name them."""
+
+from lit_attrib.data.mnist import MNIST, MNIST5k
+
+__all__ = ["MNIST", "MNIST5k"]

@@ -1,0 +1,1 @@
+"""Ground truth from a bank of retrained models, and the linear datamodeling score."""

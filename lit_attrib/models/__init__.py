@@ -1,0 +1,6 @@
+"""Reference LightningModules. Only configs, examples and tests name them."""
+
+from lit_attrib.models.classifier import Classifier
+from lit_attrib.models.mnist import CNN, MLP, LogisticRegression
+
+__all__ = ["CNN", "MLP", "Classifier", "LogisticRegression"]

@@ -1,0 +1,1 @@
+"""Figures from plain arrays, and the only code that writes to TensorBoard."""

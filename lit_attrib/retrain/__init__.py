@@ -1,0 +1,1 @@
+"""Retraining on random subsets: the plan, the fits and the workers."""

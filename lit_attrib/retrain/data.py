@@ -1,0 +1,114 @@
+"""The training data of a retraining job: its rows, its fingerprint and, if it fits, a copy in memory."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+from torch.utils.data import DataLoader, Subset, default_collate
+
+from lit_attrib.capture.batches import MEMORY_LIMIT, leaves
+from lit_attrib.capture.isolation import rng_state, seeded
+from lit_attrib.capture.sampling import dataset_size, loader_settings, sampling_of
+from lit_attrib.exceptions import InputError
+from lit_attrib.retrain.describe import digest
+from lit_attrib.retrain.plan import Plan
+
+_CHUNK = 256
+
+
+class TrainingData:
+    """The rows that a user's loader covers, read through once to fingerprint them.
+
+    If they are deterministic, plain tensors and small enough, they stay in memory as `columns`, and a batch is one
+    indexing operation rather than a call per sample. A random augmentation is never held, so it stays random.
+    """
+
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        self.sampling = sampling_of(loader)
+        if self.sampling.order == "unknown":
+            sampler = loader.sampler if loader.batch_size else loader.batch_sampler
+            raise InputError(
+                f"There is no telling how this {type(sampler).__name__} would draw from a subset. Use shuffle=True, a "
+                "SubsetRandomSampler or a fixed list of indices."
+            )
+        self.dataset, self.size, self.settings = loader.dataset, dataset_size(loader), loader_settings(loader)
+        self.columns: list[Tensor] | None = None
+        self.fingerprint = self._read_through()
+
+    def recipe(self) -> dict[str, Any]:
+        sampling = self.sampling
+        return {
+            "data.fingerprint": self.fingerprint,
+            "data.size": self.size,
+            "data.rows": digest([sampling.rows]),
+            "data.order": sampling.order,
+            "data.batch_size": sampling.batch_size,
+            "data.drop_last": sampling.drop_last,
+        }
+
+    def subset(self, plan: Plan, subset: int) -> np.ndarray:
+        """The subset's positions in the dataset."""
+        return self.sampling.rows[plan.members(subset, len(self.sampling.rows))]
+
+    def require_a_batch(self, plan: Plan) -> None:
+        """Refuse subsets on which a fit would take no step."""
+        size = plan.subset_size(len(self.sampling.rows))
+        if self.sampling.drop_last and size < self.sampling.batch_size:
+            raise InputError(
+                f"A subset of {size} samples is less than one batch of {self.sampling.batch_size}, which drop_last "
+                "would drop. Raise ratio, or lower the batch size."
+            )
+
+    def read(self, members: Sequence[int] | np.ndarray) -> Any:
+        """One batch, from the dataset itself."""
+        rows = self.sampling.rows[members].tolist()
+        return self.settings["collate_fn"](Subset(self.dataset, rows).__getitems__(list(range(len(rows)))))
+
+    def gather(self, members: Tensor) -> Any:
+        """One batch, from memory. With `members` of shape (K, B), every tensor in it starts with those axes."""
+        assert self.columns is not None
+        picked = [column.index_select(0, members.flatten()).unflatten(0, members.shape) for column in self.columns]
+        return pytree.tree_unflatten(picked, pytree.tree_structure(self._sample))
+
+    def is_held(self) -> bool:
+        """Whether batches can come from memory: a hook may since have changed what the dataset returns."""
+        if self.columns is None:
+            return False
+        before = rng_state()
+        return digest(leaves(self.read([0]))) == self._sample_digest and rng_state() == before
+
+    def _read_through(self) -> str:
+        samples = len(self.sampling.rows)
+        # Another collate function may pad or mix its batch, and then rows cannot be regrouped.
+        holdable = self.settings["collate_fn"] is default_collate
+        step = _CHUNK if holdable else self.sampling.batch_size
+        digests, chunks = [], []
+        for start in range(0, samples, step):
+            members = np.arange(start, min(start + step, samples))
+            (first, drew), (second, _) = self._read_seeded(members), self._read_seeded(members)
+            pairs = [(digest([a]), digest([b])) for a, b in zip(first, second, strict=False)]
+            # What differs under one seed comes from a generator of the dataset's own, and cannot be fingerprinted.
+            digests += [a for a, b in pairs if a == b]
+            holdable = holdable and not drew and all(a == b for a, b in pairs) and _fits(first, len(members), samples)
+            chunks = [*chunks, first] if holdable else []
+        if holdable and len({str([leaf.shape[1:] for leaf in chunk]) for chunk in chunks}) == 1:
+            self._sample = self.read([0])
+            self._sample_digest = digest(leaves(self._sample))
+            if all(isinstance(leaf, Tensor) for leaf in pytree.tree_leaves(self._sample)):
+                self.columns = [torch.cat(column) for column in zip(*chunks, strict=True)]
+        return digest(digests)
+
+    def _read_seeded(self, members: np.ndarray) -> tuple[list[Any], bool]:
+        """The leaves of a batch, and whether reading it drew random numbers."""
+        with seeded(0):
+            before = rng_state()
+            return leaves(self.read(members)), rng_state() != before
+
+
+def _fits(chunk: list[Any], rows: int, samples: int) -> bool:
+    if not all(isinstance(leaf, Tensor) and leaf.layout is torch.strided for leaf in chunk):
+        return False
+    return sum(leaf.nbytes for leaf in chunk) / rows * samples <= MEMORY_LIMIT

@@ -1,0 +1,62 @@
+"""The loader that one fit gets."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Sampler, Subset
+
+from lit_attrib.retrain.data import TrainingData
+from lit_attrib.retrain.plan import Plan, Purpose
+from lit_attrib.storage.bank import Fit
+
+
+class EpochOrder(Sampler[int]):
+    """A new permutation each epoch from a generator of its own, so that dropout and stacking cannot change it."""
+
+    def __init__(self, size: int, seed: int | None) -> None:
+        self._size = size
+        self._rng = None if seed is None else np.random.default_rng(seed)
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __iter__(self) -> Iterator[int]:
+        # Lazy, because a loader with workers makes an iterator that it never reads.
+        yield from self.draw().tolist()
+
+    def draw(self) -> np.ndarray:
+        return np.arange(self._size) if self._rng is None else self._rng.permutation(self._size)
+
+
+class SubsetLoader(DataLoader[Any]):
+    """The user's loader, cut down to one fit's subset. An `inline` one starts no processes."""
+
+    sampler: EpochOrder
+
+    def __init__(self, data: TrainingData, plan: Plan, fit: Fit, *, inline: bool = False) -> None:
+        self.data, sampling = data, data.sampling
+        self._members = plan.members(fit.subset, len(sampling.rows))
+        seed = plan.seed_for(Purpose.ORDER, fit)
+        super().__init__(
+            Subset(data.dataset, sampling.rows[self._members].tolist()),
+            sampling.batch_size,
+            sampler=EpochOrder(len(self._members), seed if sampling.order == "shuffled" else None),
+            drop_last=sampling.drop_last,
+            generator=torch.Generator().manual_seed(seed),
+            **({"collate_fn": data.settings["collate_fn"]} if inline else data.settings),
+        )
+
+    def __iter__(self) -> Any:
+        if not self.data.is_held():
+            return super().__iter__()
+        return map(self.data.gather, self.batches_of(self.next_epoch()))
+
+    def next_epoch(self) -> Tensor:
+        """The members in the order of the next epoch."""
+        return torch.from_numpy(self._members[self.sampler.draw()])
+
+    def batches_of(self, epoch: Tensor) -> tuple[Tensor, ...]:
+        return epoch.split(self.data.sampling.batch_size, dim=-1)[: len(self)]

@@ -1,0 +1,67 @@
+"""The weights of many copies, held by one module."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lit_attrib.retrain.stack.obstacles import NotStackable
+
+
+class StackedWeights:
+    """Gives each parameter and buffer of `lead` a first axis, with one entry for itself and one for each of `others`.
+
+    The tensors stay the same objects, so an optimiser that was configured for one copy, with its groups chosen by
+    name or by shape, now updates the whole stack.
+    """
+
+    def __init__(self, lead: nn.Module, others: Sequence[nn.Module]) -> None:
+        self._lead = lead
+        self._slots = _slots(lead)
+        copies = [[table[name] for table, name in _slots(module)] for module in (lead, *others)]
+        if len({str([tensor.shape for tensor in tensors]) for tensors in copies}) != 1:
+            raise NotStackable("the modules from make_module differ in shape")
+        distinct = {id(versions[0]): versions for versions in zip(*copies, strict=True)}  # tied weights count once
+        self.tensors = [versions[0] for versions in distinct.values()]
+        self._positions = [list(distinct).index(id(tensor)) for tensor in copies[0]]
+        matrices = {id(layer.weight) for layer in lead.modules() if isinstance(layer, nn.Linear)}
+        for first, *rest in distinct.values():
+            stacked = torch.stack([tensor.detach().to(first) for tensor in (first, *rest)])
+            # A batched linear layer's gradient arrives transposed. Stored likewise, it needs no copy in each step.
+            first.data = stacked.mT.contiguous().mT if id(first) in matrices else stacked
+
+    @contextmanager
+    def replaced_by(self, tensors: Sequence[Tensor]) -> Iterator[None]:
+        """Let the module see `tensors`, which under vmap look like those of one copy."""
+        self._place(tensors)
+        try:
+            yield
+            for (table, name), position in zip(self._slots, self._positions, strict=True):
+                if table.get(name) is not tensors[position]:
+                    raise NotStackable(f"training_step assigns a new tensor to {name}")
+        finally:
+            self._place(self.tensors)
+
+    def state_dict(self, copy: int) -> dict[str, Tensor]:
+        with self.replaced_by([tensor.detach()[copy] for tensor in self.tensors]):
+            return self._lead.state_dict()
+
+    def clip_gradient_norms(self, limit: float) -> None:
+        """`clip_grad_norm_` for each copy by itself."""
+        gradients = [tensor.grad for tensor in self.tensors if tensor.grad is not None]
+        norms = torch.stack([gradient.reshape(len(gradient), -1).norm(dim=1) for gradient in gradients]).norm(dim=0)
+        scales = (limit / (norms + 1e-6)).clamp(max=1)
+        for gradient in gradients:
+            gradient.mul_(scales.view(-1, *[1] * (gradient.ndim - 1)))
+
+    def _place(self, tensors: Sequence[Tensor]) -> None:
+        # What torch.func.functional_call does, without searching the module anew in every step.
+        for (table, name), position in zip(self._slots, self._positions, strict=True):
+            table[name] = tensors[position]
+
+
+def _slots(module: nn.Module) -> list[tuple[dict[str, Any], str]]:
+    tables: list[dict[str, Any]] = [t for layer in module.modules() for t in (layer._parameters, layer._buffers)]
+    return [(table, name) for table in tables for name, tensor in table.items() if tensor is not None]

@@ -1,0 +1,40 @@
+"""The inside of a worker process.
+
+Nothing heavy is imported here, so that starting a worker returns at once and its imports overlap the parent's work.
+"""
+
+import gc
+import os
+import pickle
+import signal
+import threading
+import time
+from typing import Any
+
+_job: Any = None
+
+
+def start(parent: int, job: bytes) -> None:
+    global _job
+    # Ctrl-C reaches the whole process group. The parent alone acts on it.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+    # Importing torch and Lightning makes a million objects that live for ever; collecting among them is wasted time.
+    gc.disable()
+    _job = pickle.loads(job)
+    gc.freeze()
+    gc.enable()
+
+
+def ready() -> None:
+    """A first task, which makes the executor start its process."""
+
+
+def run(*task: Any) -> Any:
+    return _job.run(*task)
+
+
+def _exit_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)

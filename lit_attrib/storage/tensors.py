@@ -1,0 +1,76 @@
+"""Tensor files, read without unpickling anything but tensors."""
+
+import pickle
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from lit_attrib.exceptions import InputError, one_line
+from lit_attrib.storage.files import PathLike, atomic_write
+
+SUFFIXES = (".safetensors", ".npy", ".pt", ".pth")
+_DAMAGE = (SafetensorError, OSError, ValueError, TypeError, LookupError, EOFError, RuntimeError, zipfile.BadZipFile)
+
+
+def as_tensor(values: Any) -> Tensor:
+    """A CPU tensor from a tensor, an array or a list of rows, without losing precision."""
+    if isinstance(values, Tensor):
+        return values.detach().cpu()
+    if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
+        return torch.stack([as_tensor(row) for row in values])
+    array = np.asarray(values)
+    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
+
+
+def write_tensors(
+    path: PathLike, tensors: Mapping[str, Tensor], metadata: dict[str, str], *, replace: bool = True
+) -> None:
+    # safetensors refuses tied and non-contiguous tensors.
+    copies = {
+        name: value.detach().cpu().clone(memory_format=torch.contiguous_format) for name, value in tensors.items()
+    }
+    with atomic_write(path, replace=replace) as draft:
+        draft.write_bytes(save(copies, metadata))
+
+
+def read_tensors(path: PathLike) -> Any:
+    """The tensor, or collection of tensors, in a .safetensors, .npy or .pt file."""
+    path = Path(path)
+    suffix = path.suffix.lower()
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Check the path.")
+    if suffix not in SUFFIXES:
+        raise InputError(f"{path} is of no known type. Save it as one of {', '.join(SUFFIXES)}.")
+    try:
+        if suffix == ".safetensors":
+            return load_file(path)
+        if suffix == ".npy":
+            return as_tensor(np.load(path, allow_pickle=False))
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise InputError(
+            f"{path} is damaged or holds objects other than tensors, which are never unpickled. "
+            "Save plain tensors with torch.save, or an array with numpy.save."
+        ) from error
+    except _DAMAGE as error:
+        raise _unreadable(path, error) from error
+
+
+def read_metadata(path: PathLike) -> dict[str, str]:
+    """The metadata of a .safetensors file. Only the header is read, and it is checked against the file's length."""
+    try:
+        with safe_open(path, framework="pt") as file:
+            return file.metadata() or {}
+    except _DAMAGE as error:
+        raise _unreadable(path, error) from error
+
+
+def _unreadable(path: PathLike, error: Exception) -> InputError:
+    return InputError(f"{path} cannot be read ({one_line(error)}). If it was cut short, copy or make it again.")
