@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
 import torch
 from lightning.pytorch import LightningModule
@@ -35,35 +35,23 @@ class Evaluator:
     """
 
     def __init__(self, module: LightningModule, source: Source, extract: Extract | None = None) -> None:
-        hooks.require_module(module, "The module")
         steps = ["test_step", "validation_step"] if source.stage == "test" else ["validation_step", "test_step"]
         step = next((name for name in [*steps, "training_step"] if hooks.overrides(module, name)), "")
         if not step and extract is None:
             raise InputError(f"{type(module).__name__} has no validation, test or training step. Pass extract=.")
-        self.module = private_copy(module)
-        # The datamodule's hooks may ask their own `trainer` whether it is training.
-        datamodule = copy.copy(source.datamodule)
-        self._set_up(datamodule, "test" if step == "test_step" else "validate")
-        self._transfer = hooks.batch_transfer(self.module, datamodule)
-        self._step: Callable[..., Any] = getattr(self.module, step, do_nothing)
-        self._arity = hooks.step_arity(self._step)
-        self._hooks_before = _HOOKS_BEFORE.get(step, [])
-        self._reader = PredictionReader(extract)
+        self.module, self._extract = private_copy(module), extract
+        self._set_up(source, "test" if step == "test_step" else "validate")
+        self._use(source, step)
 
-    def _set_up(self, datamodule: Any, stage: str) -> None:
-        module = self.module
-        trainer = hooks.attach_idle_trainer(module, "fit")
-        trainer.datamodule = datamodule
-        if datamodule is not None:
-            datamodule.trainer = trainer
-        vars(module).update(log=do_nothing, log_dict=do_nothing, print=do_nothing)
-        weights = module.state_dict()
-        with seeded(0):
-            hooks.build_layers(module, "fit")
-            hooks.enter_stage(trainer, stage)
-            hooks.build_layers(module, stage)
-        # setup may have replaced trained layers with new ones.
-        self.load(hooks.weights_by_name(module.to(module.device).state_dict()) | hooks.weights_by_name(weights), "setup")
+    def for_training_data(self, source: Source, view: View) -> Self:
+        """An evaluator of the same copy for training batches, which only the training step may be able to unpack."""
+        other = copy.copy(self)
+        other._use(source, self._step_name)
+        try:
+            next(other.predictions(view))
+        except Exception:
+            other._use(source, "training_step")
+        return other
 
     def load(self, state: Mapping[str, Tensor], origin: object) -> None:
         """Take on other weights, and their precision. `origin` names them if they do not fit."""
@@ -76,20 +64,44 @@ class Evaluator:
         """The predictions for each batch of `view`."""
         self.module.eval()
         with torch.no_grad():
-            for hook in self._hooks_before:
+            for hook in _HOOKS_BEFORE.get(self._step_name, []):
                 getattr(self.module, hook)()
         for number, (batch, size) in enumerate(view.sized_batches()):
-            yield self._predict(batch, number, size)
+            yield self.predict(batch, number, size)
 
     @torch.no_grad()
     def targets(self, view: View, target: Target) -> Tensor:
         """The float64 target of each sample of `view`."""
         return torch.cat([predictions.target(target).cpu() for predictions in self.predictions(view)])
 
-    def _predict(self, batch: Any, number: int, size: int) -> Predictions:
+    def predict(self, batch: Any, number: int = 0, size: int | None = None) -> Predictions:
         if (dtype := self.module.dtype) != torch.float32:  # as Lightning's "-true" precisions do
             batch = apply_to_collection(batch, Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x)
         batch, output = self._transfer(batch), None
         with self._reader.watch(self.module, may_stop=True) as watch, suppress(LossReached):
             output = self._step(*(batch, number, 0)[: self._arity])
         return self._reader.read(self.module, batch, output, watch, size)
+
+    def _set_up(self, source: Source, stage: str) -> None:
+        module = self.module
+        trainer = hooks.attach_idle_trainer(module, "fit")
+        trainer.datamodule = source.datamodule
+        vars(module).update(log=do_nothing, log_dict=do_nothing, print=do_nothing)
+        weights = hooks.weights_by_name(module.state_dict())
+        with seeded(0):
+            hooks.build_layers(module, "fit")
+            hooks.enter_stage(trainer, stage)
+            hooks.build_layers(module, stage)
+        # setup may have replaced trained layers with new ones.
+        self.load(hooks.weights_by_name(module.to(module.device).state_dict()) | weights, "the module before its setup")
+
+    def _use(self, source: Source, step: str) -> None:
+        # A datamodule's hooks may ask their own `trainer` whether it is training.
+        datamodule = copy.copy(source.datamodule)
+        if datamodule is not None:
+            datamodule.trainer = self.module.trainer
+        self._transfer = hooks.batch_transfer(self.module, datamodule)
+        self._step_name = step
+        self._step: Callable[..., Any] = getattr(self.module, step, do_nothing)
+        self._arity = hooks.step_arity(self._step)
+        self._reader = PredictionReader(self._extract)

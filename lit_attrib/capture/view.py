@@ -46,6 +46,13 @@ class View:
         # Copies, because steps and transfer hooks may edit a batch in place.
         return iter(self.loader) if self._kept is None else map(copy.deepcopy, self._kept)
 
+    def picked(self, positions: Tensor) -> "View":
+        """A view of the samples at `positions` in this one."""
+        return View(self.loader, self.indices[positions].numpy(), self.batch_size)
+
+    def rebatched(self, batch_size: int) -> "View":
+        return View(self.loader, self.indices.numpy(), batch_size)
+
     def sized_batches(self) -> Iterator[tuple[Any, int]]:
         """Each batch with its number of samples."""
         return zip(self, map(len, self.indices.split(self.batch_size)), strict=True)

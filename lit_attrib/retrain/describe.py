@@ -72,7 +72,9 @@ def function_settings(function: Any) -> dict[str, Any]:
     """The numbers that a function spells out or picks up from around it: where a learning rate may hide."""
     code = function.__code__
     around = {name: function.__globals__.get(name) for name in code.co_names}
-    around |= {name: cell.cell_contents for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True)}
+    around |= {
+        name: cell.cell_contents for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True)
+    }
     settings = {name: value for name, value in around.items() if isinstance(value, int | float)}
     defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
     literals = sorted({constant for constant in code.co_consts if isinstance(constant, float)})

@@ -1,6 +1,7 @@
 """One Trainer fit that trains many copies of the user's module."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import torch
@@ -45,9 +46,9 @@ class Stacker(Callback):
         transfer = hooks.batch_transfer(pl_module, trainer.datamodule)
         vars(pl_module)["training_step"] = self._stacked(pl_module.training_step, transfer)
         # The user's transfer hooks expect one copy's batch, so they have moved inside the step.
-        for owner in (pl_module, trainer.datamodule):
-            if owner is not None:
-                vars(owner).update(dict.fromkeys(hooks.TRANSFER_HOOKS, _unchanged))
+        for owner, hook in product([pl_module, trainer.datamodule], hooks.TRANSFER_HOOKS):
+            if hooks.overrides(owner, hook):
+                vars(owner)[hook] = _unchanged
         by_norm = trainer.gradient_clip_val and trainer.gradient_clip_algorithm != "value"
         if by_norm and not hooks.overrides(pl_module, "configure_gradient_clipping"):
             vars(pl_module)["configure_gradient_clipping"] = self._clip

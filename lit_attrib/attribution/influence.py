@@ -1,0 +1,74 @@
+"""Influence functions (Koh and Liang 2017), with the Gauss-Newton matrix as the curvature."""
+
+import logging
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from lit_attrib.attribution.gradients import Gradients
+from lit_attrib.attribution.kernels import inverse_products, positive, sample_rows
+from lit_attrib.attribution.problem import AttributionProblem
+from lit_attrib.attribution.workbench import Workbench
+
+log = logging.getLogger(__name__)
+
+FALLBACK_DAMPING = 0.1
+
+
+def influence(problem: AttributionProblem, *, damping: float | None = None) -> Tensor:
+    """The change in each query's target from adding each sample: -grad(loss)' (G + damping)^-1 grad(target) / n.
+
+    G is the Gauss-Newton matrix of the mean training loss: a sum of one rank-one term per sample and class but one.
+    It is exact up to 8,192 such terms, and beyond that an unbiased sample that keeps the heaviest.
+    """
+    bench = Workbench(problem)
+    damping = _damping_of_recipe(problem, bench) if damping is None else positive("damping", damping)
+    rows = _gauss_newton_rows(problem, bench)
+    return inverse_products(bench.descent_directions(), rows, bench.query_gradients(), damping) / len(problem.train)
+
+
+def _damping_of_recipe(problem: AttributionProblem, bench: Workbench) -> float:
+    """SGD that has not converged acts as if damped by 1 / (the sum of its step sizes), on top of its weight decay."""
+    steps = bench.step_size_sum()
+    if steps is None:
+        log.info("influence: damping %g. Given loop= with an SGD recipe, it would follow from that.", FALLBACK_DAMPING)
+        return FALLBACK_DAMPING
+    damping = 1 / steps + (problem.recipe or {})["optimizer.0.weight_decay"]
+    log.info("influence: damping %.3g, from the step sizes of a subset fit.", damping)
+    return damping
+
+
+def _gauss_newton_rows(problem: AttributionProblem, bench: Workbench) -> Gradients:
+    """Gradients R with R'R = G.
+
+    In the logits, the curvature of cross-entropy is the covariance diag(p) - p p' of a class drawn from p. Draw it as
+    "the likeliest class or a later one, the second or a later one, ...": each choice k adds the rank-one term
+    p_k (1 - p_k / (p_k + later)) d d', where d is class k minus the mean of the later ones. The terms fall off fast.
+    """
+    probabilities, sample_weights = _probabilities(bench)
+    p, classes = probabilities.sort(dim=1, descending=True)
+    later = p.flip(1).cumsum(dim=1).flip(1)[:, 1:]
+    weights = (sample_weights[:, None] * p[:, :-1] * later / (p[:, :-1] + later)).nan_to_num(0)
+    chosen, inflation = sample_rows(weights.flatten().clamp(min=torch.finfo(p.dtype).tiny), problem.seed)
+    samples, choices = chosen // weights.shape[1], chosen % weights.shape[1]
+
+    position = torch.arange(p.shape[1]) - choices[:, None]
+    directions = (position == 0) * 1.0 - (p[samples] / later[samples, choices, None]).nan_to_num(0) * (position > 0)
+    directions *= (weights[samples, choices] * inflation / len(p)).sqrt()[:, None]
+    directions = torch.zeros_like(directions).scatter_(1, classes[samples], directions).to(problem.module.device)
+    blocks = bench.train_gradients(lambda batch, rows: (batch.classes()[0] * directions[rows]).sum(dim=1), samples)
+    return Gradients.join(blocks)
+
+
+@torch.no_grad()
+def _probabilities(bench: Workbench) -> tuple[Tensor, Tensor]:
+    """Each training sample's class probabilities, and the weight that its loss has."""
+    probabilities, weights = [], []
+    for batch in bench.train_predictions():
+        logits, _ = batch.classes()
+        probabilities.append(logits.softmax(dim=1).cpu())
+        # With equal logits a loss is its weight times log(classes), whatever the class weights and the smoothing.
+        weights.append(replace(batch, logits=torch.zeros_like(batch.logits)).loss().cpu() / math.log(logits.shape[1]))
+    return torch.cat(probabilities), torch.cat(weights)

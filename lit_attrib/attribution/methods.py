@@ -1,0 +1,89 @@
+"""The `attribute` function, and the methods that it knows by name."""
+
+import inspect
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule
+
+from lit_attrib.attribution.baselines import grad_dot, random
+from lit_attrib.attribution.influence import influence
+from lit_attrib.attribution.problem import AttributionProblem
+from lit_attrib.attribution.trak import trak
+from lit_attrib.capture.isolation import seeded
+from lit_attrib.capture.predictions import Target, target_name
+from lit_attrib.capture.reader import Extract
+from lit_attrib.capture.sources import Data
+from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.retrain.loop import SubsetRetrainLoop
+from lit_attrib.storage.files import PathLike
+from lit_attrib.storage.scores import Scores, as_matrix, load_scores, wrong_shape
+
+Attributor = Callable[..., Any]
+METHODS: dict[str, Attributor] = {"random": random, "grad_dot": grad_dot, "influence": influence, "trak": trak}
+
+
+def attribute(
+    attributor: Attributor | PathLike,
+    trained_module: LightningModule,
+    train_data: Data,
+    queries: Data,
+    target: Target = "margin",
+    loop: SubsetRetrainLoop | None = None,
+    *,
+    extract: Extract | None = None,
+    seed: int = 0,
+    **options: Any,
+) -> Scores:
+    """Score how much each training sample helps each query. The module is left as it is.
+
+    Args:
+        attributor: "random", "grad_dot", "influence" or "trak"; a function from an `AttributionProblem` to a
+            (train, queries) tensor; or a .pt, .npy or .safetensors file of scores.
+        trained_module: The module, trained on all of `train_data`.
+        train_data: A DataLoader, a LightningDataModule, or None for the module's own loader.
+        queries: The same. A datamodule gives its test data, else its validation data.
+        target: As in `ground_truth`.
+        loop: The loop that makes the bank, from which a method can take the recipe and extra models.
+        extract: As in `ground_truth`.
+        seed: For whatever the method draws.
+        **options: For the method, such as `damping=`.
+
+    Returns:
+        Scores with a row for each sample of the training dataset, 0 for those outside the loader's sampler.
+    """
+    name, method = target_name(target), resolve(attributor, options)
+    with seeded(whole_number("seed", seed, least=0)), torch.inference_mode(False):
+        problem = AttributionProblem(trained_module, train_data, queries, target, loop, extract=extract, seed=seed)
+        result = method(problem, **options)
+    values, shape = as_matrix(result, "The attributor's scores"), (problem.train_size, len(problem.queries))
+    if values.shape == (len(problem.train), shape[1]) != shape:
+        values = values.new_zeros(shape).index_copy_(0, problem.train.indices, values)
+    if values.shape != shape:
+        raise wrong_shape(values, *shape)
+    return Scores(values, result.target if isinstance(result, Scores) else name)
+
+
+def resolve(attributor: Attributor | PathLike, options: dict[str, Any]) -> Attributor:
+    """The function behind a name or a file, checked against the options that it will get."""
+    if callable(attributor):
+        method = attributor
+    elif isinstance(attributor, str) and attributor in METHODS:
+        method = METHODS[attributor]
+    elif isinstance(attributor, str | os.PathLike) and Path(attributor).suffix:
+
+        def method(problem: AttributionProblem, *, orientation: str | None = None) -> Scores:
+            return load_scores(attributor, orientation=orientation)
+
+    else:
+        raise InputError(f"There is no attributor {attributor!r}. Use {', '.join(METHODS)}, a function or a file.")
+    signature = inspect.signature(method)
+    try:
+        signature.bind(None, **options)
+    except TypeError as error:
+        takes = ", ".join(list(signature.parameters)[1:]) or "none"
+        raise InputError(f"The attributor cannot be called with the problem: {error}. Its options: {takes}.") from error
+    return method

@@ -1,0 +1,84 @@
+"""What an attributor gets to work with."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from lightning.pytorch import LightningModule
+from torch import Tensor
+
+from lit_attrib.capture.evaluator import Evaluator
+from lit_attrib.capture.hooks import require_module
+from lit_attrib.capture.isolation import private_copy
+from lit_attrib.capture.predictions import Target
+from lit_attrib.capture.reader import Extract
+from lit_attrib.capture.sampling import dataset_size, sampling_of
+from lit_attrib.capture.sources import Data, query_source, training_source
+from lit_attrib.capture.view import View
+from lit_attrib.exceptions import InputError
+from lit_attrib.retrain.loop import SubsetRetrainLoop
+
+
+class AttributionProblem:
+    """An attributor is a function from this to a (train, queries) tensor, positive where a sample helps.
+
+    Attributes:
+        module: A copy of the trained module, in eval mode.
+        train: The training samples. Iterating gives batches, each sample once and in a fixed order; `len` counts
+            samples, and `indices` are their positions in the dataset.
+        queries: The same for the queries.
+        train_size: The length of the training dataset, which is more than `len(train)` if a sampler leaves some out.
+        seed: For whatever the attributor draws.
+    """
+
+    def __init__(
+        self,
+        module: LightningModule,
+        train_data: Data,
+        queries: Data,
+        target: Target = "margin",
+        loop: SubsetRetrainLoop | None = None,
+        *,
+        extract: Extract | None = None,
+        seed: int = 0,
+    ) -> None:
+        require_module(module, "trained_module")
+        train_source, queries_source = training_source(train_data, module), query_source(queries, module)
+        sampling = sampling_of(train_source.loader)
+        self.train = View(train_source.loader, np.unique(sampling.rows), sampling.batch_size)
+        self.queries = View.of(queries_source.loader)
+        self.train_size, self.seed = dataset_size(train_source.loader), seed
+        self._target, self._loop = target, loop
+        self._on_queries = Evaluator(module, queries_source, extract)
+        self.module = self._on_queries.module
+        # One batch now, so that a module that cannot be read is reported before any attributor starts.
+        next(self._on_queries.predictions(self.queries)).target(target)
+        self._on_train = self._on_queries.for_training_data(train_source, self.train)
+
+    def loss(self, batch: Any) -> Tensor:
+        """The loss of each sample in a batch of `train`, differentiable in the parameters of `module`."""
+        return self._on_train.predict(batch).loss()
+
+    def target(self, batch: Any) -> Tensor:
+        """The target of each sample in a batch of `queries`, differentiable in the parameters of `module`."""
+        return self._on_queries.predict(batch).target(self._target)
+
+    @property
+    def recipe(self) -> dict[str, Any] | None:
+        """How the subset models are trained; None without `loop`."""
+        return None if self._loop is None else self._loop.recipe
+
+    def subset_models(self, count: int) -> Iterator[Tensor]:
+        """Load `count` extra subset models into `module` in turn, and yield the indices that each was trained on.
+
+        They come from a stream of the seed that no ground truth uses. The trained weights are put back at the end.
+        """
+        if self._loop is None:
+            raise InputError("This attributor trains extra models. Pass loop=, the SubsetRetrainLoop that makes them.")
+        bank, trained = self._loop.extra_models(count), private_copy(self.module.state_dict())
+        try:
+            for subset, path in enumerate(bank.paths):
+                self._on_queries.load(bank.state_dict(subset), path)
+                yield bank.subset_indices[subset]
+        finally:
+            self._on_queries.load(trained, "the trained module")

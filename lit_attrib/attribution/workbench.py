@@ -1,0 +1,44 @@
+"""The gradients and predictions from which the built-in methods are made."""
+
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from lit_attrib.attribution.differentiator import Differentiator, Quantity
+from lit_attrib.attribution.gradients import Gradients
+from lit_attrib.attribution.problem import AttributionProblem
+from lit_attrib.capture.predictions import Predictions
+
+
+class Workbench:
+    """The package's own, closer access to a problem. It follows whichever weights are in the problem's module."""
+
+    def __init__(self, problem: AttributionProblem) -> None:
+        self._problem = problem
+        self._differentiator = Differentiator(problem._on_queries, problem.queries, problem.seed)
+
+    def train_predictions(self) -> Iterator[Predictions]:
+        return self._problem._on_train.predictions(self._problem.train)
+
+    def train_gradients(self, quantity: Quantity, samples: Tensor | None = None) -> Iterator[Gradients]:
+        """Blocks of gradients for all training samples, or for those at the positions `samples`, which may repeat."""
+        view = self._problem.train if samples is None else self._problem.train.picked(samples)
+        return self._differentiator.blocks(self._problem._on_train, view, quantity)
+
+    def descent_directions(self) -> Iterator[Gradients]:
+        """Minus the gradient of each training sample's loss."""
+        return self.train_gradients(lambda batch, _: -batch.loss())
+
+    def query_gradients(self) -> Gradients:
+        problem = self._problem
+        blocks = self._differentiator.blocks(
+            problem._on_queries, problem.queries, lambda batch, _: batch.target(problem._target)
+        )
+        return Gradients.join(blocks)
+
+    def step_size_sum(self) -> float | None:
+        """That of a subset fit; None without a loop, or if it does not train by SGD."""
+        loop = self._problem._loop
+        if loop is None or loop.recipe.get("optimizer.0") != "SGD":
+            return None
+        return loop.extra_models(1).history(0).step_size_sum

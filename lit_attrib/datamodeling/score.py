@@ -1,0 +1,117 @@
+"""The linear datamodeling score."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_attrib.datamodeling.predicted import as_subsets, subset_sums
+from lit_attrib.datamodeling.truth import GroundTruth
+from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.metrics import ranks
+from lit_attrib.storage.scores import as_matrix, wrong_shape
+
+
+@dataclass(frozen=True, eq=False)
+class LDS:
+    """How well scores predict retraining. A figure that is undefined is NaN, and `reasons` says why."""
+
+    mean: float  # over the queries for which the correlation is defined
+    interval: tuple[float, float]  # 95%, from resampling both subsets and queries
+    ceiling: float  # what a perfect predictor would score, given the noise between runs
+    p_value: float  # of the mean, from permuting the subsets
+    undefined: int  # queries with no correlation
+    reasons: dict[str, str]
+    per_query: Tensor = field(repr=False)
+    p_values: Tensor = field(repr=False)
+    predicted: Tensor = field(repr=False)  # (subsets, queries)
+    actual: Tensor = field(repr=False)  # (subsets, queries), runs averaged
+
+
+def lds(scores: Any, truth: GroundTruth | tuple[Any, Any], *, resamples: int = 1000, seed: int = 0) -> LDS:
+    """Per query, the Spearman correlation across subsets between summed scores and the retrained models' target.
+
+    Args:
+        scores: From `attribute` or `load_scores`, or a bare (train, queries) tensor; positive helps.
+        truth: From `ground_truth`, or dattri's tuple (values (subsets, queries), indices).
+        resamples: How many bootstrap draws for the interval, and permutations for the p-value.
+        seed: For those draws.
+
+    >>> subsets = torch.tensor([[0, 1], [0, 2], [1, 2]])
+    >>> truth = torch.tensor([[0.1], [0.9], [0.5]]), subsets
+    >>> round(lds(torch.tensor([[1.0], [2.0], [4.0]]), truth).mean, 3)
+    0.5
+    """
+    whole_number("resamples", resamples, least=1)
+    whole_number("seed", seed, least=0)
+    scores = as_matrix(scores, "The scores")
+    values, subsets = _unpacked(truth)
+    _check_shape(scores, subsets, values.shape[2], truth.train_size if isinstance(truth, GroundTruth) else None)
+
+    predicted, actual = subset_sums(scores, subsets), values.mean(dim=1)
+    finite = (predicted.isfinite() & actual.isfinite()).all(dim=0).numpy()
+    per_query = np.where(finite, ranks.spearman(predicted.numpy(), actual.numpy()), np.nan)
+    defined = ~np.isnan(per_query)
+    interval, p_value = _uncertainty(predicted.numpy()[:, defined], actual.numpy()[:, defined], resamples, seed)
+    ceiling = float(ranks.defined_mean(ranks.noise_ceiling(values.numpy()))) if values.shape[1] > 1 else math.nan
+    return LDS(
+        mean=float(ranks.defined_mean(per_query)),
+        interval=interval,
+        ceiling=ceiling,
+        p_value=p_value,
+        undefined=int((~defined).sum()),
+        reasons=_reasons(defined, finite, ceiling, runs=values.shape[1]),
+        per_query=torch.from_numpy(per_query),
+        p_values=torch.from_numpy(ranks.spearman_p_values(per_query, len(subsets))),
+        predicted=predicted,
+        actual=actual,
+    )
+
+
+def _unpacked(truth: Any) -> tuple[Tensor, list[Tensor]]:
+    """The values as (subsets, runs, queries), and the subsets."""
+    if isinstance(truth, GroundTruth):
+        truth = truth.values.flatten(0, 1), truth.subset_indices
+    if not isinstance(truth, tuple | list) or len(truth) != 2:
+        raise InputError(f"truth must come from ground_truth, or be (values, indices), not {type(truth).__name__}.")
+    values, subsets = as_matrix(truth[0], "The ground truth").double(), as_subsets(truth[1])
+    if len(subsets) < 2:
+        raise InputError(f"A correlation across subsets needs at least 2, and there is {len(subsets)}. Retrain more.")
+    if not values.numel() or len(values) % len(subsets):
+        raise InputError(
+            f"The ground truth has shape {tuple(values.shape)} for {len(subsets)} subsets. It needs a column per "
+            "query, and a row per subset or the same number of consecutive rows for each."
+        )
+    return values.unflatten(0, (len(subsets), -1)), subsets
+
+
+def _check_shape(scores: Tensor, subsets: list[Tensor], queries: int, train_size: int | None) -> None:
+    least = max(int(subset.max()) for subset in subsets) + 1
+    if scores.shape[1] != queries or len(scores) < least or train_size not in (None, len(scores)):
+        raise wrong_shape(scores, train_size or f"{least} or more", queries)
+
+
+def _uncertainty(
+    predicted: np.ndarray, actual: np.ndarray, resamples: int, seed: int
+) -> tuple[tuple[float, float], float]:
+    if not predicted.size:
+        return (math.nan, math.nan), math.nan
+    means = ranks.bootstrap_mean_spearman(predicted, actual, resamples=resamples, seed=seed)
+    means = means[~np.isnan(means)]  # from draws of one subset over and over
+    low, high = np.quantile(means, [0.025, 0.975]) if len(means) else (-1, 1)
+    return (float(low), float(high)), ranks.mean_spearman_p_value(predicted, actual, resamples=resamples, seed=seed)
+
+
+def _reasons(defined: np.ndarray, finite: np.ndarray, ceiling: float, runs: int) -> dict[str, str]:
+    reasons = {}
+    if not defined.all():
+        reasons["undefined" if defined.any() else "mean"] = (
+            f"{(~defined).sum()} of {len(defined)} queries have no correlation: {(~finite).sum()} have a score or "
+            f"target that is not finite, and {(finite & ~defined).sum()} have the same value for every subset"
+        )
+    if math.isnan(ceiling):
+        reasons["ceiling"] = "the ceiling needs 2 runs per subset" if runs < 2 else "no query varies across subsets"
+    return reasons
