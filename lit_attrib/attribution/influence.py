@@ -11,22 +11,29 @@ from lit_attrib.attribution.gradients import Gradients
 from lit_attrib.attribution.kernels import inverse_products, positive, sample_rows
 from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.attribution.workbench import Workbench
+from lit_attrib.capture.predictions import Predictions
 
 log = logging.getLogger(__name__)
 
 FALLBACK_DAMPING = 0.1
 
 
-def influence(problem: AttributionProblem, *, damping: float | None = None) -> Tensor:
+def influence(problem: AttributionProblem, *, damping: float | None = None, extra_models: int | None = None) -> Tensor:
     """The change in each query's target from adding each sample: -grad(loss)' (G + damping)^-1 grad(target) / n.
 
     G is the Gauss-Newton matrix of the mean training loss: a sum of one rank-one term per sample and class but one.
-    It is exact up to 8,192 such terms, and beyond that an unbiased sample that keeps the heaviest.
+    It is exact up to `CURVATURE_ROWS` such terms, and beyond that an unbiased sample that keeps the heaviest.
+
+    The result is the mean over the trained module and `extra_models` subset models (8 given `loop`, else none).
+    The full model is surer of itself than the subset models that the scores are to predict.
     """
-    bench = Workbench(problem)
+    bench = Workbench(problem, extra_models)
     damping = _damping_of_recipe(problem, bench) if damping is None else positive("damping", damping)
-    rows = _gauss_newton_rows(problem, bench)
-    return inverse_products(bench.descent_directions(), rows, bench.query_gradients(), damping) / len(problem.train)
+    total = torch.zeros(())
+    for seed in bench.ensemble():
+        rows = _gauss_newton_rows(bench, seed)
+        total = total + inverse_products(bench.descent_directions(), rows, bench.query_gradients(), damping)
+    return total / (bench.models * len(problem.train))
 
 
 def _damping_of_recipe(problem: AttributionProblem, bench: Workbench) -> float:
@@ -40,7 +47,7 @@ def _damping_of_recipe(problem: AttributionProblem, bench: Workbench) -> float:
     return damping
 
 
-def _gauss_newton_rows(problem: AttributionProblem, bench: Workbench) -> Gradients:
+def _gauss_newton_rows(bench: Workbench, seed: int) -> Gradients:
     """Gradients R with R'R = G.
 
     In the logits, the curvature of cross-entropy is the covariance diag(p) - p p' of a class drawn from p. Draw it as
@@ -51,15 +58,19 @@ def _gauss_newton_rows(problem: AttributionProblem, bench: Workbench) -> Gradien
     p, classes = probabilities.sort(dim=1, descending=True)
     later = p.flip(1).cumsum(dim=1).flip(1)[:, 1:]
     weights = (sample_weights[:, None] * p[:, :-1] * later / (p[:, :-1] + later)).nan_to_num(0)
-    chosen, inflation = sample_rows(weights.flatten().clamp(min=torch.finfo(p.dtype).tiny), problem.seed)
+    chosen, inflation = sample_rows(weights.flatten().clamp(min=torch.finfo(p.dtype).tiny), seed)
     samples, choices = chosen // weights.shape[1], chosen % weights.shape[1]
 
     position = torch.arange(p.shape[1]) - choices[:, None]
     directions = (position == 0) * 1.0 - (p[samples] / later[samples, choices, None]).nan_to_num(0) * (position > 0)
     directions *= (weights[samples, choices] * inflation / len(p)).sqrt()[:, None]
-    directions = torch.zeros_like(directions).scatter_(1, classes[samples], directions).to(problem.module.device)
-    blocks = bench.train_gradients(lambda batch, rows: (batch.classes()[0] * directions[rows]).sum(dim=1), samples)
-    return Gradients.join(blocks)
+    directions = torch.zeros_like(directions).scatter_(1, classes[samples], directions)
+
+    def along_direction(batch: Predictions, rows: slice) -> Tensor:
+        logits, _ = batch.classes()
+        return (logits * directions[rows].to(logits.device)).sum(dim=1)
+
+    return Gradients.join(bench.train_gradients(along_direction, samples))
 
 
 @torch.no_grad()

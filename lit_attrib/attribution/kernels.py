@@ -8,7 +8,7 @@ from torch import Tensor
 from lit_attrib.attribution.gradients import Gradients
 from lit_attrib.exceptions import InputError
 
-CURVATURE_ROWS = 8192  # a curvature of more rows is sampled down to this many
+CURVATURE_ROWS = 5120  # a curvature of more rows is sampled down to this many
 
 
 def inverse_products(train: Iterable[Gradients], rows: Gradients, queries: Gradients, damping: float) -> Tensor:

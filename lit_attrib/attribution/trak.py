@@ -8,32 +8,29 @@ from lit_attrib.attribution.kernels import inverse_products, positive, sample_ro
 from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.attribution.workbench import Workbench
 from lit_attrib.capture.predictions import Predictions
-from lit_attrib.exceptions import whole_number
 
 
-def trak(problem: AttributionProblem, *, models: int = 1, damping: float = 1.0) -> Tensor:
+def trak(problem: AttributionProblem, *, damping: float = 1.0, extra_models: int | None = None) -> Tensor:
     """F (F'F + damping)^-1 grad(target), each row scaled by 1 - p, where F holds the training margins' gradients.
 
-    Linear layers are not projected, since projection is TRAK's largest loss. With `models` above 1, both factors are
-    averaged over that many extra subset models, which needs `loop`. `damping` is in units of the mean squared norm
-    of a row of F.
+    Linear layers are not projected, since projection is TRAK's largest loss. Both factors are averaged over the
+    trained module and `extra_models` subset models (8 given `loop`, else none). `damping` is in units of the mean
+    squared norm of a row of F.
     """
-    whole_number("models", models, least=1)
     positive("damping", damping)
-    bench = Workbench(problem)
+    bench = Workbench(problem, extra_models)
     products, errors = torch.zeros(()), torch.zeros(())
-    for _ in problem.subset_models(models) if models > 1 else [None]:
-        products = products + _products(problem, bench, damping) / models
+    for seed in bench.ensemble():
+        products = products + _products(bench, len(problem.train), damping, seed)
         with torch.no_grad():
-            margins = torch.cat([batch.margin().cpu() for batch in bench.train_predictions()])
-        errors = errors + torch.sigmoid(-margins) / models
-    return products * errors[:, None].to(products)
+            errors = errors + torch.cat([torch.sigmoid(-batch.margin()).cpu() for batch in bench.train_predictions()])
+    return products * errors[:, None].to(products) / bench.models**2
 
 
-def _products(problem: AttributionProblem, bench: Workbench, damping: float) -> Tensor:
-    samples, _ = sample_rows(torch.ones(len(problem.train)), problem.seed)
+def _products(bench: Workbench, train_size: int, damping: float, seed: int) -> Tensor:
+    samples, _ = sample_rows(torch.ones(train_size), seed)
     rows = Gradients.join(bench.train_gradients(_margin, samples))
-    share = len(samples) / len(problem.train)  # of F'F that these rows make up
+    share = len(samples) / train_size  # of F'F that these rows make up
     train = rows.blocks() if share == 1 else bench.train_gradients(_margin)
     return share * inverse_products(train, rows, bench.query_gradients(), share * damping * rows.mean_square())
 

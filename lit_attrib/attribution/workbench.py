@@ -1,6 +1,7 @@
 """The gradients and predictions from which the built-in methods are made."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from torch import Tensor
 
@@ -8,14 +9,26 @@ from lit_attrib.attribution.differentiator import Differentiator, Quantity
 from lit_attrib.attribution.gradients import Gradients
 from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.capture.predictions import Predictions
+from lit_attrib.exceptions import whole_number
+
+EXTRA_MODELS = 8
 
 
 class Workbench:
     """The package's own, closer access to a problem. It follows whichever weights are in the problem's module."""
 
-    def __init__(self, problem: AttributionProblem) -> None:
-        self._problem = problem
+    def __init__(self, problem: AttributionProblem, extra_models: int | None = 0) -> None:
+        if extra_models is None:
+            extra_models = 0 if problem._loop is None else EXTRA_MODELS
+        self._problem, self._extra_models = problem, whole_number("extra_models", extra_models, least=0)
+        self.models = 1 + self._extra_models
         self._differentiator = Differentiator(problem._on_queries, problem.queries, problem.seed)
+
+    def ensemble(self) -> Iterator[int]:
+        """Put the trained weights, then those of each extra subset model, in the module. Yields a seed for each."""
+        extras = self._problem.subset_models(self._extra_models) if self._extra_models else ()
+        for number, _ in enumerate(chain([None], extras)):
+            yield self._problem.seed + number
 
     def train_predictions(self) -> Iterator[Predictions]:
         return self._problem._on_train.predictions(self._problem.train)
@@ -41,4 +54,4 @@ class Workbench:
         loop = self._problem._loop
         if loop is None or loop.recipe.get("optimizer.0") != "SGD":
             return None
-        return loop.extra_models(1).history(0).step_size_sum
+        return loop.extra_models(max(1, self._extra_models)).history(0).step_size_sum

@@ -1,7 +1,9 @@
 """Which rows of its dataset a loader covers, and how it draws them."""
 
 import multiprocessing
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -38,9 +40,9 @@ def sampling_of(loader: DataLoader[Any]) -> Sampling:
         sampling = Sampling(*_rows(batches.sampler, loader), batches.batch_size, batches.drop_last)
     else:
         with seeded(0):
-            epoch = [list(batch) for batch in batches]
-        rows, order = _rows([row for batch in epoch for row in batch], loader)
-        sampling = Sampling(rows, "unknown", max(map(len, epoch), default=1), False)
+            size = max((len(batch) for batch in batches), default=1)
+        rows, _ = _listed(lambda: chain.from_iterable(batches), loader)
+        sampling = Sampling(rows, "unknown", size, False)
     if not len(sampling.rows):
         raise InputError("The loader has no samples. Check its dataset and its sampler.")
     return sampling
@@ -54,14 +56,19 @@ def _rows(sampler: Any, loader: DataLoader[Any]) -> tuple[np.ndarray, Any]:
         return np.sort(np.asarray(sampler.indices, dtype=np.int64)), "shuffled"
     if isinstance(sampler, WeightedRandomSampler):
         return np.flatnonzero(sampler.weights.numpy()), "unknown"
+    rows, order = _listed(lambda: sampler, loader)
+    # A sampler with set_epoch only looks fixed, because nobody has told it of a new epoch.
+    return rows, "unknown" if hasattr(sampler, "set_epoch") else order
+
+
+def _listed(epoch: Callable[[], Iterable[Any]], loader: DataLoader[Any]) -> tuple[np.ndarray, Any]:
+    """Learn of any other sampler from three of its epochs."""
     with seeded(0):
-        first, *later = ([int(row) for row in sampler] for _ in range(3))
-    if all(epoch == first for epoch in later):
-        # A sampler with set_epoch only looks fixed, because nobody has told it of a new epoch.
-        return np.array(first, dtype=np.int64), "unknown" if hasattr(sampler, "set_epoch") else "fixed"
-    if all(sorted(epoch) == sorted(first) for epoch in later):
-        return np.unique(first), "unknown"
-    return np.arange(dataset_size(loader)), "unknown"
+        first, *later = ([int(row) for row in epoch()] for _ in range(3))
+    if all(rows == first for rows in later):
+        return np.array(first, dtype=np.int64), "fixed"
+    same_rows = all(sorted(rows) == sorted(first) for rows in later)
+    return np.unique(first) if same_rows else np.arange(dataset_size(loader)), "unknown"
 
 
 def dataset_size(loader: DataLoader[Any]) -> int:

@@ -99,10 +99,8 @@ def _uncertainty(
 ) -> tuple[tuple[float, float], float]:
     if not predicted.size:
         return (math.nan, math.nan), math.nan
-    means = ranks.bootstrap_mean_spearman(predicted, actual, resamples=resamples, seed=seed)
-    means = means[~np.isnan(means)]  # from draws of one subset over and over
-    low, high = np.quantile(means, [0.025, 0.975]) if len(means) else (-1, 1)
-    return (float(low), float(high)), ranks.mean_spearman_p_value(predicted, actual, resamples=resamples, seed=seed)
+    interval = ranks.mean_spearman_interval(predicted, actual, resamples=resamples, seed=seed)
+    return interval, ranks.mean_spearman_p_value(predicted, actual, resamples=resamples, seed=seed)
 
 
 def _reasons(defined: np.ndarray, finite: np.ndarray, ceiling: float, runs: int) -> dict[str, str]:

@@ -40,6 +40,18 @@ def mean_spearman_p_value(x: np.ndarray, y: np.ndarray, *, resamples: int, seed:
     return float((1 + as_extreme.sum()) / (1 + resamples))
 
 
+def mean_spearman_interval(x: np.ndarray, y: np.ndarray, *, resamples: int, seed: int) -> tuple[float, float]:
+    """A 95% bootstrap interval for the mean correlation."""
+    means = bootstrap_mean_spearman(x, y, resamples=resamples, seed=seed)
+    means = means[~np.isnan(means)]  # from draws of one observation over and over
+    if not len(means):
+        return -1.0, 1.0
+    # A resample has fewer distinct observations, which lowers a rank correlation by as much as this interval is wide.
+    centred = means - np.median(means) + spearman(x, y).mean()
+    low, high = np.quantile(centred, [0.025, 0.975]).clip(-1, 1)
+    return float(low), float(high)
+
+
 def bootstrap_mean_spearman(x: np.ndarray, y: np.ndarray, *, resamples: int, seed: int) -> np.ndarray:
     """The mean correlation under each of `resamples` redraws of both the observations and the columns."""
     rng = np.random.default_rng(seed)

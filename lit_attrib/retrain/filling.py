@@ -50,7 +50,6 @@ class Filling:
         found = ModelBank.find(path, self.recipe)
         missing = {fit for fit in fits if found is None or not found.holds(fit)}
         if not missing:
-            log.info("All %d models are already in %s.", len(fits), path)
             return self._claim(path, None)
         recorded = found.stack if found else None
         with executor_for(self.job, self.devices[: len(missing)]) as executor:
@@ -84,7 +83,9 @@ def _train(
 ) -> None:
     failed: dict[Fit, str] = {}
     trace, unstacked = "", False
-    with progress_bar("Retraining", len(bank), done=len(bank) - len(missing)) as show:
+    with progress_bar(
+        "Extra models" if bank.recipe["stream"] else "Retraining", len(bank), done=len(bank) - len(missing)
+    ) as show:
         for number, outcome in enumerate(executor.run(bank, tasks), start=1):
             missing.difference_update(outcome.finished)
             failed |= outcome.failed

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, Literal
 
 from lightning.pytorch import LightningModule
@@ -79,14 +80,18 @@ class SubsetRetrainLoop:
         """All that decides the models, as the bank records it."""
         return self._filling(self._plan).recipe
 
+    @property
+    def dirpath(self) -> Path:
+        """The bank's folder."""
+        return self._filling(self._plan).folder(self._dirpath)
+
     def run(self, *, on_progress: OnProgress | None = None) -> ModelBank:
         """Train the models that the bank lacks. `on_progress(done, total)` is called as they arrive."""
         return self._fill(self._plan, self._dirpath, on_progress)
 
     def extra_models(self, count: int) -> ModelBank:
         """`count` more models of this recipe, on subsets that no ground truth uses. They are kept for next time."""
-        folder = self._filling(self._plan).folder(self._dirpath) / "extra"
-        return self._fill(replace(self._plan, num_subsets=count, runs_per_subset=1, stream=1), folder)
+        return self._fill(replace(self._plan, num_subsets=count, runs_per_subset=1, stream=1), self.dirpath / "extra")
 
     def _fill(self, plan: Plan, dirpath: PathLike, on_progress: OnProgress | None = None) -> ModelBank:
         fitter, found = self._surveyed

@@ -1,0 +1,3 @@
+# attributor=custom attributor.custom._target_=my_project.my_attributor
+custom:
+  _target_: ???

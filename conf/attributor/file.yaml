@@ -1,0 +1,4 @@
+# attributor=file attributor.file.path=scores.pt
+file:
+  path: ???
+  orientation: null

@@ -1,0 +1,2 @@
+grad_dot:
+  method: grad_dot

@@ -1,0 +1,2 @@
+random:
+  method: random

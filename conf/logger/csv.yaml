@@ -1,0 +1,5 @@
+csv:
+  _target_: lightning.pytorch.loggers.CSVLogger
+  save_dir: ${output_dir}
+  name: csv
+  version: ""

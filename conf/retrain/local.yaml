@@ -1,0 +1,8 @@
+dir: runs/banks/{recipe}  # {recipe} is the recipe's hash, so a second run reuses or resumes the bank
+num_subsets: 100
+ratio: 0.5
+runs_per_subset: 5
+devices: auto
+stack: auto
+accelerator: ${oc.select:trainer.accelerator,auto}
+threads: 1

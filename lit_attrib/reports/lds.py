@@ -1,0 +1,59 @@
+"""Figures of retraining and of the linear datamodeling score."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+BLUE, GREY = "#3b6ea5", "#555555"
+
+
+def loss_figure(low: np.ndarray, median: np.ndarray, high: np.ndarray, models: int) -> Figure:
+    figure = Figure((6, 3.6), dpi=120, layout="constrained")
+    axes, epochs = figure.subplots(), np.arange(len(median))
+    axes.fill_between(epochs, low, high, color=BLUE, alpha=0.25, linewidth=0, label="range")
+    axes.plot(epochs, median, color=BLUE, marker=".", label="median")
+    axes.set(title=f"Training loss of {models} subset fits", xlabel="epoch", ylabel="mean loss")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.legend(frameon=False)
+    return figure
+
+
+def comparison_figure(names: Sequence[str], means: np.ndarray, intervals: np.ndarray, ceiling: float) -> Figure:
+    """A bar for each attributor's LDS, with its interval (attributors, 2), and the noise ceiling."""
+    figure = Figure((7, 1.4 + 0.5 * len(names)), dpi=120, layout="constrained")
+    axes, rows = figure.subplots(), np.arange(len(names))
+    axes.barh(rows, np.nan_to_num(means), height=0.6, color=BLUE, alpha=0.75)
+    axes.hlines(rows, *intervals.T, color="black", linewidth=2)
+    for row, mean, (low, high) in zip(rows, means, intervals, strict=True):
+        label = "undefined" if np.isnan(mean) else f"{mean:.3f}  [{low:.3f}, {high:.3f}]"
+        axes.text(1.02, row, label, va="center", transform=axes.get_yaxis_transform())
+    if not np.isnan(ceiling):
+        axes.axvline(ceiling, color=GREY, linestyle="--", label=f"noise ceiling {ceiling:.3f}")
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderaxespad=0)
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    axes.set_yticks(rows, names, parse_math=False)
+    axes.set(xlim=(np.nanmin([-0.02, *intervals[:, 0]]) - 0.02, 1), ylim=(len(names) - 0.5, -0.5))
+    axes.set_xlabel("LDS, with its 95% interval")
+    return figure
+
+
+def query_figure(
+    name: str, per_query: np.ndarray, predicted: np.ndarray, actual: np.ndarray, indices: np.ndarray, target: str
+) -> Figure:
+    """The spread of the queries' correlations, and predicted against actual for the worst, middle and best."""
+    figure = Figure((12, 3.2), dpi=120, layout="constrained")
+    figure.suptitle(name, parse_math=False)
+    spread, *panels = figure.subplots(1, 4)
+    ranked = np.argsort(per_query)[: np.isfinite(per_query).sum()]
+    spread.hist(per_query[ranked], bins=40, range=(-1, 1), color=BLUE)
+    spread.set(title=f"{len(ranked)} queries", xlabel="Spearman correlation", ylabel="queries")
+    picks = {"worst": 0, "median": len(ranked) // 2, "best": -1} if len(ranked) else {}
+    for axes, (kind, place) in zip(panels, picks.items(), strict=False):
+        query = ranked[place]
+        axes.scatter(predicted[:, query], actual[:, query], s=12, color=BLUE, alpha=0.7)
+        axes.set(title=f"{kind}: query {indices[query]}, {per_query[query]:.2f}", xlabel="summed scores of a subset")
+        axes.set_ylabel(f"retrained {target}", parse_math=False)
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+    return figure

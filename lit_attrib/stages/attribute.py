@@ -1,0 +1,38 @@
+"""Run each attributor on the full model."""
+
+import logging
+import time
+from typing import Any
+
+from lit_attrib.attribution import methods
+from lit_attrib.exceptions import InputError
+from lit_attrib.stages.config import build, target_of
+from lit_attrib.stages.state import Run
+
+log = logging.getLogger(__name__)
+
+
+def attribute(run: Run) -> None:
+    target, seed = target_of(run.config), run.config.seed
+    for name, (method, options) in attributors(run).items():
+        log.info("Attributing with %s.", name)
+        start = time.perf_counter()
+        scores = methods.attribute(method, run.module, run.data, run.data, target, run.loop, seed=seed, **options)
+        run.results.setdefault("attribute", {})[name] = {"seconds": time.perf_counter() - start}
+        scores.save(run.folder / "scores" / f"{name}.safetensors")
+        run.scores[name] = scores
+
+
+def attributors(run: Run) -> dict[str, tuple[methods.Attributor, dict[str, Any]]]:
+    """Each entry of the config as a function and its options."""
+    found = {}
+    for name, entry in run.settings["attributor"].items():
+        kinds = [key for key in ("method", "path", "_target_") if isinstance(entry, dict) and key in entry]
+        if len(kinds) != 1:
+            raise InputError(f"attributor.{name} needs exactly one of the keys method, path and _target_.")
+        if kinds == ["_target_"]:
+            method, options = build(entry, f"attributor.{name}", _partial_=True), {}
+        else:
+            method, options = entry[kinds[0]], {key: value for key, value in entry.items() if key not in kinds}
+        found[name] = methods.resolve(method, options), options
+    return found

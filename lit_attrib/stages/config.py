@@ -1,0 +1,81 @@
+"""Checking a composed config, and building what it names."""
+
+import difflib
+import re
+from collections.abc import Collection
+from typing import Any
+
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
+from omegaconf import DictConfig, OmegaConf
+
+from lit_attrib.capture.predictions import Target, target_name
+from lit_attrib.datamodeling.functions import check_aggregation
+from lit_attrib.exceptions import InputError, one_line, whole_number
+
+_KEYS = {
+    "": (
+        "name",
+        "seed",
+        "batch_size",
+        "output_dir",
+        "stages",
+        "model",
+        "data",
+        "trainer",
+        "logger",
+        "retrain",
+        "attributor",
+        "lds",
+    ),
+    "retrain": ("dir", "num_subsets", "ratio", "runs_per_subset", "devices", "stack", "accelerator", "threads"),
+    "lds": ("target", "aggregation", "resamples"),
+}
+
+
+def check(config: DictConfig) -> None:
+    """Refuse now what would otherwise be ignored, or fail only after the retraining."""
+    if missing := sorted(OmegaConf.missing_keys(config)):
+        raise InputError(f"The config needs a value for {', '.join(missing)}. Add {missing[0]}=... to the command.")
+    interpolated = set(re.findall(r"\$\{(\w+)", OmegaConf.to_yaml(config)))  # a user's own variables
+    for section, known in _KEYS.items():
+        for key in config[section] if section else config:
+            if key not in known and (section or key not in interpolated):
+                raise unknown("config key", f"{section}.{key!s}".lstrip("."), known)
+    for name in config.attributor:
+        if not re.fullmatch(r"\w[\w.-]*", str(name)):
+            raise InputError(f"The attributor name {name!r} becomes a file name. Use letters, digits, _ and -.")
+    whole_number("seed", config.seed, least=0)
+    whole_number("lds.resamples", config.lds.resamples, least=1)
+    check_aggregation(config.lds.aggregation)
+    target_name(target_of(config))
+
+
+def unknown(kind: str, name: str, known: Collection[str]) -> InputError:
+    close = difflib.get_close_matches(name.rpartition(".")[2], known, n=1)
+    remedy = f"Did you mean {close[0]}?" if close else f"There are: {', '.join(known)}."
+    return InputError(f"There is no {kind} {name!r}. {remedy}")
+
+
+def target_of(config: DictConfig) -> Target:
+    target = config.lds.target
+    return build(target, "lds.target", _partial_=True) if isinstance(target, DictConfig) else target
+
+
+def build(node: Any, key: str, **options: Any) -> Any:
+    """The object that `node` names by `_target_`."""
+    try:
+        return instantiate(node, _convert_="all", **options)
+    except InstantiationException as error:
+        cause = error.__cause__ or error
+        if isinstance(cause, InputError):
+            raise cause from None
+        hint = f" For a class of your own, start from {key}=custom." if key in ("model", "data") else ""
+        raise InputError(f"The config's {key} cannot be built ({one_line(cause)}). Check its keys.{hint}") from error
+
+
+def flat_settings(node: Any, prefix: str = "") -> dict[str, Any]:
+    if not isinstance(node, dict):
+        return {prefix: node}
+    nested = (flat_settings(value, f"{prefix}.{key}".lstrip(".")) for key, value in node.items())
+    return {key: value for settings in nested for key, value in settings.items()}

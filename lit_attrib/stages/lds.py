@@ -1,0 +1,37 @@
+"""Judge each attributor's scores against the bank."""
+
+import numpy as np
+
+from lit_attrib.datamodeling import score
+from lit_attrib.datamodeling.truth import ground_truth
+from lit_attrib.reports.lds import comparison_figure, query_figure
+from lit_attrib.stages.config import target_of
+from lit_attrib.stages.state import Run
+
+
+def lds(run: Run) -> None:
+    options = run.config.lds
+    truth = ground_truth(run.bank, run.make_module(), run.data, target_of(run.config))
+    truth.save(run.folder / "ground_truth.pt")
+    results = {
+        name: score.lds(scores, truth, resamples=options.resamples, seed=run.config.seed)
+        for name, scores in run.scores.items()
+    }
+    for name, result in results.items():
+        figures = {
+            key: getattr(result, key) for key in ("mean", "interval", "ceiling", "p_value", "undefined", "reasons")
+        }
+        if options.aggregation == "raw":
+            figures |= {"per_query": result.per_query.tolist(), "p_values": result.p_values.tolist()}
+        run.results.setdefault("lds", {})[name] = figures
+        run.results["ceiling"] = result.ceiling
+        arrays = (tensor.numpy() for tensor in (result.per_query, result.predicted, result.actual, truth.query_indices))
+        run.board.figure(f"lds_queries/{name}", query_figure(name, *arrays, target=truth.target))
+        run.board.histogram(f"lds_per_query/{name}", result.per_query.numpy())
+    if results:
+        means = np.array([result.mean for result in results.values()])
+        intervals = np.array([result.interval for result in results.values()])
+        run.board.scalars({"lds_summary/ceiling": run.results["ceiling"]})
+        run.board.figure(
+            "lds_summary/attributors", comparison_figure(list(results), means, intervals, run.results["ceiling"])
+        )

@@ -1,0 +1,30 @@
+"""Fill the bank."""
+
+from itertools import zip_longest
+
+import numpy as np
+
+from lit_attrib.reports.lds import loss_figure
+from lit_attrib.stages.state import Run
+
+
+def retrain(run: Run) -> None:
+    def show_progress(done: int, total: int) -> None:
+        run.board.scalars({"retrain/progress": done / total}, step=done)
+        run.board.flush()
+
+    run.bank = bank = run.loop.run(on_progress=show_progress)
+    run.results["retrain"] = {"dir": str(bank.path), "models": len(bank), "stack": bank.stack}
+    run.settings["retrain"]["dir"] = str(bank.path)
+    if run.settings["retrain"]["stack"] == "auto":
+        run.settings["retrain"]["stack"] = bank.stack or 1
+    run.save_config()
+
+    # Fits that stopped early have fewer epochs.
+    losses = np.array(list(zip_longest(*(bank.history(*fit).losses for fit in bank.fits), fillvalue=np.nan)))
+    if losses.size:
+        low, median, high = np.nanquantile(losses, [0, 0.5, 1], axis=1)
+        for epoch in range(len(losses)):
+            curves = {"retrain/loss": median, "retrain/loss_min": low, "retrain/loss_max": high}
+            run.board.scalars({tag: curve[epoch] for tag, curve in curves.items()}, step=epoch)
+        run.board.figure("retrain/loss_range", loss_figure(low, median, high, len(bank)))

@@ -1,0 +1,43 @@
+"""Running the stages that a config lists."""
+
+from collections.abc import Callable
+
+from omegaconf import DictConfig
+
+from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.stages.attribute import attribute, attributors
+from lit_attrib.stages.config import check, unknown
+from lit_attrib.stages.fit import fit
+from lit_attrib.stages.lds import lds
+from lit_attrib.stages.retrain import retrain
+from lit_attrib.stages.state import Run
+from lit_attrib.storage.bank import ModelBank
+
+# Each stage, with those that must have run before it.
+STAGES: dict[str, tuple[Callable[[Run], None], list[str]]] = {
+    "fit": (fit, []),
+    "attribute": (attribute, ["fit"]),
+    "retrain": (retrain, []),
+    "lds": (lds, ["retrain"]),
+}
+
+
+def run_stages(config: DictConfig) -> Run:
+    check(config)
+    names = list(config.stages)
+    for place, name in enumerate(names):
+        if name not in STAGES:
+            raise unknown("stage", name, STAGES)
+        if needed := [earlier for earlier in STAGES[name][1] if earlier not in names[:place]]:
+            raise InputError(f"The stage {name} needs {needed[0]} before it. Add that to stages.")
+    if "lds" in names:
+        whole_number("retrain.num_subsets, for an LDS,", config.retrain.num_subsets, least=2)
+    run = Run(config)
+    attributors(run)
+    if "retrain" in names:  # bad data or a bank of another recipe should not wait for the full fit
+        ModelBank.find(run.loop.dirpath, run.loop.recipe)
+    run.save_config()
+    for name in names:
+        STAGES[name][0](run)
+    run.finish()
+    return run
