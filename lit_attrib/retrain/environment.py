@@ -1,6 +1,8 @@
 """The state of the process while a fit runs."""
 
+import ctypes
 import os
+import platform
 import signal
 import threading
 from collections.abc import Iterator
@@ -24,9 +26,24 @@ def fit_environment(threads: int) -> Iterator[None]:
         # The momentum of a dead unit decays into denormal numbers, on which a CPU is many times slower.
         undo.callback(torch.set_flush_denormal, bool(torch.tensor(1e-40, dtype=torch.float32) * 2 == 0))
         torch.set_flush_denormal(True)
-        # glibc maps, and so page-faults, each large block afresh until a larger one (up to 32 MB) has been freed.
-        torch.empty(31 << 20, dtype=torch.uint8)
+        undo.enter_context(_memory_kept())
         yield
+
+
+@contextmanager
+def _memory_kept() -> Iterator[None]:
+    """Stop glibc from returning each step's tensors to the system, only to fault them in again in the next step."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc, trim_threshold, mmap_threshold = ctypes.CDLL(None), -1, -3
+    libc.mallopt(mmap_threshold, 32 << 20)
+    libc.mallopt(trim_threshold, 1 << 30)
+    try:
+        yield
+    finally:
+        # These cannot be read back. 32 and 64 MB are where glibc's own adjustment ends up.
+        libc.mallopt(trim_threshold, 64 << 20)
 
 
 @contextmanager

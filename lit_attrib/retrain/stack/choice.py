@@ -26,7 +26,8 @@ log = logging.getLogger(__name__)
 
 _SIZES = (4, 8, 16, 32, 64, 128)
 _WEIGHT_BYTES = 2**27  # of one stack; gradients and optimiser state make it up to four times that
-_WARM_UP, _TIMED_STEPS = 2, 5
+_WARM_UP, _TIMED_STEPS = 2, 9
+_LONG_STEP = 0.07  # seconds
 _WORTHWHILE = 0.95  # a larger stack costs memory, and more work lost to a crash
 
 
@@ -57,13 +58,13 @@ def _fastest(fitter: Fitter, survey: Survey, device: torch.device, workers: int)
     plain = _seconds_per_step(fitter, fits[:1], device)
     costs: dict[int, float] = {}
     for size in sorted({min(size, largest) for size in _SIZES} - {1}):
-        cost = _seconds_per_step(fitter, fits[:size], device) / size
-        if costs and cost > _WORTHWHILE * min(costs.values()):
+        costs[size] = _seconds_per_step(fitter, fits[:size], device) / size
+        # Past the cache a larger stack is slower, and in a long step there is no overhead left to share.
+        if costs[size] > 1.25 * min(costs.values()) or costs[size] * size > _LONG_STEP:
             break
-        costs[size] = cost
     if not costs:
         raise NotStackable("there are no more models than workers")
-    size = max(costs)
+    size = min(size for size, cost in costs.items() if _WORTHWHILE * cost <= min(costs.values()))
     if costs[size] > _WORTHWHILE * plain:
         raise NotStackable(f"stacking is not faster ({costs[size] * 1e3:.2f} ms a step against {plain * 1e3:.2f})")
     # Even stacks, so that no worker is left alone with a last one.
@@ -76,7 +77,7 @@ def _seconds_per_step(fitter: Fitter, fits: Sequence[Fit], device: torch.device)
     callbacks, loader = ([Stacker(fitter, fits[1:])], StackLoader(loaders)) if fits[1:] else ([], loaders[0])
     with suppress(SeenEnough):
         fitter.run(fitter.trainer(device, [*callbacks, watch]), fitter.module(fits[0]), loader)
-    return float(np.median(np.diff(watch.times)[-_TIMED_STEPS:]))
+    return float(np.quantile(np.diff(watch.times)[-_TIMED_STEPS:], 0.25))  # interruptions only ever add time
 
 
 class _Stopwatch(Callback):

@@ -14,6 +14,7 @@ from lit_attrib.capture.isolation import python_rng_state
 from lit_attrib.retrain.fitter import Fitter
 from lit_attrib.retrain.job import Trained
 from lit_attrib.retrain.loader import SubsetLoader
+from lit_attrib.retrain.stack.convolution import lower_convolutions
 from lit_attrib.retrain.stack.loader import StackLoader
 from lit_attrib.retrain.stack.muting import guard_hooks, mute_logging
 from lit_attrib.retrain.stack.obstacles import NotStackable
@@ -43,6 +44,7 @@ class Stacker(Callback):
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.weights = StackedWeights(pl_module, [self._build(trainer, fit) for fit in self._others])
         mute_logging(pl_module)
+        lower_convolutions(pl_module)
         transfer = hooks.batch_transfer(pl_module, trainer.datamodule)
         vars(pl_module)["training_step"] = self._stacked(pl_module.training_step, transfer)
         # The user's transfer hooks expect one copy's batch, so they have moved inside the step.
