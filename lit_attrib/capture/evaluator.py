@@ -93,7 +93,7 @@ class Evaluator:
             hooks.enter_stage(trainer, stage)
             hooks.build_layers(module, stage)
         # setup may have replaced trained layers with new ones.
-        self.load(hooks.weights_by_name(module.to(module.device).state_dict()) | weights, "the module before its setup")
+        self.load(hooks.weights_by_name(module.to(module.device).state_dict()) | weights, "the trained module")
 
     def _use(self, source: Source, step: str) -> None:
         # A datamodule's hooks may ask their own `trainer` whether it is training.

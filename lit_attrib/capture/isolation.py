@@ -18,6 +18,8 @@ T = TypeVar("T")
 _LOGGERS = ("lightning.pytorch", "lightning.fabric", "pytorch_lightning", "lightning_fabric")
 _ADVICE = (
     ".*LeafSpec",
+    "There is a performance drop",  # vmap's, where it loops over the copies
+    "You have overridden `.*batch_",
     ".*does not have many workers",
     ".*smaller than the logging interval",
     ".*but have no `val_dataloader`",

@@ -47,7 +47,7 @@ class ModelBank:
     """
 
     def __init__(self, path: PathLike, *, num_subsets: int | None = None, runs_per_subset: int | None = None) -> None:
-        self.path = Path(path)
+        self.path = Path(path).absolute()
         manifest = _read_manifest(self.path)
         self.recipe: Recipe = manifest["recipe"]
         self.train_size: int = manifest["train_size"]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save
+from safetensors.torch import load, save
 from torch import Tensor
 
 from lit_attrib.exceptions import InputError, one_line
@@ -50,7 +50,7 @@ def read_tensors(path: PathLike) -> Any:
         raise InputError(f"{path} is of no known type. Save it as one of {', '.join(SUFFIXES)}.")
     try:
         if suffix == ".safetensors":
-            return load_file(path)
+            return load(path.read_bytes())  # load_file would map it, and the tensors would change with the file
         if suffix == ".npy":
             return as_tensor(np.load(path, allow_pickle=False))
         return torch.load(path, map_location="cpu", weights_only=True)

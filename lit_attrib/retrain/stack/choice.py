@@ -27,8 +27,9 @@ log = logging.getLogger(__name__)
 _SIZES = (4, 8, 16, 32, 64, 128)
 _WEIGHT_BYTES = 2**27  # of one stack; gradients and optimiser state make it up to four times that
 _WARM_UP, _TIMED_STEPS = 2, 9
-_LONG_STEP = 0.07  # seconds
-_WORTHWHILE = 0.95  # a larger stack costs memory, and more work lost to a crash
+_LONG_STEP = 0.07  # seconds; such a step has no overhead left to share
+_NOISE = 1.15
+_WORTHWHILE = 0.95  # a stack costs memory, and more work lost to a crash
 
 
 def choose_stack(fitter: Fitter, survey: Survey, wanted: int | None, devices: Sequence[str]) -> int:
@@ -59,12 +60,13 @@ def _fastest(fitter: Fitter, survey: Survey, device: torch.device, workers: int)
     costs: dict[int, float] = {}
     for size in sorted({min(size, largest) for size in _SIZES} - {1}):
         costs[size] = _seconds_per_step(fitter, fits[:size], device) / size
-        # Past the cache a larger stack is slower, and in a long step there is no overhead left to share.
-        if costs[size] > 1.25 * min(costs.values()) or costs[size] * size > _LONG_STEP:
+        log.debug("A stack of %d takes %.3f ms per model and step, against %.3f.", size, costs[size] * 1e3, plain * 1e3)
+        if costs[size] * size > _LONG_STEP:
             break
     if not costs:
         raise NotStackable("there are no more models than workers")
-    size = min(size for size, cost in costs.items() if _WORTHWHILE * cost <= min(costs.values()))
+    # A larger stack is slower only once it spills out of the cache, so a small difference is put down to noise.
+    size = max(size for size, cost in costs.items() if cost <= _NOISE * min(costs.values()))
     if costs[size] > _WORTHWHILE * plain:
         raise NotStackable(f"stacking is not faster ({costs[size] * 1e3:.2f} ms a step against {plain * 1e3:.2f})")
     # Even stacks, so that no worker is left alone with a last one.

@@ -71,19 +71,19 @@ def guard_hooks(module: LightningModule, stacked: list[Tensor]) -> None:
     names = [name for name in dir(LightningModule) if name.startswith("on_") and name not in TRANSFER_HOOKS]
     for name in [*names, *_OPTIMISER_HOOKS, "lr_scheduler_step"]:
         if overrides(module, name) and name not in vars(module):
-            vars(module)[name] = _guarded(getattr(module, name), stacked)
+            vars(module)[name] = _guarded(name, getattr(module, name), stacked)
 
 
-def _guarded(hook: Callable[..., Any], stacked: list[Tensor]) -> Callable[..., Any]:
+def _guarded(name: str, hook: Callable[..., Any], stacked: list[Tensor]) -> Callable[..., Any]:
     @wraps(hook)
     def guarded(*args: Any, **kwargs: Any) -> Any:
         # Losses, step outputs and batches hold all copies at once.
         args = tuple(MUTED if isinstance(argument, Tensor | dict) else argument for argument in args)
         before = rng_state()
-        with _HandsOff(hook.__name__, stacked):
+        with _HandsOff(name, stacked):
             result = hook(*args, **kwargs)
         if rng_state() != before:
-            raise NotStackable(f"{hook.__name__} draws random numbers, which the models would share")
+            raise NotStackable(f"{name} draws random numbers, which the models would share")
         return result
 
     return guarded

@@ -1,0 +1,294 @@
+"""A stacked model is its plain twin, or the loop says why it did not stack."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from lightning.pytorch import Callback
+from torch import nn, optim
+from torch.nn import functional as F
+from torch.utils.data import DataLoader, default_collate
+from torchmetrics import MeanMetric, MeanSquaredError, MetricCollection
+from torchmetrics.classification import MulticlassAccuracy, MulticlassF1Score
+
+from lit_attrib.retrain.stack import choice
+from lit_attrib.retrain.stack.convolution import lower_convolutions
+from tests.toys import Blobs, Toy, assert_same_bank, blobs, loader, make_loop, smooth_net, states
+
+
+def toy(make_net=smooth_net, **methods):
+    return partial(type("Users", (Toy,), methods), make_net=make_net)
+
+
+def optimised_by(kind, **options):
+    return toy(configure_optimizers=lambda self: kind(self.parameters(), **options))
+
+
+def scheduled(interval, make_schedule):
+    def configure_optimizers(self):
+        optimizer = optim.SGD(self.parameters(), lr=0.1, momentum=0.9)
+        return [optimizer], [{"scheduler": make_schedule(self, optimizer), "interval": interval}]
+
+    return toy(configure_optimizers=configure_optimizers)
+
+
+def with_loss(loss, **options):
+    return toy(training_step=lambda self, batch, batch_idx: loss(self, self(batch[0]), batch[1]), **options)
+
+
+def normed():
+    return nn.Sequential(nn.Linear(5, 8), nn.BatchNorm1d(8), nn.ReLU(inplace=True), nn.Linear(8, 3))
+
+
+def convolutional():
+    image = [nn.Linear(5, 50), nn.Unflatten(1, (2, 5, 5))]
+    return nn.Sequential(
+        *image, nn.Conv2d(2, 4, 3, 2, 1), nn.BatchNorm2d(4), nn.Tanh(), nn.Conv2d(4, 3, 3), nn.Flatten()
+    )
+
+
+def attention():
+    layer = nn.TransformerEncoderLayer(4, 2, 8, dropout=0.0, batch_first=True)
+    return nn.Sequential(nn.Linear(5, 8), nn.Unflatten(1, (2, 4)), layer, nn.Flatten(), nn.Linear(8, 3))
+
+
+def tied():
+    net = nn.Sequential(nn.Linear(5, 5), nn.Tanh(), nn.Linear(5, 5), nn.Linear(5, 3))
+    net[2].weight = net[0].weight
+    net[3].bias.requires_grad_(False)
+    return net
+
+
+def groups_by_shape(self):
+    matrices, vectors = ([p for p in self.parameters() if p.ndim == ndim] for ndim in (2, 1))
+    return optim.AdamW([{"params": matrices, "weight_decay": 0.5}, {"params": vectors, "weight_decay": 0}], lr=0.01)
+
+
+def freeze_later(self):
+    self.net[0].requires_grad_(self.current_epoch < 3)
+    self.optimizers().param_groups[0]["lr"] *= 0.9
+
+
+class Template(Toy):
+    def __init__(self):
+        super().__init__(make_net=normed)
+        self.mean_loss, self.accuracy = MeanMetric(), MulticlassAccuracy(3)
+        self.more = MetricCollection({"f1": MulticlassF1Score(3)})
+
+    def training_step(self, batch, batch_idx):
+        logits = self(batch[0])
+        loss = F.cross_entropy(logits, batch[1], label_smoothing=0.1)
+        self.mean_loss(loss)
+        self.accuracy.update(logits.argmax(1), batch[1])
+        self.log("loss", self.mean_loss, on_epoch=True, prog_bar=True)
+        self.log_dict(self.more(logits, batch[1]))
+        return {"loss": loss, "logits": logits}
+
+    def on_train_epoch_end(self):
+        self.log("percent", 100 * self.accuracy.compute())
+        self.accuracy.reset()
+
+
+class Normalising(Blobs):
+    def on_after_batch_transfer(self, batch, dataloader_idx):
+        return batch[0] - batch[0].mean(dim=0), batch[1]
+
+
+def named_batches(rows):
+    x, y = default_collate(rows)
+    return {"names": [f"{value}.png" for value in y], 0: x, 1: y}
+
+
+STACKABLE = {
+    "sgd": {"make_module": optimised_by(optim.SGD, lr=0.1, momentum=0.9, weight_decay=0.01, nesterov=True)},
+    "adam": {"make_module": optimised_by(optim.Adam, lr=0.01, weight_decay=0.01, amsgrad=True)},
+    "fused adam": {"make_module": optimised_by(optim.Adam, lr=0.01, fused=True)},
+    "rmsprop": {"make_module": optimised_by(optim.RMSprop, lr=0.01)},
+    "adamw, groups by shape, batch norm": {"make_module": toy(normed, configure_optimizers=groups_by_shape)},
+    "epoch schedule": {"make_module": scheduled("epoch", lambda _, o: optim.lr_scheduler.StepLR(o, 2))},
+    "step schedule": {
+        "make_module": scheduled(
+            "step", lambda m, o: optim.lr_scheduler.OneCycleLR(o, 0.3, m.trainer.estimated_stepping_batches)
+        )
+    },
+    "convolutions": {"make_module": toy(convolutional)},
+    "attention": {"make_module": toy(attention)},
+    "tied and frozen weights": {"make_module": toy(tied)},
+    "logging and metrics": {"make_module": Template},
+    "class weights": {"make_module": with_loss(lambda m, z, y: F.cross_entropy(z, y, z.new_tensor([1, 2, 5])))},
+    "loss by epoch": {"make_module": with_loss(lambda m, z, y: F.cross_entropy(z, y) * (1 + (m.current_epoch > 2)))},
+    "penalty": {
+        "make_module": with_loss(lambda m, z, y: F.cross_entropy(z, y) + sum(p.norm() for p in m.parameters()) / 9)
+    },
+    "hook by epoch": {"make_module": toy(on_train_epoch_start=freeze_later)},
+    "clipping by norm": {"trainer": {"gradient_clip_val": 0.3}},
+    "clipping by value": {"trainer": {"gradient_clip_val": 0.05, "gradient_clip_algorithm": "value"}},
+    "accumulation": {"trainer": {"accumulate_grad_batches": 3}},
+    "max_steps": {"trainer": {"max_steps": 7}},
+    "transfer hook": {"data": Normalising()},
+    "dict batches with names": {"data": loader(shuffle=True, collate_fn=named_batches)},
+    "short last batch": {"data": loader(70, shuffle=True)},
+}
+
+
+def both_ways(trainer=None, **options):
+    """20 steps in float64."""
+    trainer = {"max_epochs": 5, "precision": "64-true"} | (trainer or {})
+    return (make_loop(path=f"bank{stack}", trainer=trainer, stack=stack, **options).run() for stack in (3, 1))
+
+
+@pytest.mark.parametrize("case", STACKABLE)
+def test_a_stacked_model_equals_its_plain_twin(case, caplog):
+    stacked, plain = both_ways(**STACKABLE[case])
+    assert [stacked.history(*fit).stack for fit in stacked.fits] == [3, 3, 3], caplog.text
+    assert_same_bank(stacked, plain, tolerance=1e-8)
+    assert stacked.history(2).losses == pytest.approx(plain.history(2).losses, abs=1e-8)
+
+
+@pytest.mark.parametrize("make_module", [Toy, toy(normed, configure_optimizers=groups_by_shape)])
+def test_float32_passes_the_check(make_module):
+    assert make_loop(make_module, stack=3).run().stack == 3
+
+
+def test_a_smooth_network_agrees_to_rounding_over_many_epochs():
+    assert_same_bank(*both_ways(trainer={"precision": "32-true", "max_epochs": 25}), tolerance=1e-5)
+
+
+def test_each_copy_has_its_own_dropout():
+    def make_module():
+        torch.manual_seed(0)
+        return Toy(make_net=lambda: nn.Sequential(nn.Dropout(), smooth_net()))
+
+    bank = make_loop(make_module, loader(), num_subsets=1, runs_per_subset=2, stack=2).run()
+    first, second = states(bank)
+    assert bank.history(0).stack == 2
+    assert not torch.allclose(first["net.1.0.weight"], second["net.1.0.weight"])
+
+
+class Manual(Toy):
+    def __init__(self):
+        super().__init__()
+        self.automatic_optimization = False
+
+    def training_step(self, batch, batch_idx):
+        self.optimizers().zero_grad()
+        self.manual_backward(super().training_step(batch, batch_idx))
+        self.optimizers().step()
+
+
+class Shrinking(Callback):
+    def on_train_epoch_end(self, trainer, pl_module):
+        pl_module.net[0].weight.data[0] *= 0.5
+
+
+class MetricAsLoss(Toy):
+    def __init__(self):
+        super().__init__()
+        self.error = MeanSquaredError()
+
+    def training_step(self, batch, batch_idx):
+        return self.error(self(batch[0])[:, 0], batch[1])
+
+
+class RandomTemperature(Toy):
+    def __init__(self):
+        super().__init__()
+        self.temperature = 0.2 + 3 * torch.rand(())
+
+    def forward(self, x):
+        return self.net(x) / self.temperature
+
+
+def prune_late(self):
+    if self.current_epoch == 3:
+        self.net[0].weight.data[0] = 0
+
+
+def stop_on_logged_value(self):
+    self.trainer.should_stop = bool(self.trainer.callback_metrics.get("loss", 9) < 1)
+
+
+def logged_loss(module, logits, labels):
+    module.log("loss", loss := F.cross_entropy(logits, labels))
+    return loss
+
+
+def plateau(self):
+    optimizer = optim.SGD(self.parameters(), lr=0.1)
+    schedule = optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=0, threshold=0.2)
+    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "monitor": "val_loss"}}
+
+
+UNSTACKABLE = {
+    "LBFGS": {"make_module": optimised_by(optim.LBFGS, max_iter=2)},
+    "manually": {"make_module": Manual},
+    "callback Shrinking": {"trainer": {"callbacks": [Shrinking()]}},
+    "ReduceLROnPlateau": {"make_module": toy(configure_optimizers=plateau), "data": Blobs()},
+    "item()": {"make_module": with_loss(lambda m, z, y: F.cross_entropy(z, y) / z.max().abs().item())},
+    "control flow": {"make_module": with_loss(lambda m, z, y: F.cross_entropy(z if z.sum() > 0 else 2 * z, y))},
+    "metric object": {"make_module": MetricAsLoss},
+    "NumPy": {"make_module": with_loss(lambda m, z, y: F.cross_entropy(z, y) * np.random.rand())},
+    "gradients differ": {"make_module": RandomTemperature},
+    "on_train_epoch_end works on the weights": {"make_module": toy(on_train_epoch_end=prune_late)},
+    "a logged value": {"make_module": with_loss(logged_loss, on_train_epoch_end=stop_on_logged_value)},
+}
+
+
+@pytest.mark.parametrize("reason", UNSTACKABLE)
+def test_what_cannot_be_stacked_gets_plain_fits_and_one_reason(reason, caplog):
+    assert_same_bank(*both_ways(**UNSTACKABLE[reason]))
+    (message,) = [record.message for record in caplog.records if "plain fit" in record.message]
+    assert reason in message
+
+
+@pytest.mark.parametrize(
+    ("seconds", "expected"),
+    [
+        (lambda k: 1e-3 * k, 1),
+        (lambda k: 1e-3 + 1e-6 * k, 100),
+        (lambda k: 1e-3 + 1e-4 * k * (1 if k <= 16 else 3), 15),
+    ],
+)
+def test_auto_takes_the_fastest_size_and_evens_the_stacks(seconds, expected, monkeypatch, caplog):
+    monkeypatch.setattr(choice, "_seconds_per_step", lambda fitter, fits, device: seconds(len(fits)))
+    fitter, survey = make_loop(num_subsets=100)._surveyed
+    assert choice.choose_stack(fitter, survey, None, ["cpu"]) == expected
+    assert ("not faster" in caplog.text) == (expected == 1)
+
+
+def test_auto_records_the_size_that_it_used():
+    bank = make_loop(data=DataLoader(blobs(8), 4), num_subsets=4, trainer={"max_epochs": 1}, stack="auto").run()
+    assert bank.history(0).stack == bank.stack
+
+
+def pairs(low, high):
+    return st.tuples(st.integers(low, high), st.integers(low, high))
+
+
+@given(st.integers(1, 3), pairs(1, 4), pairs(1, 3), pairs(0, 2), st.booleans())
+def test_lowered_convolutions_match_torch(channels, kernel, stride, padding, bias):
+    layer = nn.Conv2d(channels, 2, kernel, stride, padding, bias=bias).double()
+    lower_convolutions(layer)
+    images = torch.randn(2, 3, channels, 6, 7, dtype=torch.float64, requires_grad=True)
+    weights = {
+        name: torch.randn(2, *p.shape, dtype=p.dtype, requires_grad=True) for name, p in layer.named_parameters()
+    }
+    ours = torch.vmap(partial(torch.func.functional_call, layer))(weights, images)
+    theirs = torch.stack(
+        [F.conv2d(images[k], *(w[k] for w in weights.values()), stride=stride, padding=padding) for k in range(2)]
+    )
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y.sin().sum(), [images, *weights.values()]) for y in (ours, theirs))
+    )
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore")
+def test_a_stack_on_a_gpu_equals_its_plain_twins():
+    stacked, plain = both_ways(make_module=toy(convolutional), accelerator="gpu")
+    assert stacked.history(0).stack == 3
+    assert_same_bank(stacked, plain, tolerance=1e-8)

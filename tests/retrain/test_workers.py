@@ -1,0 +1,55 @@
+"""Real worker processes. Each takes seconds to start, so there are few of these."""
+
+import multiprocessing
+from functools import partial
+from pathlib import Path
+
+import psutil
+import pytest
+from torch import nn
+
+from lit_attrib import ModelBank
+from lit_attrib.exceptions import RetrainError
+from tests.retrain.test_loop import Fragile, poison
+from tests.toys import Toy, assert_same_bank, loader, make_loop, smooth_net
+
+
+def test_the_bank_does_not_depend_on_the_number_of_workers():
+    noisy = partial(Toy, make_net=lambda: nn.Sequential(nn.Dropout(0.2), smooth_net()))
+    one, two = (
+        make_loop(noisy, path=f"bank{n}", num_subsets=6, runs_per_subset=2, stack=5, devices=n).run() for n in (1, 2)
+    )
+    assert_same_bank(one, two)
+    assert sorted(two.path.rglob("*.safetensors")) == two.paths
+    assert [two.history(*fit).stack for fit in two.fits] == [5] * 10 + [2] * 2
+    assert not [child for child in psutil.Process().children() if "popen_loky" in " ".join(child.cmdline())]
+
+
+def test_a_dead_worker_costs_only_its_fit():
+    poison("dies", 3)
+    with pytest.raises(RetrainError, match=r"subset 3 run 0: its worker process ended(.|\n)*7 of 8"):
+        make_loop(Fragile, loader(), num_subsets=8, devices=2).run()
+    Path("poison").unlink()
+    assert_same_bank(
+        make_loop(Fragile, loader(), num_subsets=8).run(), make_loop(Fragile, loader(), "whole", num_subsets=8).run()
+    )
+
+
+def claim(barrier, stack, found):
+    barrier.wait()
+    found.put(
+        ModelBank.claim(Path("bank"), {"seed": 0}, train_size=9, num_subsets=2, runs_per_subset=1, stack=stack).stack
+    )
+
+
+def test_four_processes_on_one_empty_folder_agree_on_one_manifest():
+    context = multiprocessing.get_context("fork")
+    barrier, found = context.Barrier(4), context.SimpleQueue()
+    processes = [context.Process(target=claim, args=(barrier, stack, found)) for stack in (2, 3, 4, 5)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    assert [process.exitcode for process in processes] == [0] * 4
+    assert {found.get() for _ in processes} == {ModelBank("bank").stack}
+    assert [path.name for path in Path("bank").iterdir()] == ["manifest.json"]

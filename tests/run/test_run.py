@@ -1,0 +1,152 @@
+"""The command line, mostly in this process to spare each test the imports."""
+
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from hydra import compose, initialize_config_dir
+from scipy import stats
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from lit_attrib import ModelBank, load_scores
+from lit_attrib.run import CONFIGS, main
+from lit_attrib.stages.config import build
+
+SMALL = "retrain.num_subsets=6 retrain.runs_per_subset=2 retrain.devices=1 trainer.max_epochs=2 trainer.accelerator=cpu"
+DIGITS = f"{SMALL} data.train_size=200 data.num_queries=20"
+OWN = f"{SMALL} model=custom model._target_=tests.toys.Toy data=custom data._target_=tests.toys.Blobs"
+
+
+@pytest.fixture
+def run(monkeypatch):
+    def run(arguments):
+        monkeypatch.setattr(sys, "argv", ["run", *shlex.split(arguments)])
+        main()
+
+    return run
+
+
+def results(folder="out"):
+    return json.loads(Path(folder, "results.json").read_text())
+
+
+def composed(*overrides):
+    with initialize_config_dir(str(CONFIGS), version_base="1.3"):
+        return compose("config", list(overrides))
+
+
+def test_the_main_job_in_small(run, capsys):
+    run(f"+experiment=lds_mnist {DIGITS} output_dir=out lds.aggregation=raw")
+    found = results()
+    assert list(found["lds"]) == ["random", "grad_dot", "influence"] and found["format"] == "lit_attrib.results/1"
+    assert found["metrics"]["test/accuracy"] > 0.3 and 0 < found["ceiling"] <= 1
+    assert capsys.readouterr().out.endswith(f"tensorboard --logdir {Path('out').resolve()}\n")
+
+    values, indices = torch.load("out/ground_truth.pt", weights_only=True)
+    sums = load_scores("out/scores/influence.safetensors").values.double()[indices].sum(dim=1)
+    expected = [stats.spearmanr(sums[:, query], values[:, query])[0] for query in range(20)]
+    assert found["lds"]["influence"]["per_query"] == pytest.approx(expected, abs=1e-9)
+
+    events = EventAccumulator("out").Reload()
+    assert events.Scalars("lds/influence")[-1].value == pytest.approx(found["lds"]["influence"]["mean"])
+    bank = ModelBank(found["retrain"]["dir"])
+    last_losses = torch.tensor([bank.history(*fit).losses[-1] for fit in bank.fits])
+    logged = [events.Scalars(f"retrain/loss{kind}")[-1].value for kind in ("_min", "", "_max")]
+    assert logged == pytest.approx(last_losses.quantile(torch.tensor([0, 0.5, 1])).tolist())
+    assert events.Scalars("retrain/progress")[-1].value == 1 and len(events.Scalars("val/loss")) == 2
+    assert events.Histograms("lds_per_query/influence")[0].histogram_value.num == 20
+    assert {"lds_summary/attributors", "lds_queries/influence", "retrain/loss_range"} <= set(events.Tags()["images"])
+    assert b"retrain.ratio" in b"".join(events.PluginTagToContent("hparams").values())
+
+
+def test_a_rerun_from_the_saved_config_alone_gives_the_same_lds(run, tmp_path):
+    run(f"+experiment=lds_mnist_mlp {DIGITS} attributor=trak attributor.trak.extra_models=2 output_dir=out")
+    first = results()
+    Path(first["retrain"]["dir"]).rename("moved away")
+    command = [sys.executable, "-m", "lit_attrib.run", "--config-path", tmp_path / "out", "--config-name", "config"]
+    subprocess.run(command, check=True, capture_output=True)
+    assert results() == first
+    assert results("out-2")["lds"] == first["lds"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["moved away", "out", "out-2", "runs"]
+
+
+def by_label(problem, scale):
+    train, queries = (torch.cat([batch[1] for batch in view]) for view in (problem.train, problem.queries))
+    return scale * (train[:, None] == queries).float()
+
+
+def test_a_users_own_module_data_and_attributors(run):
+    torch.save(torch.zeros(10, 64), "flat.pt")
+    attributors = (
+        "attributor=[custom,file] attributor.custom._target_=tests.run.test_run.by_label +attributor.custom.scale=2 "
+        "attributor.file.path=flat.pt attributor.file.orientation=\\'queries,train\\'"
+    )
+    run(f"+experiment=lds_mnist {OWN} +model.lr=0.3 {attributors} logger=none output_dir=out")
+    assert results()["lds"]["custom"]["mean"] > 0
+    assert (results()["lds"]["file"]["mean"], results()["lds"]["file"]["undefined"]) == (None, 10)
+    assert ModelBank(results()["retrain"]["dir"]).recipe["optimizer.0.lr"] == 0.3
+
+
+def test_a_second_run_reuses_the_bank_and_another_recipe_gets_its_own(run):
+    for extra in ("", "logger=csv", "seed=1"):
+        run(f"{OWN} stages=retrain output_dir=out {extra}")
+    folders = [results(name)["retrain"]["dir"] for name in ("out", "out-2", "out-3")]
+    assert folders[0] == folders[1] != folders[2]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ("retrain.ratio=1.5", "ratio must lie between 0 and 1"),
+        ("retrain.ratoi=0.5", "Could not override 'retrain.ratoi'"),
+        ("+retrain.ratoi=0.5", "Did you mean ratio?"),
+        ("+sead=1", "Did you mean seed?"),
+        ("+trainer.max_epoch=1", "unexpected keyword argument 'max_epoch'"),
+        ("+model.width=1", "unexpected keyword argument 'width'"),
+        ("model._target_=nowhere.Model", "model cannot be built"),
+        ("model=custom", "needs a value for model._target_"),
+        ("attributor=influense", "Could not find 'attributor/influense'"),
+        ("lds.target=accuracy", "no target 'accuracy'"),
+        ("lds.aggregation=median", "no aggregation 'median'"),
+        ("retrain.num_subsets=1", "at least 2"),
+        ("data=mnist data.root=cut +data.mirrors=[]", "is truncated"),
+        ("attributor=file attributor.file.path=wrong.pt", "(20, 200), but (train, queries) is (200, 20)"),
+    ],
+)
+def test_a_mistake_ends_in_one_message(mistake, message, run, capsys):
+    from tests.run.test_mnist import write
+
+    write("cut", pack=lambda content: content[:-1])
+    torch.save(torch.zeros(20, 200), "wrong.pt")
+    kept = "" if mistake == "model=custom" else DIGITS
+    with pytest.raises(SystemExit) as stop:
+        run(f"+experiment=lds_mnist {kept} {mistake}")
+    shown = f"{capsys.readouterr().err}{stop.value.code}"
+    assert stop.value.code and message in shown and "Traceback" not in shown
+
+
+@pytest.mark.parametrize("path", sorted(CONFIGS.glob("*/*.yaml")), ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_every_config_composes(path):
+    group = path.parent.name
+    assert composed(f"{'+' * (group == 'experiment')}{group}={path.stem}").retrain.ratio == 0.5
+
+
+@pytest.mark.parametrize(
+    ("name", "recipe"),
+    [
+        ("lds_mnist", (20, 32, 0.0, 7850)),
+        ("lds_mnist_mlp", (50, 64, 0.9, 109_386)),
+        ("lds_mnist_cnn", (10, 64, 0.9, 13_066)),
+    ],
+)
+def test_experiments_follow_the_reference_recipes(name, recipe):
+    config = composed(f"+experiment={name}")
+    module = build(config.model, "model")
+    options = module.configure_optimizers().defaults
+    weights = sum(parameter.numel() for parameter in module.parameters())
+    assert (config.trainer.max_epochs, config.data.batch_size, options["momentum"], weights) == recipe
+    assert (options["lr"], config.retrain.num_subsets, config.retrain.runs_per_subset) == (0.01, 100, 5)
