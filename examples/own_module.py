@@ -41,6 +41,5 @@ make_trainer().fit(module, train)
 loop = SubsetRetrainLoop(Digits, train, "runs/digits", make_trainer=make_trainer, num_subsets=40)
 truth = ground_truth(loop.run(), Digits(), queries)
 result = lds(attribute("influence", module, train, queries, loop=loop), truth)
-print(
-    f"LDS {result.mean:.2f}, 95% interval {result.interval[0]:.2f} to {result.interval[1]:.2f}, ceiling {result.ceiling:.2f}"
-)
+low, high = result.interval
+print(f"LDS {result.mean:.2f}, 95% interval {low:.2f} to {high:.2f}, ceiling {result.ceiling:.2f}")

@@ -85,7 +85,7 @@ class Evaluator:
     def _set_up(self, source: Source, stage: str) -> None:
         module = self.module
         trainer = hooks.attach_idle_trainer(module, "fit")
-        trainer.datamodule = source.datamodule
+        vars(trainer)["datamodule"] = source.datamodule
         vars(module).update(log=do_nothing, log_dict=do_nothing, print=do_nothing)
         weights = hooks.weights_by_name(module.state_dict())
         with seeded(0):

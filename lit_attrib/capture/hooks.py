@@ -48,6 +48,15 @@ def require_module(module: object, what: str) -> None:
         )
 
 
+def callbacks_of(trainer: Trainer) -> list[Any]:
+    """The Trainer's own list, which its type does not declare."""
+    return vars(trainer)["callbacks"]
+
+
+def datamodule_of(trainer: Trainer) -> Any:
+    return getattr(trainer, "datamodule", None)
+
+
 def attach_idle_trainer(owner: LightningModule | LightningDataModule, stage: str) -> Trainer:
     """Give `owner` a Trainer that never runs, for hooks that ask `self.trainer` what is going on."""
     with quiet_lightning():

@@ -83,7 +83,7 @@ def _checked_pair(pair: Any) -> tuple[Tensor, Tensor]:
 
 
 def _labels(batch: Any, output: Any, call: Predictions | None) -> Tensor:
-    for labels in (named(output, LABEL_KEYS), call and call.labels, labels_in(batch)):
+    for labels in (named(output, LABEL_KEYS), call.labels if call else None, labels_in(batch)):
         if labels is not None and labels.ndim:
             return labels
     raise InputError(

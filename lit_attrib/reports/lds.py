@@ -26,7 +26,7 @@ def comparison_figure(names: Sequence[str], means: np.ndarray, intervals: np.nda
     axes, rows = figure.subplots(), np.arange(len(names))
     axes.barh(rows, np.nan_to_num(means), height=0.6, color=BLUE, alpha=0.75)
     axes.hlines(rows, *intervals.T, color="black", linewidth=2)
-    for row, mean, (low, high) in zip(rows, means, intervals, strict=True):
+    for row, (mean, (low, high)) in enumerate(zip(means, intervals, strict=True)):
         label = "undefined" if np.isnan(mean) else f"{mean:.3f}  [{low:.3f}, {high:.3f}]"
         axes.text(1.02, row, label, va="center", transform=axes.get_yaxis_transform())
     if not np.isnan(ceiling):
@@ -40,7 +40,7 @@ def comparison_figure(names: Sequence[str], means: np.ndarray, intervals: np.nda
 
 
 def query_figure(
-    name: str, per_query: np.ndarray, predicted: np.ndarray, actual: np.ndarray, indices: np.ndarray, target: str
+    name: str, target: str, per_query: np.ndarray, predicted: np.ndarray, actual: np.ndarray, indices: np.ndarray
 ) -> Figure:
     """The spread of the queries' correlations, and predicted against actual for the worst, middle and best."""
     figure = Figure((12, 3.2), dpi=120, layout="constrained")

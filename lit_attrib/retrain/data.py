@@ -85,7 +85,8 @@ class TrainingData:
         # Another collate function may pad or mix its batch, and then rows cannot be regrouped.
         holdable = self.settings["collate_fn"] is default_collate
         step = _CHUNK if holdable else self.sampling.batch_size
-        digests, chunks = [], []
+        digests: list[str] = []
+        chunks: list[list[Tensor]] = []
         for start in range(0, samples, step):
             members = np.arange(start, min(start + step, samples))
             (first, drew), (second, _) = self._read_seeded(members), self._read_seeded(members)

@@ -10,7 +10,7 @@ from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 from torch.utils.data import DataLoader
 
 from lit_attrib.capture.callback import Callback
-from lit_attrib.capture.hooks import require_module
+from lit_attrib.capture.hooks import callbacks_of, require_module
 from lit_attrib.capture.isolation import do_nothing, seed_all
 from lit_attrib.retrain.data import TrainingData
 from lit_attrib.retrain.job import Trained
@@ -55,7 +55,7 @@ class Fitter:
     def trainer(self, device: torch.device, callbacks: Sequence[Callback]) -> Trainer:
         """A fresh Trainer, with `callbacks` ahead of the user's."""
         trainer = subset_trainer(self.make_trainer, device)
-        trainer.callbacks[:0] = callbacks
+        callbacks_of(trainer)[:0] = callbacks
         trainer.num_sanity_val_steps = 0
         if not self.validate:
             trainer.limit_val_batches = 0

@@ -9,7 +9,7 @@ from lightning.pytorch import LightningModule, Trainer
 from torch import nn
 
 from lit_attrib.capture.callback import Callback
-from lit_attrib.capture.hooks import overrides, weights_by_name
+from lit_attrib.capture.hooks import callbacks_of, datamodule_of, overrides, weights_by_name
 from lit_attrib.exceptions import InputError
 from lit_attrib.retrain.describe import describe, digest, flattened, name_of, scalar_attributes
 from lit_attrib.retrain.fitter import Fitter
@@ -57,7 +57,7 @@ class _Look(Callback):
         self.survey: Survey | None = None
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        callbacks = [callback for callback in trainer.callbacks if callback is not self]
+        callbacks = [callback for callback in callbacks_of(trainer) if callback is not self]
         monitor = monitored(trainer)
         options = _TRAINER_OPTIONS + (_VALIDATION_OPTIONS if monitor else ())
         recipe = _module_recipe(pl_module) | _optimizer_recipe(trainer)
@@ -65,8 +65,8 @@ class _Look(Callback):
         for number, callback in enumerate(callbacks):
             recipe |= _named_settings(f"callback.{number}", callback, scalar_attributes(callback))
         for hook in ("on_before_batch_transfer", "on_after_batch_transfer"):
-            if overrides(trainer.datamodule, hook):
-                recipe[f"data.{hook}"] = describe(getattr(trainer.datamodule, hook))
+            if overrides(datamodule_of(trainer), hook):
+                recipe[f"data.{hook}"] = describe(getattr(datamodule_of(trainer), hook))
         size = sum(p.nbytes for p in pl_module.parameters() if not nn.parameter.is_lazy(p))
         self.survey = Survey(recipe, monitor, obstacle(trainer, pl_module, callbacks), size)
         raise SeenEnough
@@ -106,7 +106,7 @@ def _layer_settings(layer: nn.Module) -> Any:
 
 
 def _optimizer_recipe(trainer: Trainer) -> dict[str, Any]:
-    recipe = {}
+    recipe: dict[str, Any] = {}
     groups = [(optimizer, group) for optimizer in trainer.optimizers for group in optimizer.param_groups]
     for number, (optimizer, group) in enumerate(groups):
         settings = {name: value for name, value in group.items() if name not in _KERNEL_OPTIONS}

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from lit_attrib.capture.hooks import is_a, overrides
+from lit_attrib.capture.hooks import callbacks_of, is_a, overrides
 from lit_attrib.exceptions import InputError
 
 MakeTrainer = Callable[..., Trainer]
@@ -34,9 +34,9 @@ def subset_trainer(make_trainer: MakeTrainer, device: torch.device) -> Trainer:
         raise InputError(f"make_trainer must return a Trainer, not {type(trainer).__name__}.")
     if trainer.state.fn is not None:
         raise InputError("make_trainer returned a used Trainer, which would not train again. Build one per call.")
-    if trainer.reload_dataloaders_every_n_epochs:
+    if getattr(trainer, "reload_dataloaders_every_n_epochs", 0):
         raise InputError("A subset cannot follow data that is reloaded. Set reload_dataloaders_every_n_epochs=0.")
-    trainer.callbacks = [_fresh(callback) for callback in _needed(trainer.callbacks)]
+    vars(trainer)["callbacks"] = [_fresh(callback) for callback in _needed(callbacks_of(trainer))]
     return trainer
 
 
@@ -54,7 +54,7 @@ def drop_side_shows(module: LightningModule) -> None:
 
 def monitored(trainer: Trainer) -> str | None:
     """What needs validation to run in a fit whose optimisers are set up, if anything does."""
-    for callback in trainer.callbacks:
+    for callback in callbacks_of(trainer):
         if getattr(callback, "monitor", None):
             return type(callback).__name__
     for config in trainer.lr_scheduler_configs:

@@ -26,7 +26,7 @@ def lds(run: Run) -> None:
         run.results.setdefault("lds", {})[name] = figures
         run.results["ceiling"] = result.ceiling
         arrays = (tensor.numpy() for tensor in (result.per_query, result.predicted, result.actual, truth.query_indices))
-        run.board.figure(f"lds_queries/{name}", query_figure(name, *arrays, target=truth.target))
+        run.board.figure(f"lds_queries/{name}", query_figure(name, truth.target, *arrays))
         run.board.histogram(f"lds_per_query/{name}", result.per_query.numpy())
     if results:
         means = np.array([result.mean for result in results.values()])

@@ -2,7 +2,7 @@
 
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from lightning.pytorch import LightningModule
 from omegaconf import DictConfig, OmegaConf
@@ -29,7 +29,7 @@ class Run:
         self.folder = free_folder(Path(config.output_dir).expanduser().absolute().resolve())
         config.output_dir = str(self.folder)
         # Resolved once: parts of it travel to workers, where Hydra's resolvers are unknown.
-        self.settings: Any = OmegaConf.to_container(config, resolve=True)
+        self.settings = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
         self.make_module = partial(build, self.settings["model"], "model")
         self.make_trainer = partial(build, self.settings["trainer"], "trainer")
         self.data: Data = build(self.settings["data"], "data") if self.settings["data"] else None

@@ -90,7 +90,7 @@ class _Stopwatch(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.times.append(self._now())
 
-    def on_train_batch_end(self, *_: Any) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, *_: Any) -> None:
         self.times.append(self._now())
         if len(self.times) > _WARM_UP + _TIMED_STEPS:
             raise SeenEnough

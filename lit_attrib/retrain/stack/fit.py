@@ -45,10 +45,10 @@ class Stacker(Callback):
         self.weights = StackedWeights(pl_module, [self._build(trainer, fit) for fit in self._others])
         mute_logging(pl_module)
         lower_convolutions(pl_module)
-        transfer = hooks.batch_transfer(pl_module, trainer.datamodule)
+        transfer = hooks.batch_transfer(pl_module, hooks.datamodule_of(trainer))
         vars(pl_module)["training_step"] = self._stacked(pl_module.training_step, transfer)
         # The user's transfer hooks expect one copy's batch, so they have moved inside the step.
-        for owner, hook in product([pl_module, trainer.datamodule], hooks.TRANSFER_HOOKS):
+        for owner, hook in product([pl_module, hooks.datamodule_of(trainer)], hooks.TRANSFER_HOOKS):
             if hooks.overrides(owner, hook):
                 vars(owner)[hook] = _unchanged
         by_norm = trainer.gradient_clip_val and trainer.gradient_clip_algorithm != "value"

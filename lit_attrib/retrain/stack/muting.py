@@ -38,7 +38,7 @@ class Muted:
         raise NotStackable("a metric object takes part in the loss")
 
 
-MUTED = Muted()
+MUTED: Any = Muted()
 
 
 def mute_logging(module: LightningModule) -> None:
