@@ -31,7 +31,7 @@ class Meter(Callback):
         else:
             self._step_size_sum = None
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
         if "losses_of_stack" in outputs:
             self._step_losses.append(outputs["losses_of_stack"])
         elif isinstance(loss := outputs.get("loss"), Tensor):

@@ -85,7 +85,7 @@ class _Trace(Callback):
     def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
         self.gradients.append([_copied(0 * p if p.grad is None else p.grad) for p in pl_module.parameters()])
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         self.end = _snapshot(pl_module)
         torch.manual_seed(trainer.global_step)
 
