@@ -1,4 +1,5 @@
 PYTHON ?= python3
+NAME ?= retrain
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
@@ -8,7 +9,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,hf]'
 	touch $@
 
 run: $(INSTALLED)
@@ -26,4 +27,4 @@ lint: $(INSTALLED)
 # dattri's own requirements are not needed for retraining, and would replace the pinned torch.
 benchmark: $(INSTALLED)
 	$(BIN)/pip install --quiet --no-deps dattri==0.3.0
-	$(BIN)/python benchmarks/retrain.py $(ARGS)
+	$(BIN)/python benchmarks/$(NAME).py $(ARGS)

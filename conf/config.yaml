@@ -4,6 +4,7 @@ defaults:
   - model: logreg
   - data: mnist_5k
   - trainer: default
+  - callbacks: [diagnostics]
   - logger: tensorboard
   - retrain: local
   - attributor: [random, grad_dot, influence]
@@ -13,8 +14,14 @@ defaults:
 
 name: default
 seed: 0
-batch_size: 64  # here rather than under data, so that an experiment adds no key to a user's datamodule
+checkpoint: null  # the weights to evaluate
+min_accuracy: null  # with callbacks=stopping, a floor that ends a hopeless evaluation
+max_ece: null  # and a ceiling
 output_dir: runs/${name}/${now:%Y-%m-%d_%H-%M-%S}
+
+# Here rather than under data, so that an experiment adds no key to a user's datamodule.
+batch_size: 64
+num_queries: 500
 
 # A run writes to output_dir alone.
 hydra:

@@ -31,8 +31,7 @@ def test_the_wheel_holds_all_the_code_and_the_configs():
         assert {name for name in wheel.namelist() if ".dist-info" not in name} == expected
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
-def test_examples_end_in_a_good_lds(path, capsys, monkeypatch):
-    monkeypatch.setattr(sys, "argv", [str(path)])
-    runpy.run_path(str(path), run_name="__main__")
+@pytest.mark.parametrize("path", ["own_module", "plain_pytorch"])
+def test_examples_end_in_a_good_lds(path, capsys):
+    runpy.run_path(str(ROOT / "examples" / f"{path}.py"), run_name="__main__")
     assert float(re.findall(r"LDS (-?[\d.]+)", capsys.readouterr().out)[-1]) > 0.5

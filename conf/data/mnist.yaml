@@ -2,4 +2,4 @@ _target_: lit_attrib.data.MNIST
 root: data/mnist
 batch_size: ${batch_size}
 train_size: 4500
-num_queries: 500
+num_queries: ${num_queries}

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -12,8 +13,8 @@ from torch import Tensor
 
 from lit_attrib.capture import hooks
 from lit_attrib.capture.isolation import do_nothing, private_copy, seeded
-from lit_attrib.capture.predictions import Predictions, Target
-from lit_attrib.capture.reader import Extract, PredictionReader
+from lit_attrib.capture.predictions import Predictions, Target, are_probabilities
+from lit_attrib.capture.reader import USE_EXTRACT, Extract, PredictionReader
 from lit_attrib.capture.sources import Source
 from lit_attrib.capture.view import View
 from lit_attrib.capture.watch import LossReached
@@ -33,6 +34,8 @@ class Evaluator:
     It runs the test step on test data and the validation step on any other; failing that the other of the two, and
     failing both the training step, always in eval mode. Gradients flow if the caller allows them.
     """
+
+    _probabilities: bool | None
 
     def __init__(self, module: LightningModule, source: Source, extract: Extract | None = None) -> None:
         steps = ["test_step", "validation_step"] if source.stage == "test" else ["validation_step", "test_step"]
@@ -78,9 +81,21 @@ class Evaluator:
         if (dtype := self.module.dtype) != torch.float32:  # as Lightning's "-true" precisions do
             batch = apply_to_collection(batch, Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x)
         batch, output = self._transfer(batch), None
-        with self._reader.watch(self.module, may_stop=True) as watch, suppress(LossReached):
+        with self._reader.watch(self.module, size, may_stop=True) as watch, suppress(LossReached):
             output = self._step(*(batch, number, 0)[: self._arity])
-        return self._reader.read(self.module, batch, output, watch, size)
+        predictions = self._reader.read(self.module, batch, output, watch)
+        logits, labels = predictions.logits, predictions.labels
+        if size is not None and (logits.shape[:1], labels.shape[:1]) != ((size,), (size,)):
+            raise InputError(
+                f"A batch of {size} samples gave logits {tuple(logits.shape)} and labels {tuple(labels.shape)}, where "
+                f"one row per sample is needed. {USE_EXTRACT}"
+            )
+        if self._probabilities is None:  # a module that ends in a softmax
+            plain = self._reader.route == "forward" and logits.ndim == 2 and logits.shape[1] > 1
+            self._probabilities = plain and are_probabilities(logits, exclusive=True)
+        if self._probabilities:
+            return replace(predictions, logits=logits.double().clamp_min(torch.finfo(logits.dtype).tiny).log())
+        return predictions
 
     def _set_up(self, source: Source, stage: str) -> None:
         module = self.module
@@ -105,3 +120,4 @@ class Evaluator:
         self._step: Callable[..., Any] = getattr(self.module, step, do_nothing)
         self._arity = hooks.step_arity(self._step)
         self._reader = PredictionReader(self._extract)
+        self._probabilities = None

@@ -12,17 +12,20 @@ from lit_attrib.exceptions import InputError
 
 Target = str | Callable[[Tensor, Tensor], Tensor]
 TARGETS = ("margin", "loss", "log_prob")
+IGNORED = -100  # the label of what a loss leaves out
 
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
     """Logits and labels as the module's step had them, still attached to its graph.
 
-    `loss_options` are the arguments of its loss call that weigh or smooth a sample's loss.
+    `loss_name` is the function that the step scored them with, and `loss_options` are those of its arguments that
+    weigh or smooth a sample's loss.
     """
 
     logits: Tensor
     labels: Tensor
+    loss_name: str | None = None
     loss_options: Mapping[str, Any] = field(default_factory=dict)
 
     def classes(self) -> tuple[Tensor, Tensor]:
@@ -80,6 +83,14 @@ class Predictions:
                 f"{getattr(values, 'shape', type(values).__name__)}. For a loss, use reduction='none'."
             )
         return values.double()
+
+
+def are_probabilities(outputs: Tensor, *, exclusive: bool) -> bool:
+    """Whether (rows, columns) outputs lie in [0, 1] and, for `exclusive` classes, each row sums to 1."""
+    if (outputs < 0).any() or (outputs > 1).any():
+        return False
+    # As loose as a softmax in bfloat16 needs.
+    return not exclusive or not ((outputs.sum(dim=1) - 1).abs() > 0.01).any()
 
 
 def target_name(target: Target) -> str:

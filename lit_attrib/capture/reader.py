@@ -9,17 +9,17 @@ from torch import Tensor, nn
 
 from lit_attrib.capture.batches import LABEL_KEYS, labels_in, named
 from lit_attrib.capture.predictions import Predictions
-from lit_attrib.capture.watch import Output, StepWatch
+from lit_attrib.capture.watch import Output, StepWatch, contains
 from lit_attrib.exceptions import InputError
 
 Extract = Callable[[Any, Any, Any], tuple[Tensor, Tensor]]
-_REMEDY = "Pass extract=, a function (module, batch, step_output) -> (logits, labels)."
+USE_EXTRACT = "Pass extract=, a function (module, batch, step_output) -> (logits, labels)."
 
 
 class PredictionReader:
     """Reads predictions from steps that someone else runs, be it a Trainer or an `Evaluator`.
 
-    Run each step inside `watch(module)`, then call `read`. In order, it believes `extract`, a step output with
+    Run each step inside `watch(module, size)`, then call `read`. In order, it believes `extract`, a step output with
     named logits, the step's one loss call, and the outermost module output that fits the labels. The first batch
     settles the `route`, so that all batches are read alike.
     """
@@ -28,52 +28,52 @@ class PredictionReader:
         self._extract = extract
         self.route: Literal["extract", "output", "loss", "forward"] | None = "extract" if extract else None
         self._only_loss = False
-        self._probabilities: bool | None = None
 
-    def watch(self, module: nn.Module, *, may_stop: bool = False) -> StepWatch:
+    def watch(self, module: nn.Module, size: int | None, *, may_stop: bool = False) -> StepWatch:
         """With `may_stop`, the step ends in `LossReached` as soon as the rest of it cannot matter."""
         hooked = module if self.route in (None, "forward") else None
-        return StepWatch(hooked, stop_at_loss=may_stop and self.route == "loss" and self._only_loss)
+        return StepWatch(hooked, size, stop_at_loss=may_stop and self.route == "loss" and self._only_loss)
 
-    def read(self, module: nn.Module, batch: Any, output: Any, watch: StepWatch, size: int | None) -> Predictions:
-        """The predictions for a batch of `size` samples (None if that is not known)."""
-        calls = [call for call in watch.loss_calls if call.logits.ndim and size in (None, len(call.logits))]
-        distinct = list({(id(call.logits), id(call.labels)): call for call in calls}.values())
+    def read(self, module: nn.Module, batch: Any, output: Any, watch: StepWatch) -> Predictions:
+        calls = _distinct(watch)
         if self.route is None:
             self.route = "output" if named(output, ["logits"]) is not None else "loss" if calls else "forward"
             self._only_loss = len(watch.loss_calls) == 1
         if self.route == "loss":
-            if len(distinct) != 1:
-                shapes = ", ".join(str(tuple(call.logits.shape)) for call in watch.loss_calls)
-                raise InputError(f"The step computes {len(distinct)} losses on this batch (logits {shapes}). {_REMEDY}")
-            return distinct[0]
+            if len(calls) != 1:
+                seen = ", ".join(f"{call.loss_name} on {tuple(call.logits.shape)}" for call in calls) or "none"
+                raise InputError(
+                    f"The step must compute one loss on each batch, and computes {len(calls)} ({seen}). {USE_EXTRACT} "
+                    "For several heads, use one callback each, told apart by name=."
+                )
+            return _with_missing_labels(calls[0], labels_in(batch))
 
-        call = distinct[0] if len(distinct) == 1 else None
+        call = calls[0] if len(calls) == 1 else None
         if self._extract is not None:
             logits, labels = _checked_pair(self._extract(module, batch, output))
         else:
-            labels = _labels(batch, output, call)
-            given = named(output, ["logits"])
-            logits = given if given is not None else self._as_logits(_outermost(watch.outputs, labels))
-        if size is not None and (logits.shape[:1], labels.shape[:1]) != ((size,), (size,)):
-            raise InputError(
-                f"A batch of {size} samples gave logits {tuple(logits.shape)} and labels {tuple(labels.shape)}, where "
-                f"one row per sample is needed. {_REMEDY}"
-            )
+            labels, given = _labels(batch, output, call), named(output, ["logits"])
+            logits = _outermost(watch.outputs, labels) if given is None else given
         if call is not None and call.logits.shape == logits.shape:
             return replace(call, logits=logits, labels=labels)
         return Predictions(logits, labels)
 
-    def _as_logits(self, output: Tensor) -> Tensor:
-        """A module that ends in a softmax gives probabilities, whose logarithms are logits."""
-        if self._probabilities is None:
-            self._probabilities = output.ndim == 2 and output.shape[1] > 1 and _rows_are_distributions(output)
-        return output.double().clamp_min(torch.finfo(output.dtype).tiny).log() if self._probabilities else output
+
+def _distinct(watch: StepWatch) -> list[Predictions]:
+    """The loss calls that have a row per sample, or failing that all; a repeated one counts once."""
+    calls = [call for call in watch.loss_calls if call.logits.ndim]
+    distinct: list[Predictions] = []
+    for call in [call for call in calls if len(call.logits) == watch.size] or calls:
+        if not any(call.logits.is_set_to(seen.logits) and torch.equal(call.labels, seen.labels) for seen in distinct):
+            distinct.append(call)
+    return distinct
 
 
-def _rows_are_distributions(output: Tensor) -> bool:
-    tolerance = max(1e-5, 2 * torch.finfo(output.dtype).eps)
-    return bool((output >= 0).all() and ((output.double().sum(dim=1) - 1).abs() < tolerance).all())
+def _with_missing_labels(call: Predictions, given: Tensor | None) -> Predictions:
+    """A step fills in its NaN labels before the loss, and masks the result. The batch still shows them."""
+    if given is None or not given.is_floating_point() or given.shape != call.labels.shape:
+        return call
+    return replace(call, labels=torch.where(given.isnan().to(call.labels.device), torch.nan, call.labels))
 
 
 def _checked_pair(pair: Any) -> tuple[Tensor, Tensor]:
@@ -88,26 +88,24 @@ def _labels(batch: Any, output: Any, call: Predictions | None) -> Tensor:
             return labels
     raise InputError(
         "The labels cannot be found: the step calls no cross-entropy on the batch, which is neither a pair nor has "
-        f"any of the keys {', '.join(LABEL_KEYS)}. {_REMEDY}"
+        f"any of the keys {', '.join(LABEL_KEYS)}. {USE_EXTRACT}"
     )
 
 
 def _outermost(outputs: list[Output], labels: Tensor) -> Tensor:
-    classes = int(labels.max()) + 1
-    fitting = [
-        output
-        for output in outputs
-        if output.tensor.ndim == 2 and len(output.tensor) == len(labels) and max(output.tensor.shape[1], 2) >= classes
-    ]
-    outer = [output for output in fitting if not any(_contains(other.name, output.name) for other in fitting)]
+    fitting = [output for output in outputs if _fits(output.tensor, labels)]
+    outer = [output for output in fitting if not any(contains(other.name, output.name) for other in fitting)]
     if len({id(output.tensor) for output in outer}) == 1:
         return outer[0].tensor
     seen = ", ".join(f"{output.name or 'forward'} {tuple(output.tensor.shape)}" for output in (outer or outputs)[:10])
     raise InputError(
         f"The logits cannot be told: the step calls no cross-entropy on the batch, and {len(outer)} module outputs "
-        f"fit its labels (seen: {seen or 'none'}). {_REMEDY}"
+        f"fit its labels {tuple(labels.shape)} (seen: {seen or 'none'}). {USE_EXTRACT}"
     )
 
 
-def _contains(parent: str, child: str) -> bool:
-    return parent != child and (not parent or child.startswith(f"{parent}."))
+def _fits(logits: Tensor, labels: Tensor) -> bool:
+    if logits.shape == labels.shape:
+        return True
+    shape = labels.shape[:1] if labels.shape[1:] == (1,) and logits.ndim == 2 else labels.shape
+    return shape in (logits.shape[:-1], logits.shape[:1] + logits.shape[2:])

@@ -46,7 +46,7 @@ class View:
         # Copies, because steps and transfer hooks may edit a batch in place.
         return iter(self.loader) if self._kept is None else map(copy.deepcopy, self._kept)
 
-    def picked(self, positions: Tensor) -> "View":
+    def picked(self, positions: Tensor | np.ndarray) -> "View":
         """A view of the samples at `positions` in this one."""
         return View(self.loader, self.indices[positions].numpy(), self.batch_size)
 

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -11,9 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
 
 from lit_attrib.capture.batches import named
-from lit_attrib.capture.predictions import Predictions
+from lit_attrib.capture.predictions import IGNORED, Predictions
 
 # For each loss, the arguments that a per-sample loss must keep.
 _LOSSES: dict[Callable[..., Tensor], tuple[str, ...]] = {
@@ -23,6 +24,8 @@ _LOSSES: dict[Callable[..., Tensor], tuple[str, ...]] = {
     F.binary_cross_entropy: (),
 }
 _SIGNATURES = {loss: inspect.signature(loss) for loss in _LOSSES}
+# What steps do to their logits to get them into a loss.
+_REGROUPINGS = {Tensor.view, Tensor.reshape, Tensor.flatten, torch.reshape, torch.flatten, Tensor.__getitem__}
 
 
 class LossReached(BaseException):
@@ -44,40 +47,81 @@ class StepWatch(TorchFunctionMode):
     scored. With `stop_at_loss` the first one raises `LossReached`, which skips the step's logging and metrics.
     """
 
-    def __init__(self, module: nn.Module | None, *, stop_at_loss: bool = False) -> None:
+    def __init__(self, module: nn.Module | None, size: int | None, *, stop_at_loss: bool = False) -> None:
         super().__init__()
+        self.size = size  # the number of samples in the batch, if that is known
         self.loss_calls: list[Predictions] = []
         self.outputs: list[Output] = []
         self._module, self._stop_at_loss = module, stop_at_loss
-        self._hooks = ExitStack()
+        self._origins = WeakIdKeyDictionary()
+        self._undo = ExitStack()
 
     def __enter__(self) -> Self:
+        # Compiled code would hide its loss call and skip our hooks.
+        self._undo.enter_context(torch.compiler.set_stance("force_eager"))
         for name, child in () if self._module is None else self._module.named_modules():
             if not isinstance(child, torch.jit.ScriptModule):
-                self._hooks.enter_context(child.register_forward_hook(partial(self._note_output, name)))
+                self._undo.enter_context(child.register_forward_hook(partial(self._note_output, name)))
         return super().__enter__()
 
     def __exit__(self, *error: Any) -> None:
-        self._hooks.close()
         super().__exit__(*error)
+        self._undo.close()
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func in _LOSSES:
             self._note_loss(func, _SIGNATURES[func].bind(*args, **kwargs).arguments)
-        return func(*args, **kwargs)
+        result = func(*args, **kwargs)
+        if func in _REGROUPINGS and args and result is not args[0] and result.is_floating_point():
+            mask = args[1] if func is Tensor.__getitem__ else None
+            if mask is None or (isinstance(mask, Tensor) and mask.dtype == torch.bool):
+                self._origins[result] = args[0], mask
+        return result
 
     def _note_loss(self, loss: Callable[..., Tensor], arguments: dict[str, Any]) -> None:
-        scored = arguments["input"]
+        scored, labels = arguments["input"], arguments["target"]
+        binary = loss in (F.binary_cross_entropy, F.binary_cross_entropy_with_logits)
+        if not binary and (ignored := arguments.get("ignore_index", IGNORED)) != IGNORED:
+            labels = labels.long().masked_fill(labels == ignored, IGNORED)
+        call = Predictions(scored, labels, loss.__name__, {name: arguments.get(name) for name in _LOSSES[loss]})
+        if not binary and scored.ndim == 3 and labels.ndim == 2:
+            call = replace(call, logits=scored.movedim(1, -1))
+        else:
+            call = self._by_sample(call)
         if loss is F.binary_cross_entropy:
-            scored = torch.logit(scored.double(), eps=1e-15)
-        # Log-probabilities, which nll_loss takes, are logits already.
-        options = {name: arguments.get(name) for name in _LOSSES[loss]}
-        self.loss_calls.append(Predictions(scored, arguments["target"], options))
+            call = replace(call, logits=torch.logit(call.logits.double(), eps=1e-15))
+        self.loss_calls.append(call)
         if self._stop_at_loss:
             raise LossReached
+
+    def _by_sample(self, call: Predictions) -> Predictions:
+        """Undo the flattening and masking that led up to a loss, so that each row is a sample again."""
+        logits, labels = call.logits, call.labels
+        class_axes = logits.ndim - labels.ndim  # 1 if a label picks a class, 0 if each logit has its own
+        while logits in self._origins:
+            source, mask = self._origins[logits]
+            shape = source.shape[: source.ndim - class_axes]
+            if (mask is None and len(logits) == self.size) or (class_axes and source.shape[-1] != logits.shape[-1]):
+                break
+            if mask is None:
+                logits, labels = source, labels.reshape(shape)
+            else:
+                missing = labels.new_full(
+                    shape, IGNORED, dtype=torch.float64 if labels.is_floating_point() else torch.long
+                )
+                logits, labels = source, missing.index_put((mask.to(labels.device),), labels.to(missing))
+        return replace(call, logits=logits, labels=labels) if logits.shape[:1] == (self.size,) else call
 
     def _note_output(self, name: str, module: nn.Module, inputs: Any, output: Any) -> None:
         logits = output if isinstance(output, Tensor) else named(output, ["logits"])
         found = [logits] if logits is not None else output if isinstance(output, list | tuple) else []
-        self.outputs += [Output(name, item) for item in found if isinstance(item, Tensor) and item.is_floating_point()]
+        # An output inside this one can only matter if this one has no row per sample. Dropping them frees activations.
+        kept = [item for item in found if isinstance(item, Tensor) and item.is_floating_point() and 0 < item.ndim < 5]
+        if any(item.ndim > 1 for item in kept):
+            self.outputs = [inner for inner in self.outputs if not contains(name, inner.name)]
+        self.outputs += [Output(name, item) for item in kept]
+
+
+def contains(parent: str, child: str) -> bool:
+    return parent != child and (not parent or child.startswith(f"{parent}."))

@@ -1,5 +1,6 @@
 """Reference datamodules. Only configs, examples and tests name them."""
 
+from lit_attrib.data.images import Images
 from lit_attrib.data.mnist import MNIST, MNIST5k
 
-__all__ = ["MNIST", "MNIST5k"]
+__all__ = ["MNIST", "Images", "MNIST5k"]

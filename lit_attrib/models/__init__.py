@@ -1,6 +1,7 @@
 """Reference LightningModules. Only configs, examples and tests name them."""
 
 from lit_attrib.models.classifier import Classifier
+from lit_attrib.models.hub import HubClassifier
 from lit_attrib.models.mnist import CNN, MLP, LogisticRegression
 
-__all__ = ["CNN", "MLP", "Classifier", "LogisticRegression"]
+__all__ = ["CNN", "MLP", "Classifier", "HubClassifier", "LogisticRegression"]

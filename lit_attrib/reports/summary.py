@@ -1,6 +1,7 @@
 """The table that ends a run."""
 
 import math
+import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,14 +10,28 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+_DIAGNOSTICS = re.compile(r"(val|test)_\w*(calibration|classification)/(\w+)")
+_HEADLINES = ("accuracy", "samples", "ece", "ece_floor", "mce", "temperature")
+
+
+def headlines(metrics: Mapping[str, float]) -> dict[str, float]:
+    """The module's own metrics, and the main few of our callbacks': on test data, if there was any."""
+    found = {key: _DIAGNOSTICS.match(key) for key in metrics}
+    stage = "test" if any(match and match[1] == "test" for match in found.values()) else "val"
+    return {key: metrics[key] for key, m in found.items() if not m or (m[1] == stage and m[3] in _HEADLINES)}
+
 
 def print_summary(results: Mapping[str, Any], folder: Path) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if metrics := results.get("metrics"):
-        table = Table("full model", "value")
-        for key, value in metrics.items():
-            table.add_row(key, _number(value))
+        table = Table("model", "value")
+        for key, value in headlines(metrics).items():
+            table.add_row(key, f"{value:,.0f}" if key.endswith("/samples") else _number(value))
         console.print(table)
+    if untrained := results.get("untrained"):
+        console.print(f"WARNING: {untrained}.", style="bold red")
+    if reason := results.get("partial"):
+        console.print(f"PARTIAL: {reason}.", style="bold red")
     if judged := results.get("lds"):
         table = Table("attributor", "LDS", "95% interval", "ceiling", "undefined", "seconds")
         for name, lds in judged.items():

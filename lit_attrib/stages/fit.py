@@ -11,10 +11,10 @@ def fit(run: Run) -> None:
     seed_everything(run.config.seed, verbose=False)
     run.module = run.make_module()
     with quiet_lightning():
-        trainer = run.make_trainer(logger=run.loggers or False, default_root_dir=run.folder)
+        trainer = run.trainer()
         trainer.fit(run.module, datamodule=run.data)
-        metrics = dict(trainer.callback_metrics)
+        run.note_metrics(trainer.callback_metrics)
         trainer.save_checkpoint(run.folder / "model.ckpt", weights_only=True)
         if overrides(run.module, "test_step") and overrides(run.data or run.module, "test_dataloader"):
             trainer.test(run.module, datamodule=run.data, verbose=False)
-    run.results["metrics"] = {key: float(value) for key, value in (metrics | trainer.callback_metrics).items()}
+            run.note_metrics(trainer.callback_metrics)

@@ -7,6 +7,7 @@ from omegaconf import DictConfig
 from lit_attrib.exceptions import InputError, whole_number
 from lit_attrib.stages.attribute import attribute, attributors
 from lit_attrib.stages.config import check, unknown
+from lit_attrib.stages.evaluate import evaluate
 from lit_attrib.stages.fit import fit
 from lit_attrib.stages.lds import lds
 from lit_attrib.stages.retrain import retrain
@@ -16,6 +17,7 @@ from lit_attrib.storage.bank import ModelBank
 # Each stage, with those that must have run before it.
 STAGES: dict[str, tuple[Callable[[Run], None], list[str]]] = {
     "fit": (fit, []),
+    "evaluate": (evaluate, []),
     "attribute": (attribute, ["fit"]),
     "retrain": (retrain, []),
     "lds": (lds, ["retrain"]),
@@ -32,6 +34,10 @@ def run_stages(config: DictConfig) -> Run:
             raise InputError(f"The stage {name} needs {needed[0]} before it. Add that to stages.")
     if "lds" in names:
         whole_number("retrain.num_subsets, for an LDS,", config.retrain.num_subsets, least=2)
+    if config.checkpoint and ("fit" in names or "evaluate" not in names):
+        raise InputError(
+            "checkpoint is the model to evaluate, so it goes with +experiment=evaluate. Leave it out here."
+        )
     run = Run(config)
     attributors(run)
     if "retrain" in names:  # bad data or a bank of another recipe should not wait for the full fit

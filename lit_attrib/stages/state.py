@@ -1,14 +1,18 @@
 """What the stages of one run share."""
 
+from collections.abc import Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, cast
 
-from lightning.pytorch import LightningModule
+from lightning.pytorch import Callback, LightningModule, Trainer
 from omegaconf import DictConfig, OmegaConf
+from torch import Tensor
 
-from lit_attrib.capture.sources import Data
+from lit_attrib.capture.hooks import is_a
+from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.reports.board import Board
+from lit_attrib.reports.summary import headlines
 from lit_attrib.retrain.loop import SubsetRetrainLoop
 from lit_attrib.stages.config import build, flat_settings
 from lit_attrib.storage.bank import ModelBank
@@ -32,7 +36,9 @@ class Run:
         self.settings = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
         self.make_module = partial(build, self.settings["model"], "model")
         self.make_trainer = partial(build, self.settings["trainer"], "trainer")
-        self.data: Data = build(self.settings["data"], "data") if self.settings["data"] else None
+        self.data: Any = build(self.settings["data"], "data") if self.settings["data"] else None
+        if self.data is not None and not is_a(self.data, "LightningDataModule"):
+            raise InputError(f"data._target_ must be a LightningDataModule, not {type(self.data).__name__}.")
         options = dict(self.settings["retrain"])
         self.loop = SubsetRetrainLoop(
             self.make_module, self.data, options.pop("dir"), make_trainer=self.make_trainer, seed=config.seed, **options
@@ -51,13 +57,28 @@ class Run:
     def board(self) -> Board:
         return Board(self.loggers, self.folder / "figures")
 
+    def trainer(self, *first: Callback) -> Trainer:
+        """For the full model: with the loggers, and with the config's callbacks after `first`."""
+        nodes = (self.settings["callbacks"] or {}).items()
+        callbacks = [*first, *(build(node, f"callbacks.{name}") for name, node in nodes)]
+        callbacks += build(self.settings["trainer"].get("callbacks") or [], "trainer.callbacks")
+        # Bound late, because Hydra would turn live objects into config nodes.
+        make = build(self.settings["trainer"], "trainer", _partial_=True)
+        try:
+            return make(logger=self.loggers or False, default_root_dir=self.folder, callbacks=callbacks)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The config's trainer cannot be built ({one_line(error)}). Check its keys.") from error
+
+    def note_metrics(self, metrics: Mapping[str, Tensor]) -> None:
+        self.results.setdefault("metrics", {}).update({key: float(value) for key, value in metrics.items()})
+
     def save_config(self) -> None:
         with atomic_write(self.folder / "config.yaml") as draft:
             OmegaConf.save(self.settings | {"hydra": _HYDRA}, draft)
 
     def finish(self) -> None:
         figures = {f"lds/{name}": result["mean"] for name, result in self.results.get("lds", {}).items()}
-        figures |= {f"final/{key}": value for key, value in self.results.get("metrics", {}).items()}
+        figures |= {f"final/{key}": value for key, value in headlines(self.results.get("metrics", {})).items()}
         shown = {key: value for key, value in self.settings.items() if key not in ("logger", "output_dir")}
         self.board.hyperparameters(flat_settings(shown), figures)
         for logger in self.loggers:

@@ -2,6 +2,7 @@
 
 import pickle
 import zipfile
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load, save
+from safetensors.torch import load, save_file
 from torch import Tensor
 
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.storage.files import PathLike, atomic_write
 
-SUFFIXES = (".safetensors", ".npy", ".pt", ".pth")
+SUFFIXES = (".safetensors", ".npy", ".pt", ".pth", ".ckpt")
 _DAMAGE = (SafetensorError, OSError, ValueError, TypeError, LookupError, EOFError, RuntimeError, zipfile.BadZipFile)
 
 
@@ -29,15 +30,18 @@ def as_tensor(values: Any) -> Tensor:
     return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
 
 
-def write_tensors(
-    path: PathLike, tensors: Mapping[str, Tensor], metadata: dict[str, str], *, replace: bool = True
-) -> None:
+def write_tensors(path: PathLike, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
     # safetensors refuses tied and non-contiguous tensors.
-    copies = {
-        name: value.detach().cpu().clone(memory_format=torch.contiguous_format) for name, value in tensors.items()
+    users = Counter(value.untyped_storage().data_ptr() for value in tensors.values())
+    apart = {
+        name: value.detach().to("cpu", copy=users[value.untyped_storage().data_ptr()] > 1).contiguous()
+        for name, value in tensors.items()
     }
-    with atomic_write(path, replace=replace) as draft:
-        draft.write_bytes(save(copies, metadata))
+    with atomic_write(path) as draft:
+        draft.touch()
+        mode = draft.stat().st_mode
+        save_file(apart, draft, metadata)
+        draft.chmod(mode)  # save_file leaves it readable by its owner alone
 
 
 def read_tensors(path: PathLike) -> Any:

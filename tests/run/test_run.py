@@ -1,7 +1,6 @@
 """The command line, mostly in this process to spare each test the imports."""
 
 import json
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -13,21 +12,12 @@ from scipy import stats
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lit_attrib import ModelBank, load_scores
-from lit_attrib.run import CONFIGS, main
+from lit_attrib.run import CONFIGS
 from lit_attrib.stages.config import build
 
 SMALL = "retrain.num_subsets=6 retrain.runs_per_subset=2 retrain.devices=1 trainer.max_epochs=2 trainer.accelerator=cpu"
 DIGITS = f"{SMALL} data.train_size=200 data.num_queries=20"
 OWN = f"{SMALL} model=custom model._target_=tests.toys.Toy data=custom data._target_=tests.toys.Blobs"
-
-
-@pytest.fixture
-def run(monkeypatch):
-    def run(arguments):
-        monkeypatch.setattr(sys, "argv", ["run", *shlex.split(arguments)])
-        main()
-
-    return run
 
 
 def results(folder="out"):

@@ -1,0 +1,3 @@
+# The binary version, whose test_batch.bin is in data.root.
+defaults:
+  - images

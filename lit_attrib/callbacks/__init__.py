@@ -1,0 +1,1 @@
+"""One recorder of predictions, and one thin callback per diagnostic."""

@@ -1,0 +1,73 @@
+"""CalibrationMonitor."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lit_attrib.callbacks.monitor import Monitor
+from lit_attrib.callbacks.passes import Pass
+from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.metrics.bins import Bins
+from lit_attrib.metrics.calibration import calibration, positive_class_bins
+from lit_attrib.metrics.ranks import defined_mean
+from lit_attrib.reports.board import Board
+from lit_attrib.reports.classifier import reliability_figure
+from lit_attrib.storage.text import write_csv
+
+
+class CalibrationMonitor(Monitor):
+    """Logs whether the model's confidence can be trusted, as `val_calibration/ece` and its kin.
+
+    Args:
+        num_bins: For the binned measures and the reliability diagram.
+        positive_class: For binary and multi-label models, also judge the probability of "yes" rather than that of
+            the likelier answer, as `positive_class_ece` and `positive_class_mce`.
+    """
+
+    def __init__(self, num_bins: int = 15, *, positive_class: bool = False, **options: Any) -> None:
+        super().__init__(**options)
+        self._num_bins, self._positive_class = whole_number("num_bins", num_bins, least=1), positive_class
+        self._figures: dict[str, list[dict[str, float]]] = {}
+
+    def _measure(self, done: Pass) -> dict[str, float]:
+        index = done.table.index.numpy()
+        samples = index if (index >= 0).all() else np.arange(len(index))
+        parts = [calibration(graded, self._num_bins, samples[graded.rows]) for graded in done.graded]
+        if self._positive_class:
+            if done.graded[0].classes != 2:
+                raise InputError("positive_class needs a model with two classes, or a multi-label one. Leave it out.")
+            for figures, graded in zip(parts, done.graded, strict=True):
+                bins = positive_class_bins(graded, self._num_bins)
+                figures |= {"positive_class_ece": bins.ece(), "positive_class_mce": bins.mce()}
+        self._figures[done.suffix] = parts
+        return {f"calibration/{name}": value for name, value in _means(parts).items()}
+
+    def _write(self, done: Pass, folder: Path) -> None:
+        if done.table.task == "multilabel":
+            parts = self._figures[done.suffix]
+            rows = ([name, *figures.values()] for name, figures in zip(done.table.class_names, parts, strict=True))
+            write_csv(folder / "calibration_per_label.csv", ["class", *parts[0]], rows)
+
+    def _draw(self, done: Pass, board: Board) -> None:
+        figures = _means(self._figures[done.suffix])
+        note = (
+            "ECE {ece:.3f} (noise floor {ece_floor:.3f})\nMCE {mce:.3f} (from {mce_count:.0f} samples)\n"
+            "temperature {temperature:.2f}: held-out ECE {ece_after_temperature:.3f}"
+        ).format(**figures)
+        top = [Bins.equal_width(part.top_confidence, part.top_correct, self._num_bins) for part in done.graded]
+        board.figure("calibration/reliability", reliability_figure(done.title("Reliability"), *_pooled(top), note))
+        if self._positive_class:
+            bins = _pooled([positive_class_bins(part, self._num_bins) for part in done.graded])
+            note = "positive-class ECE {positive_class_ece:.3f}".format(**figures)
+            board.figure("calibration/positive_class", reliability_figure(done.title("Positive class"), *bins, note))
+
+
+def _means(parts: list[dict[str, float]]) -> dict[str, float]:
+    """Over the labels of a multi-label model."""
+    return {name: float(defined_mean(np.array([figures[name] for figures in parts], dtype=float))) for name in parts[0]}
+
+
+def _pooled(parts: list[Bins]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    counts, confidence, correct = np.sum([[b.counts, b.confidence_sums, b.correct_sums] for b in parts], axis=0)
+    return counts, confidence, correct

@@ -1,0 +1,51 @@
+"""ClassificationMonitor."""
+
+from typing import Any
+
+import numpy as np
+
+from lit_attrib.callbacks.monitor import Monitor
+from lit_attrib.callbacks.passes import Pass
+from lit_attrib.metrics import classification
+from lit_attrib.reports.board import Board
+from lit_attrib.reports.classifier import curves_figure
+
+_MOST_CURVES = 10
+
+
+class ClassificationMonitor(Monitor):
+    """Logs accuracy and the macro means of precision, recall, F1, AUROC and average precision.
+
+    It also tables them per class, and draws ROC and precision-recall curves: with many classes, for the weakest.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._per_class: dict[str, dict[str, np.ndarray]] = {}
+
+    def _measure(self, done: Pass) -> dict[str, float]:
+        table, parts = done.table, done.graded
+        per_class = (
+            classification.per_label(parts) if table.task == "multilabel" else classification.per_class(parts[0])
+        )
+        self._per_class[done.suffix] = per_class
+        figures = {"accuracy": classification.accuracy(parts)} | classification.macro_means(per_class)
+        if table.task == "binary":
+            figures |= {f"positive_class_{name}": per_class[name][1] for name in classification.PER_CLASS}
+        figures |= {"samples": len(table), "invalid": table.invalid}
+        return {f"classification/{name}": value for name, value in figures.items()}
+
+    def _draw(self, done: Pass, board: Board) -> None:
+        per_class, names = self._per_class[done.suffix], done.table.class_names
+        columns = [column.tolist() for column in per_class.values()]
+        board.table("classification/per_class", ["class", *per_class], list(zip(names, *columns, strict=True)))
+        drawable = np.flatnonzero(~np.isnan(per_class["auroc"]))
+        weakest = np.sort(drawable[np.argsort(per_class["average_precision"][drawable], kind="stable")][:_MOST_CURVES])
+        curves = []
+        for k in weakest.tolist():
+            graded, column = (done.graded[k], 1) if done.table.task == "multilabel" else (done.graded[0], k)
+            scores = graded.logits[:, column].numpy() - graded.log_total
+            curves.append((names[k], *classification.curves(scores, graded.labels == column)))
+        if curves:
+            subject = "Each class against the rest" if len(weakest) == len(drawable) else "The weakest classes"
+            board.figure("classification/curves", curves_figure(done.title(subject), curves))

@@ -1,0 +1,92 @@
+"""FalsePositiveWriter."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from lit_attrib.callbacks.monitor import Monitor
+from lit_attrib.callbacks.passes import Pass
+from lit_attrib.capture.datasets import normalisation
+from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.metrics.mistakes import Mistakes
+from lit_attrib.reports.board import Board
+from lit_attrib.reports.samples import as_picture, grid_figure, save_sample
+from lit_attrib.storage.text import folder_names, write_csv
+
+_COLUMNS = ["index", "label", "prediction", "confidence", "loss", "source", "file"]
+_GRID = 24
+
+
+class FalsePositiveWriter(Monitor):
+    """Lists every misclassified sample in `false_positives.csv`, worst first, and saves the worst as files.
+
+    Args:
+        dirpath: Where the passes' folders go; by default `diagnostics` in the Trainer's log folder.
+        per_class: How many samples to save into each `<predicted class>/`, or "all".
+        mean: With `std`, the normalisation to undo in pictures, if the dataset's transforms do not show it.
+        std: See `mean`.
+    """
+
+    _needs_inputs = True
+
+    def __init__(
+        self,
+        dirpath: str | Path | None = None,
+        *,
+        per_class: int | Literal["all"] = 5,
+        mean: float | Sequence[float] | None = None,
+        std: float | Sequence[float] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(dirpath=dirpath, **options)
+        if (mean is None) != (std is None):
+            raise InputError("To undo a normalisation, give both mean and std.")
+        self._per_class = np.inf if per_class == "all" else whole_number("per_class, unless 'all',", per_class, least=0)
+        self._normalisation = None if mean is None else (mean, std)
+
+    def _write(self, done: Pass, folder: Path, files: dict[int, str] | None = None) -> None:
+        mistakes = Mistakes.of(done.table, done.graded)
+        header = _COLUMNS if done.table.position is None else [*_COLUMNS, "position"]
+        write_csv(folder / "false_positives.csv", header, _lines(done, mistakes, files or {}))
+
+    def _draw(self, done: Pass, board: Board) -> None:
+        mistakes, undo = Mistakes.of(done.table, done.graded), self._normalisation or normalisation(done.dataset)
+        folders, indices = folder_names(mistakes.names), done.table.index.numpy()[mistakes.rows].tolist()
+        saved: Counter[int] = Counter()
+        files, tiles = {}, []
+        for rank, (index, predicted) in enumerate(zip(indices, mistakes.predictions.tolist(), strict=True)):
+            wanted = saved[predicted] < self._per_class
+            # One sample at a time, so that memory does not grow with the number of mistakes.
+            if not (wanted or rank < _GRID) or (sample := done.input(index)) is None:
+                continue
+            picture = as_picture(sample, undo)
+            if wanted:
+                path = save_sample(board.folder / folders[predicted] / str(index), picture or sample)
+                files[rank], saved[predicted] = path.relative_to(board.folder).as_posix(), saved[predicted] + 1
+            if rank < _GRID:
+                tiles.append((picture, sample, rank, index))
+        self._write(done, board.folder, files)
+        self._show(done, board, mistakes, tiles)
+
+    def _show(self, done: Pass, board: Board, mistakes: Mistakes, tiles: list[Any]) -> None:
+        rows = [
+            (index, *mistakes.verdict(rank), sample[:300] if isinstance(sample, str) else "")
+            for _, sample, rank, index in tiles
+        ]
+        if tiles and all(tile[0] for tile in tiles):
+            captions = [f"{label[:18]} (#{index})\nas {said[:14]}, {p:.0%}" for index, label, said, p, _ in rows]
+            title = done.title(f"The worst {len(tiles)} of {len(mistakes.rows):,} mistakes")
+            board.figure("false_positives/grid", grid_figure(title, [tile[0] for tile in tiles], captions))
+        elif tiles:
+            board.table("false_positives/worst", [*_COLUMNS[:4], "text"], rows, as_file=False)
+
+
+def _lines(done: Pass, mistakes: Mistakes, files: dict[int, str]) -> Iterator[list[Any]]:
+    table = done.table
+    index, position = table.index.numpy(), [] if table.position is None else [table.position.numpy()]
+    for rank, (row, loss) in enumerate(zip(mistakes.rows.tolist(), mistakes.losses.tolist(), strict=True)):
+        source = table.sources[row] if table.sources else ""
+        yield [index[row], *mistakes.verdict(rank), loss, source, files.get(rank, ""), *(p[row] for p in position)]

@@ -1,0 +1,80 @@
+"""The base of the callbacks that report: a folder per pass, and when to log, write and draw."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule, Trainer
+
+from lit_attrib.callbacks.listener import Listener
+from lit_attrib.callbacks.passes import Pass
+from lit_attrib.capture.isolation import seeded
+from lit_attrib.exceptions import whole_number
+from lit_attrib.reports.board import Board
+
+
+class Monitor(Listener):
+    """A callback that logs figures of each pass, and writes and draws into the pass's folder.
+
+    Args:
+        dirpath: Where the passes' folders go; by default `diagnostics` in the Trainer's log folder.
+        keep: How many of its own latest passes to leave on disk; all by default.
+        every_n_epochs: How often to draw during `fit`. Its last pass is always drawn, as are `validate` and `test`.
+    """
+
+    def __init__(
+        self, *, dirpath: str | Path | None = None, keep: int | None = None, every_n_epochs: int = 10, **options: Any
+    ) -> None:
+        super().__init__(**options)
+        self._dirpath = dirpath
+        self._keep = keep if keep is None else whole_number("keep", keep, least=1)
+        self._every_n_epochs = whole_number("every_n_epochs", every_n_epochs, least=1)
+        self._written: list[list[Path]] = []
+        self._undrawn = False
+
+    def _measure(self, done: Pass) -> dict[str, float]:
+        """The numbers to log, on every rank."""
+        return {}
+
+    def _write(self, done: Pass, folder: Path) -> None:
+        """The cheap files, after every pass."""
+
+    def _draw(self, done: Pass, board: Board) -> None:
+        """The figures."""
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        super().setup(trainer, pl_module, stage)
+        # Asked here, on every rank, because log_dir is a collective call.
+        default = Path(trainer.log_dir or trainer.default_root_dir, "diagnostics")
+        self._root = Path(self._dirpath or default).expanduser().absolute()
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._undrawn:
+            with seeded(0):
+                self._draw_passes(trainer)
+
+    def _report(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        dtype = torch.float32 if pl_module.device.type == "mps" else torch.float64
+        for done in self._passes.values():
+            for name, value in self._measure(done).items():
+                figure = torch.tensor(value, dtype=dtype, device=pl_module.device)
+                # All ranks have the same figure. Syncing it only spares the user Lightning's advice to do so.
+                pl_module.log(done.tag(name), figure, sync_dist=trainer.world_size > 1, add_dataloader_idx=False)
+        if not trainer.is_global_zero:
+            return
+        self._written.append([done.folder(self._root) for done in self._passes.values()])
+        for done in self._passes.values():
+            self._write(done, done.folder(self._root))
+        while self._keep and len(self._written) > self._keep:
+            for folder in self._written.pop(0):
+                shutil.rmtree(folder, ignore_errors=True)
+        self._undrawn = True
+        if trainer.state.fn != "fit" or (trainer.current_epoch + 1) % self._every_n_epochs == 0:
+            self._draw_passes(trainer)
+
+    def _draw_passes(self, trainer: Trainer) -> None:
+        self._undrawn = False
+        for done in self._passes.values():
+            if len(done.table):
+                self._draw(done, Board(trainer.loggers, done.folder(self._root), tag=done.tag, step=done.step))

@@ -1,0 +1,142 @@
+"""The one recorder: logits, labels and indices from a Trainer's own evaluation steps."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from torch import Tensor
+
+from lit_attrib.callbacks.collection import Collection, Outputs
+from lit_attrib.capture import datasets, indices
+from lit_attrib.capture.batches import leaves
+from lit_attrib.capture.reader import Extract, PredictionReader
+from lit_attrib.capture.rows import Rows, rows_of
+from lit_attrib.exceptions import InputError
+from lit_attrib.storage.table import decide
+
+_STEPS = ("validation_step", "test_step")
+_KEPT_INPUT_BYTES = 2**27
+
+
+@dataclass(frozen=True)
+class Recording:
+    """What to record. Callbacks that agree on it share a recorder."""
+
+    extract: Extract | None
+    name: str | None
+    dataloaders: Sequence[int] | None
+    class_names: Sequence[str] | None
+    threshold: float
+    ignore_index: int | None
+    outputs: Outputs
+
+
+class Recorder:
+    """Wraps the strategy's evaluation steps for one call of `fit`, `validate` or `test`.
+
+    A wrapper rather than batch hooks, so that the watch sees the step alone and ends with it, even if it raises.
+    """
+
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.keep_inputs = False
+        self.probabilities = {"auto": None, "logits": False, "probabilities": True}[recording.outputs]
+        self.loaders: dict[int, Any] = {}
+        self.collections: dict[int, Collection] = {}
+        self.partial: str | None = None
+        self._readers: dict[tuple[bool, int], PredictionReader] = {}
+        self._place = 0, 0
+
+    def attach(self, trainer: Trainer) -> None:
+        strategy = trainer.strategy
+        process = strategy.process_dataloader
+
+        def process_dataloader(loader: Any) -> Any:
+            # The last moment before a loader's workers start drawing indices, and after Lightning has sharded it.
+            return process(loader if trainer.training or trainer.predicting else indices.with_index_log(loader))
+
+        vars(strategy)["process_dataloader"] = process_dataloader
+        vars(strategy).update({name: partial(self._step, trainer, getattr(strategy, name)) for name in _STEPS})
+
+    @staticmethod
+    def detach(trainer: Trainer) -> None:
+        for name in ("process_dataloader", *_STEPS):
+            vars(trainer.strategy).pop(name, None)
+
+    def start(self, trainer: Trainer) -> None:
+        loaders = _flattened(trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders)
+        wanted = range(len(loaders)) if self.recording.dataloaders is None else self.recording.dataloaders
+        if max(wanted) >= len(loaders) > 1:
+            raise InputError(f"dataloaders={list(wanted)}, but the loaders are numbered 0 to {len(loaders) - 1}.")
+        self.loaders = {number: loaders[number] for number in wanted if number < len(loaders)}
+        self.collections = {number: Collection() for number in self.loaders}
+        self.partial = None
+
+    def expect(self, batch_idx: int, dataloader_idx: int) -> None:
+        self._place = batch_idx, dataloader_idx
+
+    def _step(self, trainer: Trainer, step: Callable[..., Any], batch: Any, *args: Any) -> Any:
+        batch_idx, number = self._place
+        if number not in self.collections:
+            return step(batch, *args)
+        module, collection = trainer.lightning_module, self.collections[number]
+        reader = self._readers.setdefault((trainer.testing, number), PredictionReader(self.recording.extract))
+        index = indices.batch_indices(self.loaders[number], batch_idx)
+        size = _length(batch) if index is None else len(index)
+        with reader.watch(module, size) as watch:
+            output = step(batch, *args)
+        predictions = reader.read(module, batch, output, watch)
+        rows = rows_of(predictions, self.recording.ignore_index)
+        collection.loss_name, collection.streamed = predictions.loss_name, index is None
+        if index is None:
+            index = collection.seen + torch.arange(len(predictions.logits))
+        if len(predictions.logits) != len(index) or (
+            collection.streamed and indices.has_positions(self.loaders[number])
+        ):
+            collection.matched = False
+            rows = replace(rows, sample=index[:1].repeat(len(rows.sample)))
+        else:
+            if collection.streamed and self.keep_inputs:
+                self._keep_mistakes(collection, rows, datasets.input_of(batch), len(index))
+            rows = _first_samples(rows, indices.real_samples(self.loaders[number]) - collection.seen, len(index))
+            rows = replace(rows, sample=index[rows.sample])
+        collection.batches.append(rows)
+        collection.seen += len(index)
+        return output
+
+    def _keep_mistakes(self, collection: Collection, rows: Rows, inputs: Any, size: int) -> None:
+        if not isinstance(inputs, Tensor | list | tuple) or len(inputs) != size:
+            return
+        # Whether outputs are logits is decided after the pass, so keep what would be a mistake either way.
+        wrong = decide(rows.outputs, rows.task, self.recording.threshold) != rows.labels
+        if rows.task != "multiclass":
+            wrong |= (rows.outputs > self.recording.threshold).view_as(wrong) != rows.labels
+        for sample in rows.sample[wrong.nonzero()[:, 0]].unique().tolist():
+            value = inputs[sample]
+            if len(collection.inputs) * max(getattr(value, "nbytes", 0), 4096) < _KEPT_INPUT_BYTES:
+                kept = value.to("cpu", copy=True) if isinstance(value, Tensor) else copy.copy(value)
+                collection.inputs[collection.seen + sample] = kept
+
+
+def _first_samples(rows: Rows, count: float, size: int) -> Rows:
+    if count >= size:
+        return rows
+    real = rows.sample < count
+    position = None if rows.position is None else rows.position[real]
+    return Rows(rows.task, rows.outputs[real], rows.labels[real], rows.sample[real], position)
+
+
+def _length(batch: Any) -> int | None:
+    return next((len(leaf) for leaf in leaves(batch) if isinstance(leaf, Tensor) and leaf.ndim), None)
+
+
+def _flattened(loaders: Any) -> list[Any]:
+    if isinstance(loaders, dict):
+        loaders = list(loaders.values())
+    if isinstance(loaders, list | tuple):
+        return [loader for item in loaders for loader in _flattened(item)]
+    return [loaders]

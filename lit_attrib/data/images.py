@@ -1,0 +1,56 @@
+"""Test images from a folder, whichever of three layouts it has."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import LightningDataModule
+from torch.utils.data import DataLoader
+
+from lit_attrib.data import cifar, mnist
+from lit_attrib.data.folders import read_class_folders
+from lit_attrib.data.pictures import Labelled, Pictures
+from lit_attrib.exceptions import InputError, whole_number
+
+
+class Images(LightningDataModule):
+    """`root` holds a folder per class, MNIST's IDX test files, or CIFAR-10's `test_batch.bin`.
+
+    `size`, `channels`, `mean` and `std` are for a model that has no `image_format`, or replace what that says.
+    """
+
+    def __init__(
+        self,
+        root: str,
+        batch_size: int = 64,
+        num_workers: int = 0,
+        size: int | None = None,
+        channels: int | None = None,
+        mean: Sequence[float] | None = None,
+        std: Sequence[float] | None = None,
+    ) -> None:
+        super().__init__()
+        self.root = Path(str(root)).expanduser()
+        if not self.root.is_dir():
+            raise InputError(f"There is no folder {self.root}. Check the path; an archive must be unpacked first.")
+        self.batch_size, self.num_workers = whole_number("batch_size", batch_size, least=1), num_workers
+        self._overrides = {"size": size, "channels": channels, "mean": mean, "std": std}
+
+    def setup(self, stage: str) -> None:
+        self._data = self._read()
+        self.classes = self._data.classes
+
+    def test_dataloader(self) -> DataLoader[Any]:
+        pictures = Pictures(self._data, getattr(self.trainer, "lightning_module", None), self._overrides)
+        return DataLoader(pictures, self.batch_size, num_workers=self.num_workers)
+
+    def val_dataloader(self) -> DataLoader[Any]:
+        return self.test_dataloader()
+
+    def _read(self) -> Labelled:
+        if mnist.find_file(self.root, "t10k-images-idx3-ubyte"):
+            images, labels = mnist.read_split(self.root, "t10k")
+            return Labelled(images, labels.tolist(), mnist.DIGITS)
+        if batch := cifar.find_test_batch(self.root):
+            return cifar.read_batch(batch)
+        return read_class_folders(self.root)

@@ -1,0 +1,126 @@
+"""Image classifiers from Hugging Face."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lit_attrib.exceptions import InputError, one_line
+from lit_attrib.models.class_matching import match_classes
+from lit_attrib.models.classifier import Classifier
+
+_IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+
+
+class HubClassifier(Classifier):
+    """The model `name`, fitted in `setup` to the `classes` of the Trainer's datamodule.
+
+    Its outputs begin with the data's classes. If those are matched to the model's own, by name or by `class_map`, the
+    model's other classes follow; if none matches, or with `new_head`, it gets an untrained head.
+
+    Args:
+        name: On the Hub, or a local folder.
+        pretrained: False draws random weights.
+        class_map: From a class of the data to the name or number of one of the model's, or to a list of them, whose
+            probabilities are then added.
+        new_head: Do not match classes.
+        architecture: Arguments of `AutoConfig.for_model`, with which an untrained model needs no download.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        pretrained: bool = True,
+        class_map: Mapping[Any, Any] | None = None,
+        new_head: bool = False,
+        architecture: Mapping[str, Any] | None = None,
+        lr: float = 0.01,
+        momentum: float = 0.9,
+    ) -> None:
+        super().__init__(nn.Identity(), lr, momentum)
+        self.save_hyperparameters(logger=False)
+        try:
+            import transformers  # noqa: F401
+        except ImportError as error:
+            raise InputError(
+                "This model needs the extra hf. In the project's folder, run: pip install '.[hf]'"
+            ) from error
+        self._name, self._pretrained, self._architecture = name, pretrained, architecture
+        self._class_map, self._new_head = class_map or {}, new_head
+        self._groups: list[list[int]] = []
+        self._others: list[int] = []
+        self.untrained: str | None = None
+
+    def setup(self, stage: str) -> None:
+        if not isinstance(self.net, nn.Identity):
+            return
+        classes = getattr(getattr(self.trainer, "datamodule", None), "classes", None)
+        try:
+            self._build(None if classes is None else list(classes))
+        except InputError:
+            raise
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"{self._name} cannot be loaded as an image classifier. Check the name and the connection, or run with "
+                f"random weights: model.pretrained=false. ({one_line(error)})"
+            ) from error
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        logits = self.net(pixel_values=inputs).logits
+        if not self._groups:
+            return logits
+        merged = torch.stack([logits[:, group].logsumexp(dim=1) for group in self._groups], dim=1)
+        return torch.cat([merged, logits[:, self._others]], dim=1)
+
+    def _build(self, classes: list[str] | None) -> None:
+        from transformers import AutoConfig, AutoModelForImageClassification
+
+        offline = self._architecture and not self._pretrained
+        config: Any = (
+            AutoConfig.for_model(**dict(self._architecture or {}))
+            if offline
+            else AutoConfig.from_pretrained(self._name)
+        )
+        labels = [config.id2label[number] for number in range(config.num_labels)]
+        matching = classes is not None and not self._new_head and not offline
+        self._groups = (matching and match_classes(classes or [], labels, self._class_map)) or []
+        self._others = sorted(set(range(len(labels))).difference(*self._groups))
+        self.class_names = [*(classes or []), *(labels[n] for n in self._others if self._groups or classes is None)]
+        if not self._pretrained:
+            config.num_labels = len(labels if self._groups else self.class_names)
+            self.net, self.untrained = AutoModelForImageClassification.from_config(config), "All weights are untrained"
+        else:
+            self.net = AutoModelForImageClassification.from_pretrained(self._name, dtype=torch.float32)
+            if classes is not None and not self._groups:
+                self._replace_head(len(labels), len(classes))
+        self.image_format = self._image_format(config)
+
+    def _replace_head(self, old: int, new: int) -> None:
+        for name, layer in list(self.net.named_modules()):
+            if isinstance(layer, nn.Linear) and layer.out_features == old and ("classifier" in name or "head" in name):
+                self.net.set_submodule(name, nn.Linear(layer.in_features, new))
+                self.untrained = (
+                    "The data's classes are not the model's (see model.class_map), so its head is untrained"
+                )
+        if self.untrained is None:
+            raise InputError(f"The head of {self._name} cannot be found. Match its classes with model.class_map.")
+
+    def _image_format(self, config: Any) -> dict[str, Any]:
+        channels = {"channels": getattr(config, "num_channels", 3)}
+        if not self._pretrained and config.model_type in ("convnext", "convnextv2", "resnet"):
+            return channels | _IMAGENET | {"min_size": 32}  # any size will do that survives five halvings
+        from transformers.image_processing_base import ImageProcessingMixin
+
+        # The processor's settings alone: its code would need torchvision.
+        settings, _ = ImageProcessingMixin.get_image_processor_dict(self._name)
+        size = (settings.get("do_center_crop") and settings.get("crop_size")) or settings.get("size", 224)
+        scale = {
+            "mean": settings.get("image_mean", _IMAGENET["mean"]),
+            "std": settings.get("image_std", _IMAGENET["std"]),
+        }
+        return (
+            channels
+            | {"size": min(size.values()) if isinstance(size, dict) else size}
+            | (scale if settings.get("do_normalize", True) else {})
+        )

@@ -1,0 +1,74 @@
+"""Evaluate a model, with the config's callbacks."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from lightning.pytorch import LightningModule, Trainer, seed_everything
+from torch.utils.data import DataLoader, IterableDataset
+
+from lit_attrib.callbacks.stopping import ThresholdStopping
+from lit_attrib.capture.callback import Callback
+from lit_attrib.capture.hooks import callbacks_of, load_weights, overrides
+from lit_attrib.capture.isolation import quiet_lightning
+from lit_attrib.capture.view import View
+from lit_attrib.exceptions import InputError
+from lit_attrib.stages.state import Run
+from lit_attrib.storage.tensors import read_tensors
+
+log = logging.getLogger(__name__)
+
+
+def evaluate(run: Run) -> None:
+    seed_everything(run.config.seed, verbose=False)
+    fitted = hasattr(run, "module")
+    module = run.module if fitted else run.make_module()
+    owner = module if run.data is None else run.data
+    kinds = [kind for kind, step in [("test", "test_step"), ("val", "validation_step")] if overrides(module, step)]
+    kind = next((kind for kind in kinds if overrides(owner, f"{kind}_dataloader")), None)
+    if kind is None:
+        raise InputError(
+            "Evaluating needs a test_step and a test_dataloader, or a validation_step and a val_dataloader."
+        )
+    make_loader = getattr(owner, f"{kind}_dataloader")
+    vars(owner)[f"{kind}_dataloader"] = lambda: _shuffled(make_loader(), run.config.seed)
+    with quiet_lightning():
+        trainer = run.trainer(*([] if fitted else [_Weights(run)]))
+        (trainer.test if kind == "test" else trainer.validate)(module, datamodule=run.data, verbose=False)
+    del vars(owner)[f"{kind}_dataloader"]
+    run.note_metrics(trainer.callback_metrics)
+    for callback in callbacks_of(trainer):
+        if isinstance(callback, ThresholdStopping) and callback.stopped:
+            run.results["partial"] = callback.stopped
+
+
+def _shuffled(loader: Any, seed: int) -> Any:
+    """Folders come sorted by class, and an early stop must see a fair sample."""
+    if isinstance(loader, list | tuple):
+        return [_shuffled(one, seed) for one in loader]
+    if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset) or not loader.batch_size:
+        return loader
+    view = View.of(loader)
+    return view.picked(np.random.default_rng(seed).permutation(len(view))).loader
+
+
+class _Weights(Callback):
+    """Loads the checkpoint once the module has built its layers, or says that there is none."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._path = run, run.settings["checkpoint"]
+        self._state = self._path and read_tensors(self._path)
+        if self._path and not isinstance(self._state, Mapping):
+            raise InputError(f"{self._path} holds no weights. Name a Lightning checkpoint, or a saved state dict.")
+
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._path:
+            load_weights(pl_module, self._state.get("state_dict", self._state), self._path)
+            return
+        default = "No checkpoint= was given, so the weights are untrained unless the model loads its own"
+        if untrained := getattr(pl_module, "untrained", default):
+            self._run.results["untrained"] = untrained
+            log.warning("WARNING: %s. The figures say nothing about a trained model.", untrained)
+
+    on_validation_start = on_test_start

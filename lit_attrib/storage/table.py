@@ -1,0 +1,97 @@
+"""The prediction table: one pass over a loader, from which every diagnostic can be redone."""
+
+import json
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Literal, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_attrib.storage.files import Format, PathLike
+from lit_attrib.storage.tensors import read_metadata, read_tensors, write_tensors
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT = Format("lit_attrib.predictions", 1)
+Task = Literal["multiclass", "binary", "multilabel"]
+
+
+@dataclass(frozen=True, eq=False)
+class PredictionTable:
+    """A row per labelled sample, or per labelled position of a sequence, in the order of the dataset."""
+
+    task: Task
+    logits: Tensor = field(repr=False)  # (rows, classes); binary: (rows, 1)
+    labels: Tensor = field(repr=False)  # (rows,); multi-label: (rows, classes), -1 where missing
+    index: Tensor = field(repr=False)  # the position in loader.dataset; -1 if rows and samples do not correspond
+    source_index: Tensor = field(repr=False)  # the same with Subsets unwrapped
+    class_names: list[str] = field(repr=False)
+    position: Tensor | None = field(default=None, repr=False)  # within the sequence
+    sources: list[str] | None = field(default=None, repr=False)  # each row's file
+    threshold: float = 0.5  # the probability above which a binary or multi-label output says yes
+    invalid: int = 0  # rows left out because a logit was NaN or infinite
+    partial: str | None = None  # why the pass ended early
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def predictions(self) -> Tensor:
+        """Shaped like `labels`."""
+        return decide(self.logits, self.task, self.threshold)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Indices, label, prediction, confidence and loss; multi-label: a row per known label, named in `class`."""
+        import pandas as pd
+
+        cells: tuple[np.ndarray, ...]
+        rows = np.arange(len(self))
+        if self.task == "multilabel":
+            rows, classes = np.nonzero(self.labels.numpy() >= 0)
+            logits, cells = self.logits[rows, classes, None], (rows, classes)
+            columns = {"class": np.array(self.class_names, dtype=object)[classes]}
+        else:
+            logits, cells, columns = self.logits, (rows,), {}
+        labels, predictions = self.labels[cells].long(), self.predictions[cells]
+        log_p = two_sided(logits.double()).log_softmax(dim=1)
+        places = {"index": self.index, "source_index": self.source_index, "position": self.position}
+        places_and_sources = {name: column.numpy()[rows] for name, column in places.items() if column is not None}
+        if self.sources is not None:
+            places_and_sources["source"] = np.array(self.sources, dtype=object)[rows]
+        verdicts = {
+            "label": labels,
+            "prediction": predictions,
+            "confidence": log_p.gather(1, predictions[:, None])[:, 0].exp(),
+            "loss": -log_p.gather(1, labels[:, None])[:, 0],
+        }
+        return pd.DataFrame(places_and_sources | columns | {name: value.numpy() for name, value in verdicts.items()})
+
+    def save(self, path: PathLike) -> None:
+        """Write a .safetensors file."""
+        content = {item.name: getattr(self, item.name) for item in fields(self)}
+        tensors = {name: value for name, value in content.items() if isinstance(value, Tensor)}
+        # As bytes rather than metadata, which a million paths would overflow.
+        text = json.dumps({name: value for name, value in content.items() if name not in tensors})
+        tensors["details"] = torch.frombuffer(bytearray(text, "ascii"), dtype=torch.uint8)
+        write_tensors(path, tensors, {"format": str(FORMAT)})
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        FORMAT.check(read_metadata(path).get("format"), path)
+        tensors = read_tensors(path)
+        return cls(**json.loads(tensors.pop("details").numpy().tobytes()), **tensors)
+
+
+def two_sided(logits: Tensor) -> Tensor:
+    """One logit z as the two classes (0, z); more stay as they are."""
+    return torch.nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
+
+
+def decide(logits: Tensor, task: Task, threshold: float) -> Tensor:
+    if task == "multiclass":
+        return logits.argmax(dim=1)
+    # The slack keeps a probability that is exactly the threshold from crossing it by way of its logit.
+    says_yes = (logits.double().sigmoid() > threshold + 1e-15).long()
+    return says_yes[:, 0] if task == "binary" else says_yes

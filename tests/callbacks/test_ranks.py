@@ -1,0 +1,113 @@
+"""Two real gloo processes. They run all cases once, because starting them takes longer than any case."""
+
+import json
+import os
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import pytest
+import torch
+from lightning.pytorch.overrides.distributed import UnrepeatedDistributedSampler
+from torch.utils.data import DataLoader, IterableDataset, TensorDataset
+
+from lit_attrib import Diagnostics, ExpectedCalibrationError, ThresholdStopping
+from tests.callbacks.helpers import Echo, overconfident, rows, validate
+
+Z, Y = overconfident(101)
+SEVEN = 5 * torch.eye(4)[[1, 2, 0, 0, 0, 0, 0]], [0, 2, 0, 0, 0, 0, 0]  # sample 0 is wrong; only rank 1 sees class 2
+pytestmark = pytest.mark.usefixtures("no_pictures")
+
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        return zip(Z, Y, strict=True)
+
+
+class Synced(Echo):
+    """Has a collective in every step, so a rank that stopped alone would break the other."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight, self.ece = torch.nn.Parameter(torch.zeros(1)), ExpectedCalibrationError()
+
+    def validation_step(self, batch, batch_idx):
+        super().validation_step(batch, batch_idx)
+        self.ece.update(*batch)
+        self.log("own/ece_metric", self.ece)
+        self.log("own/zero", 0.0, on_step=True, sync_dist=True)
+
+
+def run_cases():
+    def case(name, data, module=Echo, extra=(), **options):
+        monitor = Diagnostics(dirpath=name)
+        figures = validate([*extra, monitor], data, module(), devices=2, strategy="ddp", **options)
+        found[name] = {"figures": figures, "matrix": monitor.matrix.tolist(), "index": monitor.table.index.tolist()}
+
+    found = {}
+    case("padded", rows(Z, Y, 8))
+    case("seven", rows(*SEVEN, 2))
+    case("one", rows(Z[:1], Y[:1]))
+    case("unsharded", rows(Z, Y), use_distributed_sampler=False)
+    case("stream", DataLoader(Stream(), 8))
+    case("repeats", rows(Z, Y, sampler=[3, 3, 5]))
+    dataset = TensorDataset(Z[:33], Y[:33])
+    case(
+        "uneven",
+        DataLoader(dataset, 4, sampler=UnrepeatedDistributedSampler(dataset)),
+        extra=[ThresholdStopping({"ece": 0.9})],
+    )
+    case("metric", rows(Z[:100], Y[:100]), Synced)
+    z, y = overconfident(800)
+    y[::2], y[1::2] = z.argmax(1)[::2], (z.argmax(1)[1::2] + 1) % 4  # only rank 1 sees a reason to stop
+    case("stopped", rows(z, y), Synced, [ThresholdStopping({"accuracy": 0.6})])
+    Path(f"rank{torch.distributed.get_rank()}.json").write_text(json.dumps(found))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder, root = tmp_path_factory.mktemp("ranks"), Path(__file__).resolve().parents[2]
+    loopback = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
+    environment = os.environ | loopback | {"PYTHONPATH": str(root)}
+    subprocess.run([sys.executable, __file__], cwd=folder, env=environment, check=True, timeout=240)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def found(folder):
+    first, second = ((folder / f"rank{rank}.json").read_text() for rank in (0, 1))
+    assert first == second
+    return json.loads(first)
+
+
+@pytest.mark.parametrize("name", ["padded", "unsharded", "stream"])
+def test_two_ranks_give_the_figures_of_one(name, found):
+    assert found[name]["index"] == list(range(101))
+    assert found[name]["figures"] == pytest.approx(validate(Diagnostics(), rows(Z, Y)), abs=1e-12)
+
+
+def test_padding_is_not_counted_or_dumped(found, folder):
+    assert found["seven"]["matrix"] == [[5, 1, 0, 0], [0, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 0]]
+    assert found["seven"]["figures"]["precision"] == pytest.approx(2 / 3)
+    (dump,) = (folder / "seven").glob("*/false_positives.csv")
+    assert [line[:6] for line in dump.read_text().splitlines()[1:]] == ["0,0,1,"]
+    assert (found["one"]["index"], found["repeats"]["index"], found["uneven"]["index"]) == (
+        [0],
+        [3, 3, 5],
+        list(range(33)),
+    )
+
+
+def test_the_metric_class_syncs(found):
+    assert found["metric"]["figures"]["ece_metric"] == pytest.approx(found["metric"]["figures"]["ece"], abs=1e-12)
+
+
+def test_ranks_stop_together(found):
+    assert len(found["stopped"]["index"]) == 32
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    run_cases()
+    torch.distributed.destroy_process_group()
