@@ -10,12 +10,12 @@ scale     Time and added memory as samples and classes grow, each in a fresh pro
 import argparse
 import math
 import multiprocessing
-import resource
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -134,12 +134,17 @@ class Logits(IterableDataset):
             yield logits, labels
 
 
+def peak_megabytes() -> float:
+    """Linux only. getrusage would report the parent's peak, which a child inherits."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
 def one_size(samples: int, classes: int) -> tuple[float, float, float]:
     loader = DataLoader(Logits(samples, classes, 500), batch_size=None)
     plain, _ = validate(Model(nn.Identity()), loader)
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = peak_megabytes()
     seconds, drawing = validate(Model(nn.Identity()), loader, timed(Diagnostics))
-    return seconds - plain, drawing, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+    return seconds - plain, drawing, peak_megabytes() - before
 
 
 def scale() -> None:

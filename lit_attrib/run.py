@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import warnings
 from pathlib import Path
 
 import hydra
@@ -27,6 +28,7 @@ def main(config: DictConfig) -> None:
     log = logging.getLogger("lit_attrib")
     log.setLevel(logging.INFO)
     log.handlers, log.propagate = [logging.StreamHandler()], False
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"  # without the line that raised it
     try:
         run = run_stages(config)
     except (InputError, RetrainError, MisconfigurationException, OmegaConfBaseException, OSError) as error:

@@ -59,6 +59,8 @@ def _aligned(predictions: Predictions) -> tuple[Tensor, Tensor]:
 
 def _as_classes(labels: Tensor, classes: int, ignore_index: int | None) -> Tensor:
     """Int64 labels, with -1 for any that is negative, NaN or `ignore_index`."""
+    if labels.dtype == torch.int64 and ignore_index is None and labels.numel() and labels.max() < classes:
+        return labels.clamp(min=-1)  # the usual case, in a quarter of the calls
     values = labels.double().nan_to_num(-1).clamp(min=-1)
     if ignore_index is not None:
         values = values.masked_fill(labels.double() == ignore_index, -1)

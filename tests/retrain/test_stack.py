@@ -46,7 +46,13 @@ def normed():
 def convolutional():
     image = [nn.Linear(5, 50), nn.Unflatten(1, (2, 5, 5))]
     return nn.Sequential(
-        *image, nn.Conv2d(2, 4, 3, 2, 1), nn.BatchNorm2d(4), nn.Tanh(), nn.Conv2d(4, 3, 3), nn.Flatten()
+        *image,
+        nn.Conv2d(2, 4, 3, 2, 1),
+        nn.BatchNorm2d(4),
+        nn.Tanh(),
+        nn.Conv2d(4, 3, 2),
+        nn.Flatten(),
+        nn.Linear(12, 3),
     )
 
 

@@ -26,6 +26,18 @@ def lower_convolutions(module: nn.Module) -> None:
             and layer.weight.device.type == "cpu"
         ):
             vars(layer)["_conv_forward"] = partial(_convolve, layer)
+    if any("_conv_forward" in vars(layer) for layer in module.modules()):
+        for layer in module.modules():
+            if type(layer) is nn.Linear:
+                vars(layer)["forward"] = partial(_linear, layer)
+
+
+def _linear(layer: nn.Linear, input: Tensor) -> Tensor:
+    if input.ndim != 2 or input.stride(0) != 1:
+        return nn.Linear.forward(layer, input)
+    # Transposed, so that the gradient comes back with the batch last too. Mixed layouts are several times slower.
+    output = (layer.weight @ input.T).T.contiguous()
+    return output if layer.bias is None else output + layer.bias
 
 
 def _convolve(layer: nn.Conv2d, images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -79,11 +91,11 @@ class _Stacked(torch.autograd.Function):
     def backward(ctx: Any, gradients: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None]:
         images, weights = ctx.saved_tensors
         gradients = gradients.movedim(1, -1).flatten(2).contiguous()
-        for_weights = weights.new_empty(weights.flatten(2).shape)
+        for_weights = weights.new_empty(weights.flatten(2).mT.shape)  # transposed, this product takes half the time
         for own, gradient, out in zip(_patches(images, weights, ctx.stride), gradients, for_weights, strict=True):
-            torch.mm(gradient, own.reshape(out.shape[1], -1).T, out=out)
+            torch.mm(own.reshape(len(out), -1), gradient.T, out=out)
         for_images = _for_images(images, weights, gradients, ctx.stride) if ctx.needs_input_grad[0] else None
-        return for_images, for_weights.view_as(weights), gradients.sum(dim=2), None
+        return for_images, for_weights.mT.reshape(weights.shape), gradients.sum(dim=2), None
 
 
 def _for_images(images: Tensor, weights: Tensor, gradients: Tensor, stride: tuple[int, int]) -> Tensor:
