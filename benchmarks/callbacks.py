@@ -9,18 +9,16 @@ scale     Time and added memory as samples and classes grow, each in a fresh pro
 
 import argparse
 import math
-import multiprocessing
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from pathlib import Path
 from statistics import median
 from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
+from measuring import in_fresh_process, peak_megabytes
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
@@ -91,9 +89,11 @@ def overhead() -> None:
         labels[::10] = (labels[::10] + 1) % 10  # 90% correct
         module, loader = Model(net), DataLoader(TensorDataset(images, labels), 128)
         rounds = in_turn(
-            9, partial(validate, module, loader), lambda m=module, d=loader: validate(m, d, timed(Diagnostics))
+            15, partial(validate, module, loader), lambda m=module, d=loader: validate(m, d, timed(Diagnostics))
         )
-        plain, added = median(a for (a, _), _ in rounds), median(b - a for (a, _), (b, _) in rounds)
+        # The fastest of each, because a shared machine's noise is larger than the difference, and only adds time.
+        plain, watched = (min(times[side][0] for times in rounds) for side in (0, 1))
+        added = watched - plain
         figures = median(drawing for _, (_, drawing) in rounds)
         print(f"{name}: {plain:.2f} s, and Diagnostics {added:.3f} s = {added / plain:.1%}; figures {figures:.2f} s")
 
@@ -134,11 +134,6 @@ class Logits(IterableDataset):
             yield logits, labels
 
 
-def peak_megabytes() -> float:
-    """Linux only. getrusage would report the parent's peak, which a child inherits."""
-    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
-
-
 def one_size(samples: int, classes: int) -> tuple[float, float, float]:
     loader = DataLoader(Logits(samples, classes, 500), batch_size=None)
     plain, _ = validate(Model(nn.Identity()), loader)
@@ -149,8 +144,7 @@ def one_size(samples: int, classes: int) -> tuple[float, float, float]:
 
 def scale() -> None:
     for size in [(12_500, 1000), (50_000, 1000), (250_000, 10), (1_000_000, 10)]:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            seconds, drawing, megabytes = process.submit(one_size, *size).result()
+        seconds, drawing, megabytes = in_fresh_process(one_size, *size)
         print(f"{size[0]:,} x {size[1]}: adds {seconds:.1f} s and {megabytes:.0f} MB; figures {drawing:.1f} s")
 
 

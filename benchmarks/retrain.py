@@ -116,7 +116,7 @@ def measure(side: str, name: str, folder: Path, subsets: int) -> tuple[float, fl
 
     net, accuracies = network(name).eval(), []
     inputs, labels = torch.load(folder / "data.pt", weights_only=True)["queries"]
-    for path in (folder / name / side).rglob("model_weights_*.pt" if side == "dattri" else "*.safetensors"):
+    for path in (folder / name / side).rglob("model_weights_*.pt" if side == "dattri" else "run_*.safetensors"):
         net.load_state_dict({key.removeprefix("net."): value for key, value in read_tensors(path).items()})
         accuracies.append((net(inputs).argmax(dim=1) == labels).float().mean().item())
     assert len(accuracies) == subsets * RUNS

@@ -12,6 +12,8 @@ from .datamodeling.score import lds as lds
 from .datamodeling.truth import ground_truth as ground_truth
 from .metrics.calibration_errors import ExpectedCalibrationError as ExpectedCalibrationError
 from .metrics.calibration_errors import MaximumCalibrationError as MaximumCalibrationError
+from .plugins.checkpoint_io import AtomicCheckpointIO as AtomicCheckpointIO
+from .plugins.environment import IndependentEnvironment as IndependentEnvironment
 from .retrain.function import retrain_subset as retrain_subset
 from .retrain.loop import SubsetRetrainLoop as SubsetRetrainLoop
 from .storage.bank import ModelBank as ModelBank

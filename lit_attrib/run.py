@@ -36,7 +36,7 @@ def main(config: DictConfig) -> None:
             raise
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt:
-        sys.exit("Interrupted. The finished models are kept, and the same command resumes.")
+        sys.exit(130)
     print_summary(run.results, run.folder)
 
 

@@ -1,4 +1,5 @@
 import hypothesis
+import numpy as np
 import pytest
 import torch
 
@@ -10,6 +11,7 @@ hypothesis.settings.load_profile("quick")
 def own_folder_and_seed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
+    np.random.seed(0)
 
 
 def pytest_runtest_setup(item):

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import lit_attrib
+from tests.run.test_evaluate import picture
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -31,7 +32,21 @@ def test_the_wheel_holds_all_the_code_and_the_configs():
         assert {name for name in wheel.namelist() if ".dist-info" not in name} == expected
 
 
-@pytest.mark.parametrize("path", ["own_module", "plain_pytorch"])
+@pytest.mark.parametrize("path", ["own_module", "plain_pytorch", "text_classifier"])
 def test_examples_end_in_a_good_lds(path, capsys):
     runpy.run_path(str(ROOT / "examples" / f"{path}.py"), run_name="__main__")
     assert float(re.findall(r"LDS (-?[\d.]+)", capsys.readouterr().out)[-1]) > 0.5
+
+
+def test_the_linear_probe_on_a_small_backbone(capsys, monkeypatch):
+    from transformers import ResNetConfig, ResNetModel
+
+    ResNetModel(ResNetConfig(embedding_size=16, hidden_sizes=[64], depths=[1])).save_pretrained("backbone")
+    for number in range(60):
+        for split in ("train", "test"):
+            picture(f"{split}/{number % 2}/{number}.png")
+    monkeypatch.setattr(sys, "argv", ["linear_probe.py", "train", "test", "--backbone=backbone", "--subsets=12"])
+    runpy.run_path(str(ROOT / "examples/linear_probe.py"), run_name="__main__")
+    assert float(re.findall(r"LDS (-?[\d.]+)", capsys.readouterr().out)[-1]) > 0.3
+    bank = lit_attrib.ModelBank("runs/probe")
+    assert 10 * bank.paths[0].stat().st_size < (bank.path / "shared.safetensors").stat().st_size

@@ -2,3 +2,4 @@
 file:
   path: ???
   orientation: null
+  negate: false

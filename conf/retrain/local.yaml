@@ -6,3 +6,5 @@ devices: auto
 stack: auto
 accelerator: ${oc.select:trainer.accelerator,auto}
 threads: 1
+weights: last  # or best, by a ModelCheckpoint among trainer.callbacks
+keep: weights  # or outputs

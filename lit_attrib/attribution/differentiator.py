@@ -30,9 +30,9 @@ class Differentiator:
         if not trainable:
             raise InputError("The module has no parameter that requires a gradient. Call unfreeze() on it.")
         self._dtype = torch.promote_types(trainable[0].dtype, torch.float32)
-        self._layers = _factored_layers(evaluator, view)
+        self._layers, used = _probe(evaluator, view, trainable)
         factored = {id(parameter) for layer in self._layers for parameter in layer.parameters()}
-        self._others = [parameter for parameter in trainable if id(parameter) not in factored]
+        self._others = [parameter for parameter in used if id(parameter) not in factored]
         self._width = sum(parameter.numel() for parameter in self._others)
         # A count sketch adds each coordinate, with a random sign, to a random one of the kept ones.
         generator = torch.Generator().manual_seed(seed)
@@ -103,8 +103,13 @@ def _tapped(layers: Sequence[nn.Linear]) -> Iterator[dict[nn.Linear, list[tuple[
 
 
 @torch.enable_grad()
-def _factored_layers(evaluator: Evaluator, view: View) -> list[nn.Linear]:
-    """The linear layers that see one row per sample, once, and whose weights are used nowhere else."""
+def _probe(
+    evaluator: Evaluator, view: View, trainable: list[nn.Parameter]
+) -> tuple[list[nn.Linear], list[nn.Parameter]]:
+    """The linear layers whose gradients factor, and the parameters that get any: not those under `no_grad`.
+
+    A layer factors if it sees one row per sample, once, and its weights are used nowhere else.
+    """
     modules = evaluator.module.modules()
     layers = [m for m in modules if type(m) is nn.Linear and m.weight.is_leaf and m.weight.requires_grad]
     with _tapped(layers) as calls:
@@ -122,4 +127,7 @@ def _factored_layers(evaluator: Evaluator, view: View) -> list[nn.Linear]:
         at_output, at_weight = torch.autograd.grad(total, [output, layer.weight], retain_graph=True, allow_unused=True)
         return at_output is not None and bool((at_output.T @ given - at_weight).norm() <= 1e-3 * at_weight.norm())
 
-    return list(filter(factors, layers))
+    gradients = torch.autograd.grad(total, trainable, retain_graph=True, allow_unused=True)
+    return list(filter(factors, layers)), [
+        p for p, gradient in zip(trainable, gradients, strict=True) if gradient is not None
+    ]

@@ -12,6 +12,7 @@ from lit_attrib.attribution.kernels import inverse_products, positive, sample_ro
 from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.attribution.workbench import Workbench
 from lit_attrib.capture.predictions import Predictions
+from lit_attrib.exceptions import InputError
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ def influence(problem: AttributionProblem, *, damping: float | None = None, extr
     damping = _damping_of_recipe(problem, bench) if damping is None else positive("damping", damping)
     total = torch.zeros(())
     for seed in bench.ensemble():
-        rows = _gauss_newton_rows(bench, seed)
+        rows = (_least_squares_rows if bench.is_regression() else _gauss_newton_rows)(bench, seed)
         total = total + inverse_products(bench.descent_directions(), rows, bench.query_gradients(), damping)
     return total / (bench.models * len(problem.train))
 
@@ -71,6 +72,25 @@ def _gauss_newton_rows(bench: Workbench, seed: int) -> Gradients:
         return (logits * directions[rows].to(logits.device)).sum(dim=1)
 
     return Gradients.join(bench.train_gradients(along_direction, samples))
+
+
+def _least_squares_rows(bench: Workbench, seed: int) -> Gradients:
+    """The same for a mean squared error, whose curvature in each of its d outputs is 2 / d."""
+    with torch.no_grad():
+        outputs = Predictions.join(list(bench.train_predictions()))
+    if outputs.loss_name != "mse_loss":
+        raise InputError(
+            f"influence needs a loss with a steady curvature, and {outputs.loss_name} has none. Use grad_dot."
+        )
+    terms, width = outputs.logits.numel(), outputs.logits[0].numel()
+    chosen, inflation = sample_rows(torch.ones(terms, dtype=torch.float64), seed)
+    scales, columns = (2 * inflation / terms).sqrt().to(outputs.logits.device), chosen % width
+
+    def one_output(batch: Predictions, rows: slice) -> Tensor:
+        flat = batch.logits.reshape(len(batch.logits), -1)
+        return flat[range(len(flat)), columns[rows]] * scales[rows]
+
+    return Gradients.join(bench.train_gradients(one_output, chosen // width))
 
 
 @torch.no_grad()

@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,7 @@ def attribute(
     loop: SubsetRetrainLoop | None = None,
     *,
     extract: Extract | None = None,
+    parameters: str | Sequence[str] | None = None,
     seed: int = 0,
     **options: Any,
 ) -> Scores:
@@ -49,6 +50,8 @@ def attribute(
         target: As in `ground_truth`.
         loop: The loop that makes the bank, from which a method can take the recipe and extra models.
         extract: As in `ground_truth`.
+        parameters: Names of parameters or submodules, or patterns such as "*.bias", to attribute through. By default
+            all that require a gradient.
         seed: For whatever the method draws.
         **options: For the method, such as `damping=`.
 
@@ -57,14 +60,18 @@ def attribute(
     """
     name, method = target_name(target), resolve(attributor, options)
     with seeded(whole_number("seed", seed, least=0)), torch.inference_mode(False):
-        problem = AttributionProblem(trained_module, train_data, queries, target, loop, extract=extract, seed=seed)
+        problem = AttributionProblem(
+            trained_module, train_data, queries, target, loop, extract=extract, parameters=parameters, seed=seed
+        )
         result = method(problem, **options)
     values, shape = as_matrix(result, "The attributor's scores"), (problem.train_size, len(problem.queries))
     if values.shape == (len(problem.train), shape[1]) != shape:
         values = values.new_zeros(shape).index_copy_(0, problem.train.indices, values)
     if values.shape != shape:
         raise wrong_shape(values, *shape)
-    return Scores(values, result.target if isinstance(result, Scores) else name)
+    if isinstance(result, Scores):
+        return result if result.values.shape == shape else Scores(values, result.target)
+    return Scores(values, name)
 
 
 def resolve(attributor: Attributor | PathLike, options: dict[str, Any]) -> Attributor:
@@ -73,10 +80,10 @@ def resolve(attributor: Attributor | PathLike, options: dict[str, Any]) -> Attri
         method = attributor
     elif isinstance(attributor, str) and attributor in METHODS:
         method = METHODS[attributor]
-    elif isinstance(attributor, str | os.PathLike) and Path(attributor).suffix:
+    elif isinstance(attributor, str | os.PathLike) and (Path(attributor).suffix or Path(attributor).is_dir()):
 
-        def method(problem: AttributionProblem, *, orientation: str | None = None) -> Scores:
-            return load_scores(attributor, orientation=orientation)
+        def method(problem: AttributionProblem, *, orientation: str | None = None, negate: bool = False) -> Scores:
+            return load_scores(attributor, orientation=orientation, negate=negate)
 
     else:
         raise InputError(f"There is no attributor {attributor!r}. Use {', '.join(METHODS)}, a function or a file.")

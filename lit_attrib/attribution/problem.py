@@ -1,6 +1,7 @@
 """What an attributor gets to work with."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from lit_attrib.capture.evaluator import Evaluator
-from lit_attrib.capture.hooks import require_module
+from lit_attrib.capture.hooks import require_module, weights_by_name
 from lit_attrib.capture.isolation import private_copy
 from lit_attrib.capture.predictions import Target
 from lit_attrib.capture.reader import Extract
@@ -23,7 +24,7 @@ class AttributionProblem:
     """An attributor is a function from this to a (train, queries) tensor, positive where a sample helps.
 
     Attributes:
-        module: A copy of the trained module, in eval mode.
+        module: A copy of the trained module, in eval mode. The parameters to attribute through require gradients.
         train: The training samples. Iterating gives batches, each sample once and in a fixed order; `len` counts
             samples, and `indices` are their positions in the dataset.
         queries: The same for the queries.
@@ -40,6 +41,7 @@ class AttributionProblem:
         loop: SubsetRetrainLoop | None = None,
         *,
         extract: Extract | None = None,
+        parameters: str | Sequence[str] | None = None,
         seed: int = 0,
     ) -> None:
         require_module(module, "trained_module")
@@ -51,6 +53,8 @@ class AttributionProblem:
         self._target, self._loop = target, loop
         self._on_queries = Evaluator(module, queries_source, extract)
         self.module = self._on_queries.module
+        if parameters is not None:
+            _only_differentiate(self.module, [parameters] if isinstance(parameters, str) else parameters)
         # One batch now, so that a module that cannot be read is reported before any attributor starts.
         next(self._on_queries.predictions(self.queries)).target(target)
         self._on_train = self._on_queries.for_training_data(train_source, self.train)
@@ -82,3 +86,14 @@ class AttributionProblem:
                 yield bank.subset_indices[subset]
         finally:
             self._on_queries.load(trained, "the trained module")
+
+
+def _only_differentiate(module: LightningModule, patterns: Sequence[str]) -> None:
+    named = weights_by_name(dict(module.named_parameters()))
+    module.requires_grad_(False)
+    for pattern in patterns:
+        chosen = [name for name in named if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")]
+        if not chosen:
+            raise InputError(f"No parameter matches {pattern!r}. The module's last ones are {list(named)[-6:]}.")
+        for name in chosen:
+            named[name].requires_grad_(True)

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from itertools import chain
 
+import torch
 from torch import Tensor
 
 from lit_attrib.attribution.differentiator import Differentiator, Quantity
 from lit_attrib.attribution.gradients import Gradients
 from lit_attrib.attribution.problem import AttributionProblem
-from lit_attrib.capture.predictions import Predictions
+from lit_attrib.capture.predictions import REGRESSION_LOSSES, Predictions
 from lit_attrib.exceptions import whole_number
 
 EXTRA_MODELS = 8
@@ -32,6 +33,10 @@ class Workbench:
 
     def train_predictions(self) -> Iterator[Predictions]:
         return self._problem._on_train.predictions(self._problem.train)
+
+    @torch.no_grad()
+    def is_regression(self) -> bool:
+        return next(self.train_predictions()).loss_name in REGRESSION_LOSSES
 
     def train_gradients(self, quantity: Quantity, samples: Tensor | None = None) -> Iterator[Gradients]:
         """Blocks of gradients for all training samples, or for those at the positions `samples`, which may repeat."""

@@ -119,5 +119,5 @@ class Evaluator:
         self._step_name = step
         self._step: Callable[..., Any] = getattr(self.module, step, do_nothing)
         self._arity = hooks.step_arity(self._step)
-        self._reader = PredictionReader(self._extract)
+        self._reader = PredictionReader(self._extract, regression=True)
         self._probabilities = None

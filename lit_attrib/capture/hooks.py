@@ -2,16 +2,19 @@
 
 import importlib
 import inspect
+import tempfile
 from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.trainer.states import RunningStage, TrainerFn
 from torch import Tensor, nn
 
 from lit_attrib.capture.isolation import quiet_lightning
 from lit_attrib.exceptions import InputError
+from lit_attrib.plugins.environment import IndependentEnvironment
 
 # These two packages are separate copies of Lightning whose classes are unrelated.
 _NAMESPACES = ("lightning.pytorch", "pytorch_lightning")
@@ -21,6 +24,20 @@ _STATES = {
     "validate": (TrainerFn.VALIDATING, RunningStage.VALIDATING),
     "test": (TrainerFn.TESTING, RunningStage.TESTING),
 }
+
+
+class NullLogger(DummyLogger):
+    """Takes whatever a step writes to `self.logger`, and drops it."""
+
+    def __init__(self, folder: str) -> None:
+        super().__init__()
+        self._folder = folder
+
+    @property
+    def save_dir(self) -> str:
+        return self._folder
+
+    log_dir = root_dir = save_dir
 
 
 def is_a(thing: object, *class_names: str) -> bool:
@@ -59,7 +76,7 @@ def datamodule_of(trainer: Trainer) -> Any:
 
 def attach_idle_trainer(owner: LightningModule | LightningDataModule, stage: str) -> Trainer:
     """Give `owner` a Trainer that never runs, for hooks that ask `self.trainer` what is going on."""
-    with quiet_lightning():
+    with quiet_lightning(), IndependentEnvironment.temporarily():
         trainer = namespace(owner).Trainer(
             accelerator="cpu",
             devices=1,
@@ -68,6 +85,7 @@ def attach_idle_trainer(owner: LightningModule | LightningDataModule, stage: str
             enable_progress_bar=False,
             enable_model_summary=False,
         )
+    trainer.logger = NullLogger(tempfile.gettempdir())
     enter_stage(trainer, stage)
     owner.trainer = trainer
     trainer.datamodule = owner if is_a(owner, "LightningDataModule") else None

@@ -1,8 +1,8 @@
 """One batch's logits and labels, and the per-sample targets computed from them."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -12,6 +12,8 @@ from lit_attrib.exceptions import InputError
 
 Target = str | Callable[[Tensor, Tensor], Tensor]
 TARGETS = ("margin", "loss", "log_prob")
+# Each with the arguments that a per-sample loss must keep.
+REGRESSION_LOSSES = {"mse_loss": (), "l1_loss": (), "smooth_l1_loss": ("beta",), "huber_loss": ("delta",)}
 IGNORED = -100  # the label of what a loss leaves out
 
 
@@ -28,8 +30,32 @@ class Predictions:
     loss_name: str | None = None
     loss_options: Mapping[str, Any] = field(default_factory=dict)
 
+    @classmethod
+    def join(cls, batches: Sequence[Self]) -> Self:
+        logits, labels = (torch.cat([getattr(batch, name) for batch in batches]) for name in ("logits", "labels"))
+        return replace(batches[0], logits=logits, labels=labels)
+
+    def as_tensors(self) -> dict[str, Tensor]:
+        """For a file: `logits`, `labels`, and the loss call as `loss.<function>` and `option.<argument>`."""
+        given = {name: value for name, value in self.loss_options.items() if value is not None}
+        options = {f"option.{name}": torch.as_tensor(value, dtype=torch.float64) for name, value in given.items()}
+        loss = {f"loss.{self.loss_name}": torch.ones(())} if self.loss_name else {}
+        return {"logits": self.logits, "labels": self.labels} | loss | options
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Self:
+        loss = next((key.removeprefix("loss.") for key in tensors if key.startswith("loss.")), None)
+        given = {key.removeprefix("option."): value for key, value in tensors.items() if key.startswith("option.")}
+        options = {name: value if "weight" in name else value.item() for name, value in given.items()}
+        return cls(tensors["logits"], tensors["labels"], loss, options)
+
     def classes(self) -> tuple[Tensor, Tensor]:
         """Float64 logits (batch, classes) and int64 labels (batch,). One logit z becomes the two classes (0, z)."""
+        if self.loss_name in REGRESSION_LOSSES:
+            raise InputError(
+                f"The step computes {self.loss_name}, so there are no classes to take a margin or a probability of. "
+                "Use target='loss' or a function (outputs, targets), with grad_dot or influence."
+            )
         logits, labels = self.logits.double(), self.labels.to(self.logits.device)
         if labels.ndim == 2 and labels.shape[1] == 1:
             labels = labels[:, 0]
@@ -62,7 +88,10 @@ class Predictions:
         return F.logsigmoid(self.margin())
 
     def loss(self) -> Tensor:
-        """Each sample's cross-entropy, with the class weights and label smoothing of the module's own call."""
+        """Each sample's loss, with the class weights and label smoothing of the module's own call."""
+        if self.loss_name in REGRESSION_LOSSES:
+            outputs, targets = (tensor.double().reshape(len(tensor), -1) for tensor in (self.logits, self.labels))
+            return getattr(F, self.loss_name)(outputs, targets, reduction="none", **self.loss_options).mean(dim=1)
         logits, labels = self.classes()
         weight = self.loss_options.get("weight")
         if (positive := self.loss_options.get("pos_weight")) is not None:

@@ -21,11 +21,12 @@ class PredictionReader:
 
     Run each step inside `watch(module, size)`, then call `read`. In order, it believes `extract`, a step output with
     named logits, the step's one loss call, and the outermost module output that fits the labels. The first batch
-    settles the `route`, so that all batches are read alike.
+    settles the `route`, so that all batches are read alike. With `regression`, a step that computes no
+    classification loss may be read from its squared or absolute error.
     """
 
-    def __init__(self, extract: Extract | None = None) -> None:
-        self._extract = extract
+    def __init__(self, extract: Extract | None = None, *, regression: bool = False) -> None:
+        self._extract, self._regression = extract, regression
         self.route: Literal["extract", "output", "loss", "forward"] | None = "extract" if extract else None
         self._only_loss = False
 
@@ -35,7 +36,7 @@ class PredictionReader:
         return StepWatch(hooked, size, stop_at_loss=may_stop and self.route == "loss" and self._only_loss)
 
     def read(self, module: nn.Module, batch: Any, output: Any, watch: StepWatch) -> Predictions:
-        calls = _distinct(watch)
+        calls = _distinct(watch.loss_calls or (watch.regression_calls if self._regression else []), watch.size)
         if self.route is None:
             self.route = "output" if named(output, ["logits"]) is not None else "loss" if calls else "forward"
             self._only_loss = len(watch.loss_calls) == 1
@@ -59,11 +60,11 @@ class PredictionReader:
         return Predictions(logits, labels)
 
 
-def _distinct(watch: StepWatch) -> list[Predictions]:
+def _distinct(calls: list[Predictions], size: int | None) -> list[Predictions]:
     """The loss calls that have a row per sample, or failing that all; a repeated one counts once."""
-    calls = [call for call in watch.loss_calls if call.logits.ndim]
+    calls = [call for call in calls if call.logits.ndim]
     distinct: list[Predictions] = []
-    for call in [call for call in calls if len(call.logits) == watch.size] or calls:
+    for call in [call for call in calls if len(call.logits) == size] or calls:
         if not any(call.logits.is_set_to(seen.logits) and torch.equal(call.labels, seen.labels) for seen in distinct):
             distinct.append(call)
     return distinct

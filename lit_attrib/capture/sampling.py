@@ -1,8 +1,7 @@
 """Which rows of its dataset a loader covers, and how it draws them."""
 
-import multiprocessing
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, Literal
 
@@ -25,9 +24,19 @@ class Sampling:
     """How a loader draws. `rows` are positions in its dataset: in their own order if that is fixed, else sorted."""
 
     rows: np.ndarray
-    order: Literal["fixed", "shuffled", "unknown"]
+    order: Literal["fixed", "shuffled", "weighted", "unknown"]
     batch_size: int
     drop_last: bool
+    draws: "Draws | None" = None
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """An epoch of `count` draws, by the `weights` of the rows."""
+
+    weights: np.ndarray
+    count: int
+    replacement: bool
 
 
 def sampling_of(loader: DataLoader[Any]) -> Sampling:
@@ -38,6 +47,12 @@ def sampling_of(loader: DataLoader[Any]) -> Sampling:
         raise InputError("With batch_size=None the loader's items are not samples. Give the DataLoader a batch_size.")
     if type(batches) is BatchSampler:
         sampling = Sampling(*_rows(batches.sampler, loader), batches.batch_size, batches.drop_last)
+        if sampling.order == "weighted":
+            sampler: Any = batches.sampler
+            weights = (
+                sampler.weights.numpy()[sampling.rows] if hasattr(sampler, "weights") else np.ones(len(sampling.rows))
+            )
+            sampling = replace(sampling, draws=Draws(weights, sampler.num_samples, sampler.replacement))
     else:
         with seeded(0):
             size = max((len(batch) for batch in batches), default=1)
@@ -51,11 +66,13 @@ def sampling_of(loader: DataLoader[Any]) -> Sampling:
 def _rows(sampler: Any, loader: DataLoader[Any]) -> tuple[np.ndarray, Any]:
     if type(sampler) is RandomSampler:
         size = len(sampler.data_source)
-        return np.arange(size), "shuffled" if sampler.num_samples == size and not sampler.replacement else "unknown"
+        return np.arange(size), "shuffled" if sampler.num_samples == size and not sampler.replacement else "weighted"
     if type(sampler) is SubsetRandomSampler:
         return np.sort(np.asarray(sampler.indices, dtype=np.int64)), "shuffled"
     if isinstance(sampler, WeightedRandomSampler):
-        return np.flatnonzero(sampler.weights.numpy()), "unknown"
+        return np.flatnonzero(sampler.weights.numpy()), "weighted" if type(
+            sampler
+        ) is WeightedRandomSampler else "unknown"
     rows, order = _listed(lambda: sampler, loader)
     # A sampler with set_epoch only looks fixed, because nobody has told it of a new epoch.
     return rows, "unknown" if hasattr(sampler, "set_epoch") else order
@@ -79,8 +96,4 @@ def loader_settings(loader: DataLoader[Any]) -> dict[str, Any]:
     """The arguments of `loader` that do not choose samples."""
     names = ["collate_fn", "num_workers", "pin_memory", "timeout", "worker_init_fn"]
     names += ["prefetch_factor", "persistent_workers", "multiprocessing_context"] if loader.num_workers else []
-    settings = {name: getattr(loader, name) for name in names}
-    if loader.num_workers and loader.multiprocessing_context is None:
-        # Inside our workers the default context is loky's, under which a loader cannot start processes.
-        settings["multiprocessing_context"] = multiprocessing.get_all_start_methods()[0]
-    return settings
+    return {name: getattr(loader, name) for name in names}

@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from lit_attrib.capture.batches import named
-from lit_attrib.capture.predictions import IGNORED, Predictions
+from lit_attrib.capture.predictions import IGNORED, REGRESSION_LOSSES, Predictions
 
 # For each loss, the arguments that a per-sample loss must keep.
 _LOSSES: dict[Callable[..., Tensor], tuple[str, ...]] = {
@@ -23,7 +23,8 @@ _LOSSES: dict[Callable[..., Tensor], tuple[str, ...]] = {
     F.binary_cross_entropy_with_logits: ("pos_weight",),
     F.binary_cross_entropy: (),
 }
-_SIGNATURES = {loss: inspect.signature(loss) for loss in _LOSSES}
+_REGRESSION_LOSSES = {getattr(F, name): options for name, options in REGRESSION_LOSSES.items()}
+_SIGNATURES = {loss: inspect.signature(loss) for loss in _LOSSES | _REGRESSION_LOSSES}
 # What steps do to their logits to get them into a loss.
 _REGROUPINGS = {Tensor.view, Tensor.reshape, Tensor.flatten, torch.reshape, torch.flatten, Tensor.__getitem__}
 
@@ -51,6 +52,7 @@ class StepWatch(TorchFunctionMode):
         super().__init__()
         self.size = size  # the number of samples in the batch, if that is known
         self.loss_calls: list[Predictions] = []
+        self.regression_calls: list[Predictions] = []
         self.outputs: list[Output] = []
         self._module, self._stop_at_loss = module, stop_at_loss
         self._origins = WeakIdKeyDictionary()
@@ -72,6 +74,10 @@ class StepWatch(TorchFunctionMode):
         kwargs = kwargs or {}
         if func in _LOSSES:
             self._note_loss(func, _SIGNATURES[func].bind(*args, **kwargs).arguments)
+        elif func in _REGRESSION_LOSSES:
+            given = _SIGNATURES[func].bind(*args, **kwargs).arguments
+            options = {name: given[name] for name in _REGRESSION_LOSSES[func] if name in given}
+            self.regression_calls.append(Predictions(given["input"], given["target"], func.__name__, options))
         result = func(*args, **kwargs)
         if func in _REGROUPINGS and args and result is not args[0] and result.is_floating_point():
             mask = args[1] if func is Tensor.__getitem__ else None

@@ -1,7 +1,7 @@
 """Ground truth and LDS for plain PyTorch models."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -14,7 +14,8 @@ from lit_attrib.capture.view import View
 from lit_attrib.datamodeling.score import lds
 from lit_attrib.exceptions import InputError
 from lit_attrib.storage.files import PathLike
-from lit_attrib.storage.tensors import as_tensor, read_tensors
+from lit_attrib.storage.model_file import read_model
+from lit_attrib.storage.tensors import as_tensor
 
 AGGREGATIONS = ("mean", "raw")
 
@@ -33,10 +34,7 @@ def calculate_lds_groundtruth(
     model, view = private_copy(model), View.of(test_loader)
     rows = []
     for path in model_path_list:
-        state = read_tensors(path)
-        if not isinstance(state, Mapping):
-            raise InputError(f"{path} holds a {type(state).__name__}. Save the model's state_dict() there.")
-        load_weights(model, state, path)
+        load_weights(model, read_model(path), path)
         with torch.no_grad():
             values = as_tensor(target_func(model.eval(), view.loader))
         if values.numel() != len(view):
@@ -58,7 +56,7 @@ def linear_datamodeling_score(
     """
     check_aggregation(aggregation)
     if aggregation == "raw":
-        result = lds(score, (ground_truth, data_indices), resamples=1)
+        result = lds(score, (ground_truth, data_indices), resamples=0)
         return result.per_query.tolist(), result.p_values.tolist()
     result = lds(score, (ground_truth, data_indices))
     if result.undefined:

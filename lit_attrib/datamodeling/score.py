@@ -12,7 +12,7 @@ from lit_attrib.datamodeling.predicted import as_subsets, subset_sums
 from lit_attrib.datamodeling.truth import GroundTruth
 from lit_attrib.exceptions import InputError, whole_number
 from lit_attrib.metrics import ranks
-from lit_attrib.storage.scores import as_matrix, wrong_shape
+from lit_attrib.storage.scores import Scores, as_matrix, wrong_shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +24,7 @@ class LDS:
     ceiling: float  # what a perfect predictor would score, given the noise between runs
     p_value: float  # of the mean, from permuting the subsets
     undefined: int  # queries with no correlation
+    missing: int  # models that a partial bank lacks
     reasons: dict[str, str]
     per_query: Tensor = field(repr=False)
     p_values: Tensor = field(repr=False)
@@ -37,7 +38,7 @@ def lds(scores: Any, truth: GroundTruth | tuple[Any, Any], *, resamples: int = 1
     Args:
         scores: From `attribute` or `load_scores`, or a bare (train, queries) tensor; positive helps.
         truth: From `ground_truth`, or dattri's tuple (values (subsets, queries), indices).
-        resamples: How many bootstrap draws for the interval, and permutations for the p-value.
+        resamples: How many bootstrap draws for the interval, and permutations for the p-value; 0 skips both.
         seed: For those draws.
 
     >>> subsets = torch.tensor([[0, 1], [0, 2], [1, 2]])
@@ -45,25 +46,30 @@ def lds(scores: Any, truth: GroundTruth | tuple[Any, Any], *, resamples: int = 1
     >>> round(lds(torch.tensor([[1.0], [2.0], [4.0]]), truth).mean, 3)
     0.5
     """
-    whole_number("resamples", resamples, least=1)
+    whole_number("resamples", resamples, least=0)
     whole_number("seed", seed, least=0)
-    scores = as_matrix(scores, "The scores")
-    values, subsets = _unpacked(truth)
-    _check_shape(scores, subsets, values.shape[2], truth.train_size if isinstance(truth, GroundTruth) else None)
+    scores = scores if isinstance(scores, Scores) else Scores(as_matrix(scores, "The scores"))
+    truth = truth if isinstance(truth, GroundTruth) else _from_tuple(truth)
+    actual, indices = truth.averaged()
+    subsets = as_subsets(indices)
+    if len(subsets) < 2:
+        raise InputError(f"A correlation across subsets needs at least 2, and there is {len(subsets)}. Retrain more.")
+    _check_shape(scores.values, subsets, actual.shape[1], truth.train_size)
 
-    predicted, actual = subset_sums(scores, subsets), values.mean(dim=1)
+    predicted = subset_sums(scores, subsets)
     finite = (predicted.isfinite() & actual.isfinite()).all(dim=0).numpy()
     per_query = np.where(finite, ranks.spearman(predicted.numpy(), actual.numpy()), np.nan)
     defined = ~np.isnan(per_query)
     interval, p_value = _uncertainty(predicted.numpy()[:, defined], actual.numpy()[:, defined], resamples, seed)
-    ceiling = float(ranks.defined_mean(ranks.noise_ceiling(values.numpy()))) if values.shape[1] > 1 else math.nan
+    ceiling = _ceiling(truth)
     return LDS(
         mean=float(ranks.defined_mean(per_query)),
         interval=interval,
         ceiling=ceiling,
         p_value=p_value,
         undefined=int((~defined).sum()),
-        reasons=_reasons(defined, finite, ceiling, runs=values.shape[1]),
+        missing=len(truth.missing),
+        reasons=_reasons(defined, finite, ceiling, truth),
         per_query=torch.from_numpy(per_query),
         p_values=torch.from_numpy(ranks.spearman_p_values(per_query, len(subsets))),
         predicted=predicted,
@@ -71,21 +77,23 @@ def lds(scores: Any, truth: GroundTruth | tuple[Any, Any], *, resamples: int = 1
     )
 
 
-def _unpacked(truth: Any) -> tuple[Tensor, list[Tensor]]:
-    """The values as (subsets, runs, queries), and the subsets."""
-    if isinstance(truth, GroundTruth):
-        truth = truth.values.flatten(0, 1), truth.subset_indices
+def _from_tuple(truth: Any) -> GroundTruth:
     if not isinstance(truth, tuple | list) or len(truth) != 2:
         raise InputError(f"truth must come from ground_truth, or be (values, indices), not {type(truth).__name__}.")
     values, subsets = as_matrix(truth[0], "The ground truth").double(), as_subsets(truth[1])
-    if len(subsets) < 2:
-        raise InputError(f"A correlation across subsets needs at least 2, and there is {len(subsets)}. Retrain more.")
-    if not values.numel() or len(values) % len(subsets):
+    if not values.numel() or not subsets or len(values) % len(subsets):
         raise InputError(
             f"The ground truth has shape {tuple(values.shape)} for {len(subsets)} subsets. It needs a column per "
             "query, and a row per subset or the same number of consecutive rows for each."
         )
-    return values.unflatten(0, (len(subsets), -1)), subsets
+    return GroundTruth(values.unflatten(0, (len(subsets), -1)), subsets, torch.arange(values.shape[1]), None, "unknown")
+
+
+def _ceiling(truth: GroundTruth) -> float:
+    complete = sorted(set(range(len(truth.values))) - {fit.subset for fit in truth.missing})
+    if truth.values.shape[1] < 2 or len(complete) < 2:
+        return math.nan
+    return float(ranks.defined_mean(ranks.noise_ceiling(truth.values[complete].numpy())))
 
 
 def _check_shape(scores: Tensor, subsets: list[Tensor], queries: int, train_size: int | None) -> None:
@@ -97,19 +105,23 @@ def _check_shape(scores: Tensor, subsets: list[Tensor], queries: int, train_size
 def _uncertainty(
     predicted: np.ndarray, actual: np.ndarray, resamples: int, seed: int
 ) -> tuple[tuple[float, float], float]:
-    if not predicted.size:
+    if not predicted.size or not resamples:
         return (math.nan, math.nan), math.nan
     interval = ranks.mean_spearman_interval(predicted, actual, resamples=resamples, seed=seed)
     return interval, ranks.mean_spearman_p_value(predicted, actual, resamples=resamples, seed=seed)
 
 
-def _reasons(defined: np.ndarray, finite: np.ndarray, ceiling: float, runs: int) -> dict[str, str]:
-    reasons = {}
+def _reasons(defined: np.ndarray, finite: np.ndarray, ceiling: float, truth: GroundTruth) -> dict[str, str]:
+    reasons, (subsets, runs, _) = {}, truth.values.shape
+    if truth.missing:
+        reasons["partial"] = f"the bank is partial: {len(truth.missing)} of its {subsets * runs} models are missing"
     if not defined.all():
         reasons["undefined" if defined.any() else "mean"] = (
             f"{(~defined).sum()} of {len(defined)} queries have no correlation: {(~finite).sum()} have a score or "
             f"target that is not finite, and {(finite & ~defined).sum()} have the same value for every subset"
         )
     if math.isnan(ceiling):
-        reasons["ceiling"] = "the ceiling needs 2 runs per subset" if runs < 2 else "no query varies across subsets"
+        reasons["ceiling"] = (
+            "the ceiling needs 2 runs per subset" if runs < 2 or truth.missing else "no query varies across subsets"
+        )
     return reasons

@@ -1,5 +1,7 @@
 """Ground truth: what each retrained model makes of each query."""
 
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -8,27 +10,42 @@ from torch import Tensor
 
 from lit_attrib.capture.evaluator import Evaluator
 from lit_attrib.capture.hooks import require_module
-from lit_attrib.capture.predictions import Target, target_name
+from lit_attrib.capture.predictions import Predictions, Target, target_name
 from lit_attrib.capture.reader import Extract
-from lit_attrib.capture.sources import Data, query_source
+from lit_attrib.capture.sources import Data, Source, query_source
 from lit_attrib.capture.view import View
+from lit_attrib.exceptions import InputError
 from lit_attrib.reports.progress import progress_bar
-from lit_attrib.storage.bank import ModelBank
+from lit_attrib.retrain.data import fingerprint
+from lit_attrib.storage.bank import Fit, ModelBank
 from lit_attrib.storage.files import PathLike, atomic_write
+from lit_attrib.storage.tensors import Damaged
 
 
 @dataclass(frozen=True, eq=False)
 class GroundTruth:
-    values: Tensor  # (subsets, runs, queries) float64; higher is better
+    values: Tensor  # (subsets, runs, queries) float64; higher is better; NaN for a missing model
     subset_indices: Tensor | list[Tensor]  # positions in the training dataset
     query_indices: Tensor  # positions in the queries' dataset
-    train_size: int
+    train_size: int | None
     target: str
+    missing: tuple[Fit, ...] = ()  # models that are not finished, or damaged
+
+    def averaged(self) -> tuple[Tensor, Tensor | list[Tensor]]:
+        """The mean over each subset's finished runs, and the indices, of the subsets that have any."""
+        values, runs = self.values.clone(), torch.full((len(self.values), 1), self.values.shape[1])
+        for fit in self.missing:
+            values[fit] = 0
+            runs[fit.subset] -= 1
+        kept, indices = runs[:, 0].nonzero()[:, 0], self.subset_indices
+        return (values.sum(dim=1) / runs)[kept], indices[kept] if isinstance(indices, Tensor) else [
+            indices[k] for k in kept
+        ]
 
     def save(self, path: PathLike) -> None:
         """Write the tuple `(values, indices)` that dattri's `lds` takes, with the runs averaged."""
         with atomic_write(path) as draft, draft.open("wb") as file:
-            torch.save((self.values.mean(dim=1), self.subset_indices), file)
+            torch.save(self.averaged(), file)
 
 
 def ground_truth(
@@ -39,7 +56,7 @@ def ground_truth(
     *,
     extract: Extract | None = None,
 ) -> GroundTruth:
-    """Evaluate every model of `bank` on `queries`, one model at a time.
+    """Evaluate every model of `bank` on `queries`, one model at a time. A partial bank gives a warning.
 
     Args:
         bank: A bank, or its folder.
@@ -52,11 +69,51 @@ def ground_truth(
     require_module(module, "module")
     bank = bank if isinstance(bank, ModelBank) else ModelBank(bank)
     source = query_source(queries, module)
-    evaluator, view = Evaluator(module, source, extract), View.of(source.loader)
-    values = torch.empty(bank.num_subsets, bank.runs_per_subset, len(view), dtype=torch.float64)
+    view = View.of(source.loader)
+    _check_queries(bank, source)
+    targets_of = (
+        _from_outputs(bank, target)
+        if "keep" in bank.recipe
+        else _from_weights(bank, Evaluator(module, source, extract), view, target)
+    )
+    values = torch.full((bank.num_subsets, bank.runs_per_subset, len(view)), torch.nan, dtype=torch.float64)
+    missing = []
     with progress_bar("Ground truth", len(bank)) as show:
-        for done, (fit, path) in enumerate(zip(bank.fits, bank.paths, strict=True), start=1):
-            evaluator.load(bank.state_dict(*fit), path)
-            values[fit] = evaluator.targets(view, target)
+        for done, fit in enumerate(bank.fits, start=1):
+            try:
+                values[fit] = targets_of(fit)
+            except Damaged:
+                missing.append(fit)
             show(done)
-    return GroundTruth(values, bank.subset_indices, view.indices, bank.train_size, name)
+    if len(missing) == len(bank):
+        raise InputError(f"{bank.path} has no finished, undamaged model. Run the retraining again.")
+    if missing:
+        lacking = f"{len(missing)} of {len(bank)} models are missing or damaged, the first being {missing[0]}"
+        warnings.warn(f"The bank is partial: {lacking}. Run the retraining again to complete it.", stacklevel=2)
+    return GroundTruth(values, bank.subset_indices, view.indices, bank.train_size, name, tuple(missing))
+
+
+def _from_weights(bank: ModelBank, evaluator: Evaluator, view: View, target: Target) -> Callable[[Fit], Tensor]:
+    def targets_of(fit: Fit) -> Tensor:
+        evaluator.load(bank.state_dict(*fit), f"{fit} in {bank.path}")
+        return evaluator.targets(view, target)
+
+    return targets_of
+
+
+def _from_outputs(bank: ModelBank, target: Target) -> Callable[[Fit], Tensor]:
+    return lambda fit: Predictions.from_tensors(bank.tensors(*fit)).target(target)
+
+
+def _check_queries(bank: ModelBank, source: Source) -> None:
+    kept_for = bank.recipe.get("queries.fingerprint")
+    chosen_on = bank.recipe.get("validation.fingerprint") if bank.recipe.get("weights") == "best" else None
+    found = (kept_for or chosen_on) and fingerprint(source.loader)
+    if kept_for and found != kept_for:
+        raise InputError(f"{bank.path} keeps outputs for other queries, and no weights. Pass those, or retrain.")
+    if chosen_on and found == chosen_on:
+        warnings.warn(
+            "These queries are the validation data that chose each fit's best checkpoint, which flatters the models "
+            "on them. Use other queries, such as test data.",
+            stacklevel=3,
+        )

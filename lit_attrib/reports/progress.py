@@ -1,10 +1,16 @@
 """The progress bar of a long job."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich import progress
 from rich.console import Console
+
+
+def say(message: str) -> None:
+    """A line beside the bar, for what a user should see whether or not they have set up logging."""
+    print(message, file=sys.stderr)
 
 
 @contextmanager

@@ -10,10 +10,11 @@ from torch.utils import _pytree as pytree
 from torch.utils.data import DataLoader, Subset, default_collate
 
 from lit_attrib.capture.batches import MEMORY_LIMIT, leaves
+from lit_attrib.capture.indices import has_positions
 from lit_attrib.capture.isolation import rng_state, seeded
 from lit_attrib.capture.sampling import dataset_size, loader_settings, sampling_of
 from lit_attrib.exceptions import InputError
-from lit_attrib.retrain.describe import digest
+from lit_attrib.retrain.describe import describe, digest
 from lit_attrib.retrain.plan import Plan
 
 _CHUNK = 256
@@ -26,13 +27,13 @@ class TrainingData:
     indexing operation rather than a call per sample. A random augmentation is never held, so it stays random.
     """
 
-    def __init__(self, loader: DataLoader[Any]) -> None:
+    def __init__(self, loader: DataLoader[Any], *, any_sampler: bool = False) -> None:
         self.sampling = sampling_of(loader)
-        if self.sampling.order == "unknown":
+        if self.sampling.order == "unknown" and not any_sampler:
             sampler = loader.sampler if loader.batch_size else loader.batch_sampler
             raise InputError(
-                f"There is no telling how this {type(sampler).__name__} would draw from a subset. Use shuffle=True, a "
-                "SubsetRandomSampler or a fixed list of indices."
+                f"There is no telling how this {type(sampler).__name__} would draw from a subset. Pass "
+                "make_loader=, a function from a subset's indices to its DataLoader."
             )
         self.dataset, self.size, self.settings = loader.dataset, dataset_size(loader), loader_settings(loader)
         self.columns: list[Tensor] | None = None
@@ -47,15 +48,21 @@ class TrainingData:
             "data.order": sampling.order,
             "data.batch_size": sampling.batch_size,
             "data.drop_last": sampling.drop_last,
+            "data.draws": describe(sampling.draws),
         }
 
     def subset(self, plan: Plan, subset: int) -> np.ndarray:
         """The subset's positions in the dataset."""
         return self.sampling.rows[plan.members(subset, len(self.sampling.rows))]
 
+    def epoch_length(self, members: int) -> int:
+        """A weighted sampler's epoch is shortened in proportion to the subset."""
+        draws = self.sampling.draws
+        return members if draws is None else max(1, draws.count * members // len(self.sampling.rows))
+
     def require_a_batch(self, plan: Plan) -> None:
         """Refuse subsets on which a fit would take no step."""
-        size = plan.subset_size(len(self.sampling.rows))
+        size = self.epoch_length(min(plan.sizes(len(self.sampling.rows))))
         if self.sampling.drop_last and size < self.sampling.batch_size:
             raise InputError(
                 f"A subset of {size} samples is less than one batch of {self.sampling.batch_size}, which drop_last "
@@ -107,6 +114,15 @@ class TrainingData:
         with seeded(0):
             before = rng_state()
             return leaves(self.read(members)), rng_state() != before
+
+
+def fingerprint(loader: DataLoader[Any]) -> str:
+    """Of the samples that a loader of queries or validation data covers, whatever its batch size."""
+    if not has_positions(loader) or loader.batch_sampler is None:
+        return "a stream"
+    rows = sampling_of(loader).rows.tolist()
+    with seeded(0):
+        return digest(leaf for row in rows for leaf in leaves(loader.dataset[row]))
 
 
 def _fits(chunk: list[Any], rows: int, samples: int) -> bool:

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import is_dataclass
 from enum import Enum
 from functools import partial
@@ -13,6 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lit_attrib.storage.model_file import raw_bytes
+
 _SCALARS = (bool, int, float, str)
 _DEPTH = 6
 
@@ -21,13 +23,15 @@ def digest(items: Iterable[Any]) -> str:
     """A fingerprint of the exact content of tensors, arrays and plain values."""
     hashed = hashlib.sha256()
     for item in items:
+        if hasattr(type(item), "__array_interface__"):  # a PIL image, say
+            item = np.asarray(item)
         if isinstance(item, np.ndarray) and item.dtype.kind in "biuf":
             item = torch.from_numpy(item.copy())
         if isinstance(item, Tensor):
             if nn.parameter.is_lazy(item):
                 continue
             hashed.update(f"{item.dtype}{tuple(item.shape)}".encode())
-            hashed.update(item.detach().cpu().to_dense().contiguous().view(-1).view(torch.uint8).numpy().data)
+            hashed.update(raw_bytes(item))
         else:
             hashed.update(repr(describe(item)).encode())
     return hashed.hexdigest()[:16]
@@ -51,7 +55,7 @@ def describe(value: Any, depth: int = _DEPTH) -> Any:
         inner = partial(describe, depth=depth - 1)
         if isinstance(value, Mapping):
             return {str(key): inner(item) for key, item in value.items()}
-        if isinstance(value, list | tuple | np.ndarray):
+        if isinstance(value, Sequence | np.ndarray):
             return [inner(item) for item in value]
         if isinstance(value, set | frozenset):
             return sorted((inner(item) for item in value), key=repr)

@@ -1,16 +1,21 @@
 """The state of the process while a fit runs."""
 
 import ctypes
+import logging
 import os
 import platform
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import torch
 
 from lit_attrib.capture.isolation import quiet_lightning, seeded
+from lit_attrib.plugins.environment import IndependentEnvironment
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -20,6 +25,7 @@ def fit_environment(threads: int) -> Iterator[None]:
         undo.enter_context(quiet_lightning())
         undo.enter_context(seeded(0))
         undo.enter_context(_lightning_leftovers())
+        undo.enter_context(IndependentEnvironment.temporarily())
         # The number of threads decides the order of sums.
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads)
@@ -28,6 +34,24 @@ def fit_environment(threads: int) -> Iterator[None]:
         torch.set_flush_denormal(True)
         undo.enter_context(_memory_kept())
         yield
+
+
+@contextmanager
+def signals_as_exceptions(bank: Path) -> Iterator[None]:
+    """Let SIGTERM unwind as Ctrl-C does, so that workers are ended, and say of either what it has cost."""
+
+    def terminate(number: int, frame: object) -> None:
+        raise SystemExit(128 + number)
+
+    ours = threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+    with ExitStack() as undo:
+        if ours:
+            undo.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, terminate))
+        try:
+            yield
+        except (KeyboardInterrupt, SystemExit):
+            log.warning("Retraining was interrupted. The finished models are in %s, and a rerun trains the rest.", bank)
+            raise
 
 
 @contextmanager
@@ -58,6 +82,8 @@ def _lightning_leftovers() -> Iterator[None]:
     try:
         yield
     except SystemExit as stop:
+        if isinstance(stop.__context__, KeyboardInterrupt):  # Lightning's answer to Ctrl-C would end a notebook
+            raise KeyboardInterrupt from None
         # Lightning turns SIGTERM into an exit with status 0, as if the bank were complete.
         raise SystemExit(stop.code or 128 + signal.SIGTERM) from None
     finally:

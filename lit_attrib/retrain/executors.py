@@ -12,13 +12,14 @@ import loky
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.retrain import worker
 from lit_attrib.retrain.job import Job, Outcome
-from lit_attrib.storage.bank import Fit, ModelBank
+from lit_attrib.storage.bank import Fit
+from lit_attrib.storage.bank_writer import BankWriter
 
 Task = Sequence[Fit]
 
 
 class Executor(Protocol):
-    def run(self, bank: ModelBank, tasks: Sequence[Task]) -> Iterator[Outcome]:
+    def run(self, bank: BankWriter, tasks: Sequence[Task]) -> Iterator[Outcome]:
         """Yield each task's outcome as it ends."""
 
 
@@ -38,7 +39,7 @@ class InProcess:
     def __init__(self, job: Job, device: str) -> None:
         self._job, self._device = job, device
 
-    def run(self, bank: ModelBank, tasks: Sequence[Task]) -> Iterator[Outcome]:
+    def run(self, bank: BankWriter, tasks: Sequence[Task]) -> Iterator[Outcome]:
         for task in tasks:
             yield self._job.run(bank, task, self._device)
 
@@ -57,7 +58,7 @@ class Workers:
         self._devices, self._threads = devices, job.threads
         self._slots = [self._start() for _ in devices]
 
-    def run(self, bank: ModelBank, tasks: Sequence[Task]) -> Iterator[Outcome]:
+    def run(self, bank: BankWriter, tasks: Sequence[Task]) -> Iterator[Outcome]:
         waiting, idle = list(reversed(tasks)), list(range(len(self._slots)))
         running: dict[Future[Outcome], tuple[int, Task]] = {}
         while waiting or running:
@@ -73,7 +74,7 @@ class Workers:
         for slot in self._slots:
             slot.shutdown(kill_workers=True)
 
-    def _submit(self, slot: int, bank: ModelBank, task: Task) -> Future[Outcome]:
+    def _submit(self, slot: int, bank: BankWriter, task: Task) -> Future[Outcome]:
         try:
             return self._slots[slot].submit(worker.run, bank, task, self._devices[slot])
         except loky.BrokenProcessPool:
@@ -88,6 +89,6 @@ class Workers:
         return slot
 
 
-def _lost(bank: ModelBank, task: Task, error: BaseException | None) -> Outcome:
+def _lost(bank: BankWriter, task: Task, error: BaseException | None) -> Outcome:
     reason = f"its worker process ended ({one_line(error or RuntimeError())})"
     return Outcome([fit for fit in task if bank.holds(fit)], {fit: reason for fit in task if not bank.holds(fit)})

@@ -1,7 +1,7 @@
 """SubsetRetrainLoop."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,16 +11,19 @@ from lightning.pytorch import LightningModule
 from torch import nn
 from torch.utils.data import DataLoader
 
-from lit_attrib.capture.hooks import require_module
-from lit_attrib.capture.sources import Data, training_source
+from lit_attrib.capture.hooks import overrides, require_module
+from lit_attrib.capture.reader import Extract
+from lit_attrib.capture.sources import Data, Source, query_source, training_source
 from lit_attrib.exceptions import InputError, whole_number
-from lit_attrib.retrain.data import TrainingData
+from lit_attrib.retrain.data import TrainingData, fingerprint
+from lit_attrib.retrain.describe import describe
 from lit_attrib.retrain.devices import worker_devices
 from lit_attrib.retrain.environment import fit_environment
 from lit_attrib.retrain.filling import Filling, OnProgress
-from lit_attrib.retrain.fitter import Fitter
+from lit_attrib.retrain.fitter import Fitter, MakeLoader
 from lit_attrib.retrain.job import Job
 from lit_attrib.retrain.plan import Plan
+from lit_attrib.retrain.reloading import Reloader
 from lit_attrib.retrain.stack.choice import choose_stack
 from lit_attrib.retrain.stack.fit import fit_stack
 from lit_attrib.retrain.survey import Survey, survey
@@ -38,14 +41,21 @@ class SubsetRetrainLoop:
         dirpath: The bank's folder. `{recipe}` in it stands for the recipe's hash. A rerun trains what is missing.
         make_trainer: Called once per fit with `accelerator`, `devices` and `logger`: `partial(Trainer, ...)`.
         num_subsets: How many subsets to draw.
-        ratio: The share of the training samples that each subset keeps.
+        ratio: The share of the training samples, or of the groups, that each subset keeps.
         runs_per_subset: How many models to train on each subset.
         seed: Decides the subsets, and each fit's initial weights and data order.
         devices: How many GPUs, or worker processes on a CPU. 1 stays in this process.
         stack: How many models one Trainer fit trains together. "auto" times a few sizes; 1 is a plain fit each.
         accelerator: "cpu", "gpu", or "auto" for GPUs if there are any.
         threads: CPU threads per fit. It does not follow `devices`, because it decides the rounding.
-        val_loader: Validation data for early stopping or a plateau schedule, if `train_data` brings none.
+        groups: A group for each sample of the dataset, such as its patient. Subsets take whole groups.
+        subsets: Rows of dataset indices to use, in place of `num_subsets` drawn ones.
+        make_loader: From a subset's dataset indices to its DataLoader, for a sampler of your own.
+        val_loader: Validation data for whatever monitors it, if `train_data` brings none.
+        weights: "last", or "best" by the Trainer's or the module's ModelCheckpoint.
+        keep: "weights", of which a frozen part is stored only once; or "outputs", on `queries`, and no weights.
+        queries: For keep="outputs", as in `ground_truth`; by default those of `train_data`'s datamodule or the module.
+        extract: As in `ground_truth`.
     """
 
     def __init__(
@@ -63,64 +73,113 @@ class SubsetRetrainLoop:
         stack: int | Literal["auto"] = "auto",
         accelerator: str = "auto",
         threads: int = 1,
+        groups: Sequence[Any] | None = None,
+        subsets: Sequence[Sequence[int]] | None = None,
+        make_loader: MakeLoader | None = None,
         val_loader: DataLoader[Any] | None = None,
+        weights: Literal["last", "best"] = "last",
+        keep: Literal["weights", "outputs"] = "weights",
+        queries: Data = None,
+        extract: Extract | None = None,
     ) -> None:
         if isinstance(make_module, nn.Module) or not callable(make_module):
             raise InputError("make_module must build a fresh module on each call. Pass its class, or a lambda.")
         if not callable(make_trainer):
             raise InputError("make_trainer must build a Trainer on each call. Pass partial(Trainer, max_epochs=...).")
-        self._make_module, self._make_trainer = make_module, make_trainer
+        if weights not in ("last", "best") or keep not in ("weights", "outputs"):
+            raise InputError(
+                f"weights is 'last' or 'best' and keep is 'weights' or 'outputs', not {weights!r}, {keep!r}."
+            )
+        if queries is not None and keep != "outputs":
+            raise InputError(
+                "queries is only for a bank that keeps their outputs. Add keep='outputs', or leave it out."
+            )
+        self._make_module, self._make_trainer, self._make_loader = make_module, make_trainer, make_loader
         self._train_data, self._val_loader, self._dirpath = train_data, val_loader, dirpath
-        self._plan = Plan(num_subsets, ratio, runs_per_subset, seed)
+        self._plan, self._groups, self._subsets = Plan(num_subsets, ratio, runs_per_subset, seed), groups, subsets
         self._devices, self._threads = worker_devices(devices, accelerator, threads), threads
         self._stack = None if stack == "auto" else whole_number("stack, unless 'auto',", stack, least=1)
+        self._weights, self._keep, self._queries, self._extract = weights, keep, queries, extract
 
     @property
     def recipe(self) -> dict[str, Any]:
         """All that decides the models, as the bank records it."""
-        return self._filling(self._plan).recipe
+        return self._filling.recipe
 
     @property
     def dirpath(self) -> Path:
-        """The bank's folder."""
-        return self._filling(self._plan).folder(self._dirpath)
+        """The bank's folder. One that holds a bank of another recipe is refused."""
+        writer = self._filling.writer(self._dirpath)
+        writer.recorded()
+        return writer.path
 
     def run(self, *, on_progress: OnProgress | None = None) -> ModelBank:
         """Train the models that the bank lacks. `on_progress(done, total)` is called as they arrive."""
-        return self._fill(self._plan, self._dirpath, on_progress)
+        return self._filling.run(self._dirpath, partial(self._choose_stack, self._survey), on_progress)
 
     def extra_models(self, count: int) -> ModelBank:
         """`count` more models of this recipe, on subsets that no ground truth uses. They are kept for next time."""
-        return self._fill(replace(self._plan, num_subsets=count, runs_per_subset=1, stream=1), self.dirpath / "extra")
+        fitter = self._survey.fitter
+        plan = replace(fitter.plan, num_subsets=count, runs_per_subset=1, stream=1, given=None)
+        found = replace(self._survey, fitter=replace(fitter, plan=plan))
+        return self._filling_for(found, None).run(self.dirpath / "extra", partial(self._choose_stack, found))
 
-    def _fill(self, plan: Plan, dirpath: PathLike, on_progress: OnProgress | None = None) -> ModelBank:
-        fitter, found = self._surveyed
-
-        def choose(recorded: int | None) -> int:
-            with fit_environment(self._threads):
-                return choose_stack(replace(fitter, plan=plan), found, self._stack or recorded, self._devices)
-
-        return self._filling(plan).run(dirpath, choose, on_progress)
-
-    def _filling(self, plan: Plan) -> Filling:
-        fitter, found = self._surveyed
-        fitter = replace(fitter, plan=plan)
-        job = Job(fitter, partial(fit_stack, fitter), self._threads)
-        return Filling(plan, fitter.data, found.recipe, job, self._devices)
+    def _choose_stack(self, found: Survey, recorded: int | None) -> int:
+        with fit_environment(self._threads):
+            return choose_stack(found, self._stack or recorded, self._devices)
 
     @cached_property
-    def _surveyed(self) -> tuple[Fitter, Survey]:
+    def _filling(self) -> Filling:
+        found = self._survey
+        if self._keep == "weights":
+            return self._filling_for(found, None)
+        own = None if isinstance(self._train_data, DataLoader) else self._train_data
         with fit_environment(self._threads):
-            module = self._make_module()
-            require_module(module, "What make_module returns")
-            source = training_source(self._train_data, module)
-            if self._train_data is not None:  # else that has just run
-                module.prepare_data()
-            data = TrainingData(source.loader)
-            data.require_a_batch(self._plan)
-            datamodule = copy.copy(source.datamodule)
-            if datamodule is not None:
-                datamodule.trainer = None  # it would travel to the workers
-            fitter = Fitter(self._make_module, self._make_trainer, self._plan, data, datamodule, self._val_loader)
-            found = survey(fitter)
-        return replace(fitter, validate=found.monitor is not None), found
+            queries = query_source(own if self._queries is None else self._queries, self._make_module())
+        return self._filling_for(found, _portable(queries))
+
+    def _filling_for(self, found: Survey, queries: Source | None) -> Filling:
+        fitter = found.fitter
+        reloader = Reloader(partial(fitter.module, fitter.plan.fits[0]), self._source, queries, self._extract)
+        job = Job(fitter, partial(fit_stack, fitter), self._threads, reloader)
+        if queries is None:
+            return Filling(fitter.plan, fitter.data, found.recipe, job, self._devices, found.shared, found.model_bytes)
+        recipe = found.recipe | {"keep": "outputs", "queries.fingerprint": fingerprint(queries.loader)}
+        return Filling(fitter.plan, fitter.data, recipe, job, self._devices)
+
+    @cached_property
+    def _source(self) -> Source:
+        module = self._make_module()
+        require_module(module, "What make_module returns")
+        source = training_source(self._train_data, module)
+        if self._train_data is not None:  # else that has just run
+            module.prepare_data()
+        return _portable(source)
+
+    @cached_property
+    def _survey(self) -> Survey:
+        with fit_environment(self._threads):
+            data = TrainingData(self._source.loader, any_sampler=self._make_loader is not None)
+            plan = self._plan.over(data.sampling.rows, data.size, self._groups, self._subsets)
+            data.require_a_batch(plan)
+            loaders = self._source.datamodule, self._val_loader, self._make_loader
+            found = survey(Fitter(self._make_module, self._make_trainer, plan, data, *loaders, self._weights == "best"))
+            recipe = found.recipe | {"weights": self._weights, "data.make_loader": describe(self._make_loader)}
+            validation = found.fitter.validate and self._validation_loader()
+            if isinstance(validation, DataLoader):
+                recipe["validation.fingerprint"] = fingerprint(validation)
+        return replace(found, recipe=recipe)
+
+    def _validation_loader(self) -> Any:
+        datamodule = self._source.datamodule
+        if self._val_loader is None and datamodule is not None and overrides(datamodule, "val_dataloader"):
+            return datamodule.val_dataloader()
+        return self._val_loader
+
+
+def _portable(source: Source) -> Source:
+    """Without the datamodule's Trainer, which would travel to the workers with it."""
+    datamodule = copy.copy(source.datamodule)
+    if datamodule is not None:
+        datamodule.trainer = None
+    return replace(source, datamodule=datamodule)

@@ -1,14 +1,16 @@
 """Which samples each subset holds, and the seeds of each fit."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from fractions import Fraction
 from numbers import Real
+from typing import Any, Self
 
 import numpy as np
 
 from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.retrain.describe import digest
 from lit_attrib.storage.bank import Fit
 
 
@@ -21,7 +23,7 @@ class Purpose(IntEnum):
     TRAINING = 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
     """A subset derives from (seed, subset) and a fit from (seed, subset, run), whatever the bank's size.
 
@@ -33,6 +35,8 @@ class Plan:
     runs_per_subset: int
     seed: int
     stream: int = 0
+    groups: np.ndarray | None = None  # a number from 0 for each training sample
+    given: list[np.ndarray] | None = None  # the members of each subset
 
     def __post_init__(self) -> None:
         for name, least in [("num_subsets", 1), ("runs_per_subset", 1), ("seed", 0)]:
@@ -47,6 +51,46 @@ class Plan:
     def fits(self) -> list[Fit]:
         return [Fit(subset, run) for subset in range(self.num_subsets) for run in range(self.runs_per_subset)]
 
+    def over(self, rows: np.ndarray, dataset_size: int, groups: Any, subsets: Any) -> Self:
+        """With the user's `groups` or `subsets`, which speak of the dataset, turned to speak of the `rows` in use."""
+        if groups is not None and subsets is not None:
+            raise InputError("groups says how to draw subsets, and subsets replaces the drawing. Pass one of them.")
+        if groups is not None:
+            if np.shape(groups) != (dataset_size,):
+                raise InputError(
+                    f"groups needs one entry per sample, {dataset_size}, and has shape {np.shape(groups)}."
+                )
+            # Numbered as they appear, so that the names of the groups do not matter.
+            numbers: dict[str, int] = {}
+            names = np.asarray(groups)[rows].tolist()
+            return replace(self, groups=np.array([numbers.setdefault(str(name), len(numbers)) for name in names]))
+        if subsets is None:
+            return self
+        place = {row: member for member, row in enumerate(rows.tolist())}
+        given = [np.asarray(subset) for subset in subsets]
+        for number, subset in enumerate(given):
+            if (
+                subset.ndim != 1
+                or subset.dtype.kind not in "iu"
+                or not len(subset)
+                or set(subset.tolist()) - place.keys()
+            ):
+                raise InputError(
+                    f"Subset {number} must be a row of positions in the dataset, among those that the loader covers. "
+                    "Turn a mask into positions with nonzero()."
+                )
+        return replace(self, num_subsets=len(given), given=[np.array([place[i] for i in s.tolist()]) for s in given])
+
+    def recipe(self) -> dict[str, Any]:
+        recipe = {"ratio": float(self.ratio), "seed": self.seed, "stream": self.stream}
+        chosen = {"groups": None if self.groups is None else [self.groups], "subsets": self.given}
+        return recipe | {name: digest(arrays) for name, arrays in chosen.items() if arrays is not None}
+
+    def sizes(self, samples: int) -> set[int]:
+        if self.groups is None and self.given is None:
+            return {self.subset_size(samples)}
+        return {len(self.members(subset, samples)) for subset in range(self.num_subsets)}
+
     def subset_size(self, samples: int) -> int:
         """floor(samples x ratio), free of binary rounding.
 
@@ -55,13 +99,17 @@ class Plan:
         """
         size = math.floor(samples * Fraction(float(self.ratio)).limit_denominator(10**9))
         if size == 0:
-            raise InputError(f"A ratio of {self.ratio} keeps none of the {samples} training samples. Raise it.")
+            raise InputError(f"A ratio of {self.ratio} keeps none of the {samples} samples or groups. Raise it.")
         return size
 
     def members(self, subset: int, samples: int) -> np.ndarray:
-        """The subset, as increasing positions among `samples` training samples."""
+        """The subset, as positions among `samples` training samples."""
+        if self.given is not None:
+            return self.given[subset]
+        units = samples if self.groups is None else int(self.groups.max()) + 1
         rng = np.random.default_rng(self._sequence(Purpose.SUBSET, subset))
-        return np.sort(rng.choice(samples, self.subset_size(samples), replace=False))
+        drawn = np.sort(rng.choice(units, self.subset_size(units), replace=False))
+        return drawn if self.groups is None else np.flatnonzero(np.isin(self.groups, drawn))
 
     def seed_for(self, purpose: Purpose, fit: Fit) -> int:
         return int(self._sequence(purpose, *fit).generate_state(1)[0])

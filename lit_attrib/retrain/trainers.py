@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from lit_attrib.capture.hooks import callbacks_of, is_a, overrides
+from lit_attrib.capture.hooks import NullLogger, callbacks_of, is_a, namespace, overrides
 from lit_attrib.exceptions import InputError
+from lit_attrib.plugins.checkpoint_io import AtomicCheckpointIO
+from lit_attrib.plugins.environment import IndependentEnvironment
 
 MakeTrainer = Callable[..., Trainer]
 
@@ -17,12 +19,51 @@ MakeTrainer = Callable[..., Trainer]
 _SIDE_SHOWS = ("Checkpoint", "ProgressBar", "ModelSummary", "LearningRateMonitor", "DeviceStatsMonitor")
 
 
-def subset_trainer(make_trainer: MakeTrainer, device: torch.device) -> Trainer:
-    overridden = {
-        "accelerator": device.type,
-        "devices": 1 if device.type == "cpu" else [device.index],
-        "logger": False,
-    }
+def subset_trainer(make_trainer: MakeTrainer, device: torch.device, *, best: bool) -> Trainer:
+    """With `best`, a checkpoint callback that monitors something is kept."""
+    overridden = {"accelerator": device.type, "devices": 1 if device.type == "cpu" else [device.index], "logger": False}
+    trainer = _call(make_trainer, overridden)
+    if not is_a(trainer.strategy, "SingleDeviceStrategy"):
+        trainer = _call(make_trainer, overridden | {"strategy": "auto", "num_nodes": 1})
+    if trainer.state.fn is not None:
+        raise InputError("make_trainer returned a used Trainer, which would not train again. Build one per call.")
+    if getattr(trainer, "reload_dataloaders_every_n_epochs", 0):
+        raise InputError("A subset cannot follow data that is reloaded. Set reload_dataloaders_every_n_epochs=0.")
+    # Set afterwards, because plugins= would replace the user's own, such as one for precision.
+    trainer.strategy.checkpoint_io = AtomicCheckpointIO()
+    trainer._accelerator_connector.cluster_environment = IndependentEnvironment()
+    vars(trainer)["callbacks"] = _for_one_fit(callbacks_of(trainer), best)
+    return trainer
+
+
+def work_in(trainer: Trainer, folder: str) -> None:
+    """Whatever the fit writes, to its logger or as a checkpoint, stays in `folder`."""
+    trainer._default_root_dir = folder
+    trainer.logger = NullLogger(folder)
+
+
+def filter_own_callbacks(module: LightningModule, *, best: bool) -> None:
+    """Apply the same choice to the callbacks that the module itself configures."""
+    if overrides(module, "configure_callbacks"):
+        configure = module.configure_callbacks
+
+        def configure_callbacks() -> list[Callback]:
+            callbacks = configure() or []
+            return _for_one_fit(callbacks if isinstance(callbacks, Iterable) else [callbacks], best)
+
+        vars(module)["configure_callbacks"] = configure_callbacks
+
+
+def monitored(trainer: Trainer) -> dict[str, str | None]:
+    """What needs validation to run, in a fit whose optimisers are set up, and the key that each watches."""
+    found = {type(c).__name__: c.monitor for c in callbacks_of(trainer) if getattr(c, "monitor", None)}
+    for config in trainer.lr_scheduler_configs:
+        if config.reduce_on_plateau or isinstance(config.scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
+            found[type(config.scheduler).__name__] = config.monitor
+    return found
+
+
+def _call(make_trainer: MakeTrainer, overridden: dict[str, Any]) -> Trainer:
     try:
         trainer = make_trainer(**overridden)
     except TypeError as error:
@@ -32,39 +73,27 @@ def subset_trainer(make_trainer: MakeTrainer, device: torch.device) -> Trainer:
         ) from error
     if not is_a(trainer, "Trainer"):
         raise InputError(f"make_trainer must return a Trainer, not {type(trainer).__name__}.")
-    if trainer.state.fn is not None:
-        raise InputError("make_trainer returned a used Trainer, which would not train again. Build one per call.")
-    if getattr(trainer, "reload_dataloaders_every_n_epochs", 0):
-        raise InputError("A subset cannot follow data that is reloaded. Set reload_dataloaders_every_n_epochs=0.")
-    vars(trainer)["callbacks"] = [_fresh(callback) for callback in _needed(callbacks_of(trainer))]
     return trainer
 
 
-def drop_side_shows(module: LightningModule) -> None:
-    """Apply the same choice to the callbacks that the module itself configures."""
-    if overrides(module, "configure_callbacks"):
-        configure = module.configure_callbacks
-
-        def configure_callbacks() -> list[Callback]:
-            callbacks = configure() or []
-            return _needed(callbacks if isinstance(callbacks, Iterable) else [callbacks])
-
-        vars(module)["configure_callbacks"] = configure_callbacks
+def _for_one_fit(callbacks: Iterable[Any], best: bool) -> list[Callback]:
+    callbacks = list(callbacks)
+    needed = [c for c in callbacks if not is_a(c, *_SIDE_SHOWS) and not getattr(c, "skip_in_subset_fits", False)]
+    choosers = [c for c in callbacks if best and is_a(c, "ModelCheckpoint") and c.monitor]
+    return [*map(_fresh, needed), *map(_best_weights_only, choosers[:1])]
 
 
-def monitored(trainer: Trainer) -> str | None:
-    """What needs validation to run in a fit whose optimisers are set up, if anything does."""
-    for callback in callbacks_of(trainer):
-        if getattr(callback, "monitor", None):
-            return type(callback).__name__
-    for config in trainer.lr_scheduler_configs:
-        if config.reduce_on_plateau or isinstance(config.scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
-            return type(config.scheduler).__name__
-    return None
-
-
-def _needed(callbacks: Iterable[Callback]) -> list[Callback]:
-    return [c for c in callbacks if not is_a(c, *_SIDE_SHOWS) and not getattr(c, "skip_in_subset_fits", False)]
+def _best_weights_only(theirs: Any) -> Callback:
+    ours = namespace(theirs).callbacks.ModelCheckpoint(
+        filename="best",
+        monitor=theirs.monitor,
+        mode=theirs.mode,
+        save_weights_only=True,
+        every_n_epochs=theirs.every_n_epochs,
+        every_n_train_steps=theirs._every_n_train_steps,
+    )
+    ours.FILE_EXTENSION = ".safetensors"
+    return ours
 
 
 def _fresh(callback: Any) -> Callback:

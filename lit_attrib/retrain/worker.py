@@ -4,6 +4,7 @@ Nothing heavy is imported here, so that starting a worker returns at once and it
 """
 
 import gc
+import multiprocessing
 import os
 import pickle
 import signal
@@ -18,6 +19,8 @@ def start(parent: int, job: bytes) -> None:
     global _job
     # Ctrl-C reaches the whole process group. The parent alone acts on it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # loky has made itself the default, and a DataLoader cannot start its workers that way.
+    multiprocessing.set_start_method(multiprocessing.get_all_start_methods()[0], force=True)
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     # Importing torch and Lightning makes a million objects that live for ever; collecting among them is wasted time.
     gc.disable()

@@ -34,5 +34,6 @@ def attributors(run: Run) -> dict[str, tuple[methods.Attributor, dict[str, Any]]
             method, options = build(entry, f"attributor.{name}", _partial_=True), {}
         else:
             method, options = entry[kinds[0]], {key: value for key, value in entry.items() if key not in kinds}
-        found[name] = methods.resolve(method, options), options
+        own = {key: value for key, value in options.items() if key != "parameters"}
+        found[name] = methods.resolve(method, own), options
     return found

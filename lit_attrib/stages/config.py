@@ -33,7 +33,18 @@ _KEYS = {
         "attributor",
         "lds",
     ),
-    "retrain": ("dir", "num_subsets", "ratio", "runs_per_subset", "devices", "stack", "accelerator", "threads"),
+    "retrain": (
+        "dir",
+        "num_subsets",
+        "ratio",
+        "runs_per_subset",
+        "devices",
+        "stack",
+        "accelerator",
+        "threads",
+        "weights",
+        "keep",
+    ),
     "lds": ("target", "aggregation", "resamples"),
 }
 

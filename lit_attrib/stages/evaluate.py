@@ -1,7 +1,6 @@
 """Evaluate a model, with the config's callbacks."""
 
 import logging
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from lit_attrib.capture.isolation import quiet_lightning
 from lit_attrib.capture.view import View
 from lit_attrib.exceptions import InputError
 from lit_attrib.stages.state import Run
-from lit_attrib.storage.tensors import read_tensors
+from lit_attrib.storage.model_file import read_model
 
 log = logging.getLogger(__name__)
 
@@ -58,13 +57,11 @@ class _Weights(Callback):
 
     def __init__(self, run: Run) -> None:
         self._run, self._path = run, run.settings["checkpoint"]
-        self._state = self._path and read_tensors(self._path)
-        if self._path and not isinstance(self._state, Mapping):
-            raise InputError(f"{self._path} holds no weights. Name a Lightning checkpoint, or a saved state dict.")
+        self._state = read_model(self._path) if self._path else {}
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._path:
-            load_weights(pl_module, self._state.get("state_dict", self._state), self._path)
+            load_weights(pl_module, self._state, self._path)
             return
         default = "No checkpoint= was given, so the weights are untrained unless the model loads its own"
         if untrained := getattr(pl_module, "untrained", default):

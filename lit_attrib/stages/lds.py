@@ -7,11 +7,13 @@ from lit_attrib.datamodeling.truth import ground_truth
 from lit_attrib.reports.lds import comparison_figure, query_figure
 from lit_attrib.stages.config import target_of
 from lit_attrib.stages.state import Run
+from lit_attrib.storage.bank import ModelBank
 
 
 def lds(run: Run) -> None:
     options = run.config.lds
-    truth = ground_truth(run.bank, run.make_module(), run.data, target_of(run.config))
+    shape = {key: run.config.retrain[key] for key in ("num_subsets", "runs_per_subset")}
+    truth = ground_truth(ModelBank(run.loop.dirpath, **shape), run.make_module(), run.data, target_of(run.config))
     truth.save(run.folder / "ground_truth.pt")
     results = {
         name: score.lds(scores, truth, resamples=options.resamples, seed=run.config.seed)
@@ -19,7 +21,8 @@ def lds(run: Run) -> None:
     }
     for name, result in results.items():
         figures = {
-            key: getattr(result, key) for key in ("mean", "interval", "ceiling", "p_value", "undefined", "reasons")
+            key: getattr(result, key)
+            for key in ("mean", "interval", "ceiling", "p_value", "undefined", "missing", "reasons")
         }
         if options.aggregation == "raw":
             figures |= {"per_query": result.per_query.tolist(), "p_values": result.p_values.tolist()}

@@ -13,7 +13,7 @@ def retrain(run: Run) -> None:
         run.board.scalars({"retrain/progress": done / total}, step=done)
         run.board.flush()
 
-    run.bank = bank = run.loop.run(on_progress=show_progress)
+    bank = run.loop.run(on_progress=show_progress)
     run.results["retrain"] = {"dir": str(bank.path), "models": len(bank), "stack": bank.stack}
     run.settings["retrain"]["dir"] = str(bank.path)
     if run.settings["retrain"]["stack"] == "auto":

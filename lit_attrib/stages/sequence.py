@@ -1,5 +1,6 @@
 """Running the stages that a config lists."""
 
+import logging
 from collections.abc import Callable
 
 from omegaconf import DictConfig
@@ -12,7 +13,8 @@ from lit_attrib.stages.fit import fit
 from lit_attrib.stages.lds import lds
 from lit_attrib.stages.retrain import retrain
 from lit_attrib.stages.state import Run
-from lit_attrib.storage.bank import ModelBank
+
+log = logging.getLogger(__name__)
 
 # Each stage, with those that must have run before it.
 STAGES: dict[str, tuple[Callable[[Run], None], list[str]]] = {
@@ -20,7 +22,7 @@ STAGES: dict[str, tuple[Callable[[Run], None], list[str]]] = {
     "evaluate": (evaluate, []),
     "attribute": (attribute, ["fit"]),
     "retrain": (retrain, []),
-    "lds": (lds, ["retrain"]),
+    "lds": (lds, []),
 }
 
 
@@ -41,7 +43,7 @@ def run_stages(config: DictConfig) -> Run:
     run = Run(config)
     attributors(run)
     if "retrain" in names:  # bad data or a bank of another recipe should not wait for the full fit
-        ModelBank.find(run.loop.dirpath, run.loop.recipe)
+        log.info("The bank is %s.", run.loop.dirpath)
     run.save_config()
     for name in names:
         STAGES[name][0](run)

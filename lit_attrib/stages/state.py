@@ -15,7 +15,6 @@ from lit_attrib.reports.board import Board
 from lit_attrib.reports.summary import headlines
 from lit_attrib.retrain.loop import SubsetRetrainLoop
 from lit_attrib.stages.config import build, flat_settings
-from lit_attrib.storage.bank import ModelBank
 from lit_attrib.storage.files import atomic_write
 from lit_attrib.storage.results import free_folder, write_results
 from lit_attrib.storage.scores import Scores
@@ -47,7 +46,6 @@ class Run:
         self.results: dict[str, Any] = {}
         self.scores: dict[str, Scores] = {}
         self.module: LightningModule
-        self.bank: ModelBank
 
     @cached_property
     def loggers(self) -> list[Any]:

@@ -22,7 +22,7 @@ def atomic_write(path: PathLike, *, replace: bool = True) -> Iterator[Path]:
     """
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    draft = path.with_name(f".draft-{uuid.uuid4().hex}{path.suffix}")
     try:
         yield draft
         with draft.open("r+b") as file:

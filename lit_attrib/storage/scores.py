@@ -1,10 +1,12 @@
 """Attribution scores, and the files that hold them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from lit_attrib.exceptions import InputError, one_line
@@ -14,6 +16,9 @@ from lit_attrib.storage.tensors import as_tensor, read_metadata, read_tensors, w
 FORMAT = Format("lit_attrib.scores", 1)
 TRAIN_BY_QUERIES, QUERIES_BY_TRAIN = "train,queries", "queries,train"
 SIGN = "positive_helps"
+_KRONFLUENCE = "pairwise_scores.safetensors"
+_BLOCK = 2**22  # scores widened to float64 at a time
+_MAPPED_BYTES = 2**27  # larger files are mapped rather than read
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +27,19 @@ class Scores:
 
     values: Tensor
     target: str = "unknown"
+    _remap: Callable[[], Tensor] | None = field(default=None, repr=False)
+
+    def blocks(self) -> Iterator[tuple[slice, slice, Tensor]]:
+        """Float64 copies of a few rows at a time, or columns if those lie together in memory, and their places."""
+        by_column = self.values.stride(0) == 1 and self.values.stride(1) > 1
+        length, width = self.values.shape[:: -1 if by_column else 1]
+        step = max(1, _BLOCK // max(width, 1))
+        for start in range(0, length, step):
+            part = slice(start, start + step)
+            rows, columns = (slice(None), part) if by_column else (part, slice(None))
+            # A mapping holds on to each page that it has read, so every block gets its own, unless edits would be lost.
+            values = self._remap() if self._remap and not self.values._version else self.values
+            yield rows, columns, values[rows, columns].to(torch.float64, copy=True)
 
     def save(self, path: PathLike) -> None:
         """Write a .safetensors file that also states the orientation, sign and target."""
@@ -31,28 +49,60 @@ class Scores:
         write_tensors(path, {"scores": self.values}, metadata)
 
 
-def load_scores(path: PathLike, *, orientation: str | None = None) -> Scores:
-    """Read scores from a .safetensors, .npy or .pt file.
+def load_scores(path: PathLike, *, orientation: str | None = None, negate: bool = False) -> Scores:
+    """Read scores from a .safetensors, .npy or .pt file: ours, or of dattri, TRAK, kronfluence, quanda or datamodels.
 
-    A bare array does not say which way round it is, so it is taken as `"train,queries"` unless `orientation` is
-    `"queries,train"`. Files from `Scores.save` state their own.
+    Args:
+        path: The file, or kronfluence's folder. A large one is mapped, and must not change while it is in use.
+        orientation: "train,queries" or "queries,train". Our files and kronfluence's show theirs. A bare array does
+            not, and is taken as "train,queries"; quanda's are "queries,train".
+        negate: For scores in which a helpful sample is negative.
     """
     if orientation not in (None, TRAIN_BY_QUERIES, QUERIES_BY_TRAIN):
         raise InputError(f"orientation must be {TRAIN_BY_QUERIES!r} or {QUERIES_BY_TRAIN!r}, not {orientation!r}.")
-    content = read_tensors(path)
-    metadata = read_metadata(path) if Path(path).suffix.lower() == ".safetensors" else {}
+    path = Path(path, _KRONFLUENCE).absolute() if Path(path).is_dir() else Path(path).absolute()
+    mapped = path.is_file() and path.stat().st_size > _MAPPED_BYTES
+    content = read_tensors(path, mapped=mapped)
+    metadata = read_metadata(path) if path.suffix.lower() == ".safetensors" else {}
     target = "unknown"
     if metadata.get("format", "").startswith("lit_attrib."):
         FORMAT.check(metadata["format"], path)
         if orientation not in (None, metadata["orientation"]):
             raise InputError(f"{path} states that it is {metadata['orientation']!r}. Leave out orientation.")
         target = metadata["target"]
-    if isinstance(content, Mapping):
-        if "scores" not in content and len(content) != 1:
-            raise InputError(f"{path} holds {list(content)[:10]}. Save the scores alone, or under the key 'scores'.")
-        content = content["scores"] if "scores" in content else next(iter(content.values()))
-    values = as_matrix(content, f"The scores in {path}")
-    return Scores(values.T if orientation == QUERIES_BY_TRAIN else values, target)
+    elif isinstance(content, Mapping) and ("all_modules" in content or path.name == _KRONFLUENCE):
+        orientation = orientation or QUERIES_BY_TRAIN
+        if len(content) > 1 and "all_modules" not in content:  # a matrix per layer
+            content, mapped = sum(layer.double() for layer in content.values()), False
+
+    def matrix(content: Any) -> Tensor:
+        values = as_matrix(_the_scores_in(content, path), f"The scores in {path}")
+        return values.T if orientation == QUERIES_BY_TRAIN else values
+
+    scores = Scores(matrix(content), target, (lambda: matrix(read_tensors(path, mapped=True))) if mapped else None)
+    if path.suffix.lower() == ".mmap":
+        _warn_of_unfinished_rows(scores, path)
+    return Scores(-scores.values, target) if negate else scores
+
+
+def _the_scores_in(content: Any, path: Path) -> Any:
+    if not isinstance(content, Mapping):
+        return content
+    keys = [key for key in ("scores", "all_modules") if key in content] or list(content)
+    keys = ["weight"] if {"weight", "bias"} <= set(keys) else keys  # datamodels
+    if len(keys) != 1:
+        raise InputError(f"{path} holds {keys[:10]}. Save the scores alone, or under the key 'scores'.")
+    return content[keys[0]]
+
+
+def _warn_of_unfinished_rows(scores: Scores, path: Path) -> None:
+    written = torch.zeros(len(scores.values), dtype=torch.bool)
+    for rows, _, block in scores.blocks():
+        written[rows] |= block.any(dim=1)
+    if empty := int((~written).sum()):
+        warnings.warn(
+            f"{empty} rows of {path} are all zero, as TRAK leaves those that it has not finished.", stacklevel=3
+        )
 
 
 def as_matrix(content: Any, what: str) -> Tensor:

@@ -10,14 +10,18 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load, save_file
+from safetensors.torch import load, load_file, save_file
 from torch import Tensor
 
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.storage.files import PathLike, atomic_write
 
-SUFFIXES = (".safetensors", ".npy", ".pt", ".pth", ".ckpt")
+SUFFIXES = (".safetensors", ".npy", ".pt", ".pth", ".ckpt", ".mmap")
 _DAMAGE = (SafetensorError, OSError, ValueError, TypeError, LookupError, EOFError, RuntimeError, zipfile.BadZipFile)
+
+
+class Damaged(InputError):
+    """A file is missing, cut short or altered."""
 
 
 def as_tensor(values: Any) -> Tensor:
@@ -27,7 +31,7 @@ def as_tensor(values: Any) -> Tensor:
     if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
         return torch.stack([as_tensor(row) for row in values])
     array = np.asarray(values)
-    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
+    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["W"] if array.flags.forc else ["C", "W"]))
 
 
 def write_tensors(path: PathLike, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
@@ -40,26 +44,32 @@ def write_tensors(path: PathLike, tensors: Mapping[str, Tensor], metadata: dict[
     with atomic_write(path) as draft:
         draft.touch()
         mode = draft.stat().st_mode
-        save_file(apart, draft, metadata)
+        try:
+            save_file(apart, draft, metadata)
+        except SafetensorError as error:  # which is how it reports a full disk
+            raise OSError(f"{path} cannot be written: {error}") from error
         draft.chmod(mode)  # save_file leaves it readable by its owner alone
 
 
-def read_tensors(path: PathLike) -> Any:
-    """The tensor, or collection of tensors, in a .safetensors, .npy or .pt file."""
+def read_tensors(path: PathLike, *, mapped: bool = False) -> Any:
+    """The tensor, or collection of tensors, in a .safetensors, .npy or .pt file.
+
+    `mapped` tensors are read as they are used, and so change with the file.
+    """
     path = Path(path)
     suffix = path.suffix.lower()
     if not path.is_file():
-        raise InputError(f"There is no file {path}. Check the path.")
+        raise Damaged(f"There is no file {path}. Check the path.")
     if suffix not in SUFFIXES:
         raise InputError(f"{path} is of no known type. Save it as one of {', '.join(SUFFIXES)}.")
     try:
         if suffix == ".safetensors":
-            return load(path.read_bytes())  # load_file would map it, and the tensors would change with the file
-        if suffix == ".npy":
-            return as_tensor(np.load(path, allow_pickle=False))
-        return torch.load(path, map_location="cpu", weights_only=True)
+            return load_file(path) if mapped else load(path.read_bytes())
+        if suffix in (".npy", ".mmap"):  # TRAK's .mmap is a .npy
+            return as_tensor(np.load(path, mmap_mode="c" if mapped else None, allow_pickle=False))
+        return torch.load(path, map_location="cpu", weights_only=True, mmap=mapped and zipfile.is_zipfile(path))
     except pickle.UnpicklingError as error:
-        raise InputError(
+        raise Damaged(
             f"{path} is damaged or holds objects other than tensors, which are never unpickled. "
             "Save plain tensors with torch.save, or an array with numpy.save."
         ) from error
@@ -76,5 +86,5 @@ def read_metadata(path: PathLike) -> dict[str, str]:
         raise _unreadable(path, error) from error
 
 
-def _unreadable(path: PathLike, error: Exception) -> InputError:
-    return InputError(f"{path} cannot be read ({one_line(error)}). If it was cut short, copy or make it again.")
+def _unreadable(path: PathLike, error: Exception) -> Damaged:
+    return Damaged(f"{path} cannot be read ({one_line(error)}). If it was cut short, copy or make it again.")

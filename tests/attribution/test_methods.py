@@ -73,7 +73,7 @@ def test_a_sampled_curvature_stays_close(method, monkeypatch):
 def test_projected_gradients_stay_close(monkeypatch):
     run = partial(attribute, "grad_dot", Toy(make_net=convolutional), loader(24), loader(5, seed=1))
     exact = run().values
-    monkeypatch.setattr(differentiator, "DENSE_WIDTH", 150)
+    monkeypatch.setattr(differentiator, "DENSE_WIDTH", 100)
     assert not torch.equal(run().values, exact)
     assert agreement(run().values, exact) == pytest.approx((1, 1), abs=0.15)
 

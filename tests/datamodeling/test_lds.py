@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from lit_attrib import lds, linear_datamodeling_score
-from lit_attrib.datamodeling import predicted
 from lit_attrib.datamodeling.truth import GroundTruth
 from lit_attrib.exceptions import InputError
 from lit_attrib.metrics import ranks
@@ -37,7 +36,7 @@ def test_equals_scipy(subsets, runs, ties, seed):
 
 
 def test_a_linear_ground_truth_gives_one_and_its_negation_minus_one(monkeypatch):
-    monkeypatch.setattr(predicted, "_BLOCK", 100)
+    monkeypatch.setattr("lit_attrib.storage.scores._BLOCK", 30)
     scores, truth = linear_world()
     assert (lds(scores, truth).mean, lds(-scores, truth).mean) == pytest.approx((1, -1))
     assert lds(scores, truth).p_value == 1 / 1001

@@ -89,7 +89,10 @@ def test_subsets_come_from_the_samplers_rows_and_keep_the_loaders_settings(stack
     batches.clear()
     indices = loop.run().subset_indices
     assert indices.shape == (3, 50) and indices.min() >= 100 and indices.max() < 200
-    assert {tuple(batch) for batch in batches} == {tuple(b.tolist()) for row in indices for b in row[:48].split(16)}
+    tried_out = tuple(range(100, 116))  # by the first model, once it is reloaded
+    assert {tuple(batch) for batch in batches} - {tried_out} == {
+        tuple(b.tolist()) for row in indices for b in row[:48].split(16)
+    }
 
 
 def test_each_fit_gets_fresh_callbacks_even_after_a_full_fit_used_them():
@@ -304,6 +307,5 @@ def test_a_bank_from_a_later_release_or_no_bank_is_refused():
     manifest.write_text(manifest.read_text().replace("bank/1", "bank/2"))
     with pytest.raises(InputError, match="Upgrade lit_attrib"):
         ModelBank("bank")
-    manifest.unlink()
     with pytest.raises(InputError, match="not a model bank"):
-        make_loop().run()
+        ModelBank(".")

@@ -260,8 +260,7 @@ def test_what_cannot_be_stacked_gets_plain_fits_and_one_reason(reason, caplog):
 )
 def test_auto_takes_the_fastest_size_and_evens_the_stacks(seconds, expected, monkeypatch, caplog):
     monkeypatch.setattr(choice, "_seconds_per_step", lambda fitter, fits, device: seconds(len(fits)))
-    fitter, survey = make_loop(num_subsets=100)._surveyed
-    assert choice.choose_stack(fitter, survey, None, ["cpu"]) == expected
+    assert choice.choose_stack(make_loop(num_subsets=100)._survey, None, ["cpu"]) == expected
     assert ("not faster" in caplog.text) == (expected == 1)
 
 

@@ -10,6 +10,7 @@ from torch import nn
 
 from lit_attrib import ModelBank
 from lit_attrib.exceptions import RetrainError
+from lit_attrib.storage.bank_writer import BankWriter
 from tests.retrain.test_loop import Fragile, poison
 from tests.toys import Toy, assert_same_bank, loader, make_loop, smooth_net
 
@@ -20,7 +21,7 @@ def test_the_bank_does_not_depend_on_the_number_of_workers():
         make_loop(noisy, path=f"bank{n}", num_subsets=6, runs_per_subset=2, stack=5, devices=n).run() for n in (1, 2)
     )
     assert_same_bank(one, two)
-    assert sorted(two.path.rglob("*.safetensors")) == two.paths
+    assert sorted(two.path.rglob("run_*")) == two.paths
     assert [two.history(*fit).stack for fit in two.fits] == [5] * 10 + [2] * 2
     assert not [child for child in psutil.Process().children() if "popen_loky" in " ".join(child.cmdline())]
 
@@ -38,7 +39,7 @@ def test_a_dead_worker_costs_only_its_fit():
 def claim(barrier, stack, found):
     barrier.wait()
     found.put(
-        ModelBank.claim(Path("bank"), {"seed": 0}, train_size=9, num_subsets=2, runs_per_subset=1, stack=stack).stack
+        BankWriter(Path("bank"), {"seed": 0}).claim(train_size=9, num_subsets=2, runs_per_subset=1, stack=stack).stack
     )
 
 

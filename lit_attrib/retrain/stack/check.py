@@ -1,7 +1,7 @@
 """The proof, on a few steps, that a stacked fit is the same training as the plain ones."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -15,7 +15,6 @@ from torch.overrides import TorchFunctionMode
 from lit_attrib.capture.callback import Callback
 from lit_attrib.capture.hooks import step_arity
 from lit_attrib.retrain.fitter import Fitter
-from lit_attrib.retrain.loader import SubsetLoader
 from lit_attrib.retrain.stack.fit import Stacker
 from lit_attrib.retrain.stack.loader import StackLoader
 from lit_attrib.retrain.stack.obstacles import NotStackable
@@ -31,10 +30,10 @@ _TOLERANCE = 0.02
 def check_against_plain_fits(fitter: Fitter, fits: Sequence[Fit], device: torch.device) -> None:
     """Train `fits` for the first steps of two epochs, stacked and alone, and raise `NotStackable` if they differ."""
     batches = _STEPS * fitter.trainer(device, []).accumulate_grad_batches
-    replays = [_Replay(SubsetLoader(fitter.data, fitter.plan, fit, inline=True), batches) for fit in fits]
+    replays = [_Replay(fitter.loader(fit, inline=True), batches) for fit in fits]
 
     def trial(fit: Fit, loader: Any, *callbacks: Callback) -> _Trace:
-        trace = _Trace()
+        trace = _Trace(fitter.frozen)
         with suppress(SeenEnough):
             fitter.run(fitter.trainer(device, [*callbacks, trace]), fitter.module(fit), loader)
         return trace
@@ -47,7 +46,7 @@ def check_against_plain_fits(fitter: Fitter, fits: Sequence[Fit], device: torch.
 class _Replay:
     """A loader's first batches, again in each epoch, so that both fits see the same augmentations."""
 
-    def __init__(self, loader: SubsetLoader, batches: int) -> None:
+    def __init__(self, loader: Any, batches: int) -> None:
         self._loader, self._batches = loader, list(islice(loader, batches))
 
     def __len__(self) -> int:
@@ -68,13 +67,14 @@ class _NoDropout(TorchFunctionMode):
 class _Trace(Callback):
     """Records a fit's gradients and weights, with dropout off and any other noise the same in every fit."""
 
-    def __init__(self) -> None:
+    def __init__(self, frozen: Collection[str]) -> None:
+        self._frozen = frozen
         self.start: list[Tensor] = []
         self.end: list[Tensor] = []
         self.gradients: list[list[Tensor]] = []
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.start = _snapshot(pl_module)
+        self.start = self._snapshot(pl_module)
         vars(pl_module)["training_step"] = _without_dropout(pl_module.training_step)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -83,11 +83,19 @@ class _Trace(Callback):
         torch.manual_seed(0)
 
     def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
-        self.gradients.append([_copied(0 * p if p.grad is None else p.grad) for p in pl_module.parameters()])
+        self.gradients.append(
+            [_copied(0 * p if p.grad is None else p.grad) for p in self._own(pl_module.named_parameters())]
+        )
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        self.end = _snapshot(pl_module)
+        self.end = self._snapshot(pl_module)
         torch.manual_seed(trainer.global_step)
+
+    def _snapshot(self, module: LightningModule) -> list[Tensor]:
+        return [_copied(tensor) for tensor in self._own([*module.named_parameters(), *module.named_buffers()])]
+
+    def _own(self, named: Iterable[tuple[str, Tensor]]) -> list[Tensor]:
+        return [tensor for name, tensor in named if name not in self._frozen]
 
 
 def _without_dropout(step: Any) -> Any:
@@ -102,10 +110,6 @@ def _without_dropout(step: Any) -> Any:
 
 def _copied(tensor: Tensor) -> Tensor:
     return tensor.detach().to("cpu", copy=True).to_dense()
-
-
-def _snapshot(module: LightningModule) -> list[Tensor]:
-    return [_copied(tensor) for tensor in (*module.parameters(), *module.buffers())]
 
 
 def _compare(plain: _Trace, stacked: _Trace, slot: int) -> None:

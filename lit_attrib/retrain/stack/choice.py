@@ -14,7 +14,6 @@ from lightning.pytorch import LightningModule, Trainer
 from lit_attrib.capture.callback import Callback
 from lit_attrib.exceptions import one_line
 from lit_attrib.retrain.fitter import Fitter
-from lit_attrib.retrain.loader import SubsetLoader
 from lit_attrib.retrain.stack.check import check_against_plain_fits
 from lit_attrib.retrain.stack.fit import Stacker
 from lit_attrib.retrain.stack.loader import StackLoader
@@ -28,12 +27,14 @@ _SIZES = (4, 8, 16, 32, 64, 128)
 _WEIGHT_BYTES = 2**27  # of one stack; gradients and optimiser state make it up to four times that
 _WARM_UP, _TIMED_STEPS = 2, 9
 _LONG_STEP = 0.07  # seconds; such a step has no overhead left to share
+_LONG_TRIAL = 2.0  # seconds
 _NOISE = 1.15
 _WORTHWHILE = 0.95  # a stack costs memory, and more work lost to a crash
 
 
-def choose_stack(fitter: Fitter, survey: Survey, wanted: int | None, devices: Sequence[str]) -> int:
+def choose_stack(survey: Survey, wanted: int | None, devices: Sequence[str]) -> int:
     """The size to use: `wanted`, or if that is None the fastest; 1, with the reason logged, if stacking fails."""
+    fitter = survey.fitter
     fits, device = fitter.plan.fits, torch.device(devices[0])
     if wanted == 1 or len(fits) == 1:
         return 1
@@ -75,7 +76,7 @@ def _fastest(fitter: Fitter, survey: Survey, device: torch.device, workers: int)
 
 def _seconds_per_step(fitter: Fitter, fits: Sequence[Fit], device: torch.device) -> float:
     watch = _Stopwatch(device)
-    loaders = [SubsetLoader(fitter.data, fitter.plan, fit, inline=True) for fit in fits]
+    loaders = [fitter.loader(fit, inline=True) for fit in fits]
     callbacks, loader = ([Stacker(fitter, fits[1:])], StackLoader(loaders)) if fits[1:] else ([], loaders[0])
     with suppress(SeenEnough):
         fitter.run(fitter.trainer(device, [*callbacks, watch]), fitter.module(fits[0]), loader)
@@ -92,7 +93,7 @@ class _Stopwatch(Callback):
 
     def on_train_batch_end(self, *_: Any) -> None:
         self.times.append(self._now())
-        if len(self.times) > _WARM_UP + _TIMED_STEPS:
+        if len(self.times) > _WARM_UP + (_TIMED_STEPS if self.times[-1] - self.times[0] < _LONG_TRIAL else 0):
             raise SeenEnough
 
     def _now(self) -> float:

@@ -6,6 +6,7 @@ that every copy and every sum runs over contiguous memory.
 """
 
 import math
+from collections.abc import Iterable
 from functools import partial
 from itertools import product
 from typing import Any
@@ -17,11 +18,14 @@ from torch.nn import functional as F
 _PATCH_BYTES = 2**23  # per copy; larger patch matrices leave the cache, and the library's kernels win
 
 
-def lower_convolutions(module: nn.Module) -> None:
+def lower_convolutions(module: nn.Module, shared: Iterable[Tensor] = ()) -> None:
+    """A layer with `shared` weights is left alone: vmap makes it one plain convolution over a larger batch."""
+    left = set(map(id, shared))
     for layer in module.modules():
         if (
             type(layer) is nn.Conv2d
             and (layer.groups, layer.dilation, layer.padding_mode) == (1, (1, 1), "zeros")
+            and id(layer.weight) not in left
             and not isinstance(layer.padding, str)
             and layer.weight.device.type == "cpu"
         ):

@@ -13,7 +13,6 @@ from lit_attrib.capture.callback import Callback
 from lit_attrib.capture.isolation import python_rng_state
 from lit_attrib.retrain.fitter import Fitter
 from lit_attrib.retrain.job import Trained
-from lit_attrib.retrain.loader import SubsetLoader
 from lit_attrib.retrain.stack.convolution import lower_convolutions
 from lit_attrib.retrain.stack.loader import StackLoader
 from lit_attrib.retrain.stack.muting import guard_hooks, mute_logging
@@ -24,7 +23,7 @@ from lit_attrib.storage.bank import Fit
 
 def fit_stack(fitter: Fitter, fits: Sequence[Fit], device: torch.device) -> list[Trained]:
     meter, stacker = fitter.meter(fits[0]), Stacker(fitter, fits[1:])
-    loaders = [SubsetLoader(fitter.data, fitter.plan, fit, inline=True) for fit in fits]
+    loaders = [fitter.loader(fit, inline=True) for fit in fits]
     fitter.run(fitter.trainer(device, [stacker, meter]), fitter.module(fits[0]), StackLoader(loaders))
     return [Trained(stacker.weights.state_dict(copy), meter.history(copy, len(fits))) for copy in range(len(fits))]
 
@@ -42,9 +41,11 @@ class Stacker(Callback):
         self._fitter, self._others, self._randomness = fitter, others, randomness
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.weights = StackedWeights(pl_module, [self._build(trainer, fit) for fit in self._others])
+        self.weights = StackedWeights(
+            pl_module, (self._build(trainer, fit) for fit in self._others), self._fitter.frozen
+        )
         mute_logging(pl_module)
-        lower_convolutions(pl_module)
+        lower_convolutions(pl_module, shared=self.weights.shared.values())
         transfer = hooks.batch_transfer(pl_module, hooks.datamodule_of(trainer))
         vars(pl_module)["training_step"] = self._stacked(pl_module.training_step, transfer)
         # The user's transfer hooks expect one copy's batch, so they have moved inside the step.
@@ -55,6 +56,9 @@ class Stacker(Callback):
         if by_norm and not hooks.overrides(pl_module, "configure_gradient_clipping"):
             vars(pl_module)["configure_gradient_clipping"] = self._clip
         guard_hooks(pl_module, self.weights.tensors)
+
+    def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.weights.require_still_frozen()
 
     def _build(self, trainer: Trainer, fit: Fit) -> LightningModule:
         module = self._fitter.module(fit)

@@ -21,8 +21,8 @@ class NotStackable(Exception):
 
 def obstacle(trainer: Trainer, module: LightningModule, callbacks: Sequence[Callback]) -> str | None:
     """Why this fit, set up but not begun, cannot be stacked; None if it may be."""
-    if monitor := monitored(trainer):
-        return f"{monitor} decides for each model by its own validation"
+    if monitors := monitored(trainer):
+        return f"each model's own validation steers its {' and '.join(monitors)}"
     if not module.automatic_optimization:
         return "the module optimises manually"
     if not trainer.optimizers or type(trainer.optimizers[0]) not in _ELEMENTWISE:
@@ -31,6 +31,8 @@ def obstacle(trainer: Trainer, module: LightningModule, callbacks: Sequence[Call
         return "the loss scale of 16-mixed would be shared between the models"
     if any(nn.parameter.is_lazy(parameter) for parameter in module.parameters()):
         return "lazy layers have no shape before their first step"
+    if any(hasattr(layer, "_orig_mod") or layer._compiled_call_impl for layer in module.modules()):
+        return "the module is compiled"
     for callback in callbacks:
         if not is_a(callback, "GradientAccumulationScheduler"):
             return f"the callback {type(callback).__name__} expects one model per fit"

@@ -1,8 +1,9 @@
 """The weights of many copies, held by one module."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from itertools import chain
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -14,23 +15,31 @@ class StackedWeights:
     """Gives each parameter and buffer of `lead` a first axis, with one entry for itself and one for each of `others`.
 
     The tensors stay the same objects, so an optimiser that was configured for one copy, with its groups chosen by
-    name or by shape, now updates the whole stack.
+    name or by shape, now updates the whole stack. Those named in `frozen` get no axis, and serve all copies.
     """
 
-    def __init__(self, lead: nn.Module, others: Sequence[nn.Module]) -> None:
+    def __init__(self, lead: nn.Module, others: Iterable[nn.Module], frozen: Collection[str]) -> None:
         self._lead = lead
-        self._slots = _slots(lead)
-        copies = [[table[name] for table, name in _slots(module)] for module in (lead, *others)]
+        self._slots = _slots(lead, frozen)
+        # One module at a time, so that there are never many frozen backbones in memory.
+        copies = [[table[name] for table, name in _slots(module, frozen)] for module in chain([lead], others)]
         if len({str([tensor.shape for tensor in tensors]) for tensors in copies}) != 1:
             raise NotStackable("the modules from make_module differ in shape")
+        self.shared = {name: parameter for name, parameter in lead.named_parameters() if name in frozen}
         distinct = {id(versions[0]): versions for versions in zip(*copies, strict=True)}  # tied weights count once
         self.tensors = [versions[0] for versions in distinct.values()]
-        self._positions = [list(distinct).index(id(tensor)) for tensor in copies[0]]
+        places = {key: place for place, key in enumerate(distinct)}
+        self._positions = [places[id(tensor)] for tensor in copies[0]]
         matrices = {id(layer.weight) for layer in lead.modules() if isinstance(layer, nn.Linear)}
         for first, *rest in distinct.values():
             stacked = torch.stack([tensor.detach().to(first) for tensor in (first, *rest)])
             # A batched linear layer's gradient arrives transposed. Stored likewise, it needs no copy in each step.
             first.data = stacked.mT.contiguous().mT if id(first) in matrices else stacked
+
+    def require_still_frozen(self) -> None:
+        for name, parameter in self.shared.items():
+            if parameter.grad is not None:
+                raise NotStackable(f"{name} was frozen at the start, and so is shared, but is trained later")
 
     @contextmanager
     def replaced_by(self, tensors: Sequence[Tensor]) -> Iterator[None]:
@@ -62,6 +71,11 @@ class StackedWeights:
             table[name] = tensors[position]
 
 
-def _slots(module: nn.Module) -> list[tuple[dict[str, Any], str]]:
-    tables: list[dict[str, Any]] = [t for layer in module.modules() for t in (layer._parameters, layer._buffers)]
-    return [(table, name) for table in tables for name, tensor in table.items() if tensor is not None]
+def _slots(module: nn.Module, frozen: Collection[str]) -> list[tuple[dict[str, Any], str]]:
+    return [
+        (table, name)
+        for path, layer in module.named_modules()
+        for table in cast(list[dict[str, Any]], [layer._parameters, layer._buffers])
+        for name, tensor in table.items()
+        if tensor is not None and f"{path}.{name}".removeprefix(".") not in frozen
+    ]

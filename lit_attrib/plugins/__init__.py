@@ -1,0 +1,1 @@
+"""Lightning plugins, for any Trainer of either namespace."""

@@ -1,0 +1,109 @@
+"""Creating a bank and adding to it. No step takes a lock, so any number of processes may work on one."""
+
+import shutil
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_attrib.exceptions import InputError
+from lit_attrib.storage.bank import Fit, History, ModelBank
+from lit_attrib.storage.files import write_json
+from lit_attrib.storage.layouts import FORMAT, MANIFEST, DattriLayout, OwnLayout
+from lit_attrib.storage.model_file import is_intact, read_own, write_model
+from lit_attrib.storage.recipe import Recipe, differences, recipe_hash
+from lit_attrib.storage.tensors import Damaged
+
+
+class BankWriter:
+    """The folder `path`, which may hold nothing but models of `recipe`."""
+
+    def __init__(self, path: Path, recipe: Recipe) -> None:
+        self.path, self._recipe, self._files = path, dict(recipe), OwnLayout(path)
+
+    def recorded(self) -> dict[str, Any] | None:
+        """The manifest, if there is one. A bank of another recipe is refused."""
+        # Listed first: another process may be starting here, and it writes the manifest before any model.
+        models = self._files.models()
+        try:
+            manifest = self._files.manifest()
+        except Damaged:
+            return self._recovered(models)
+        if changed := differences(manifest["recipe"], self._recipe):
+            listed = "".join(f"\n  {line}" for line in changed)
+            raise InputError(
+                f"The bank {self.path} has another recipe:{listed}\nUndo the change, or use another folder."
+            )
+        return manifest
+
+    def claim(self, *, train_size: int, num_subsets: int, runs_per_subset: int, stack: int | None) -> ModelBank:
+        """Create the bank, or make room in the one that is there. Of several first-comers, one sets `stack`."""
+        shape = {"num_subsets": num_subsets, "runs_per_subset": runs_per_subset}
+        wanted = {"format": str(FORMAT), "recipe": self._recipe, "train_size": train_size, "stack": stack} | shape
+        if self.recorded() is None:
+            write_json(self.path / MANIFEST, wanted, replace=False)
+        stored = self.recorded() or wanted
+        grown = wanted | {key: max(stored[key], size) for key, size in shape.items()}
+        grown["stack"] = stored["stack"] or stack
+        with suppress(Damaged):
+            if grown == self._files.manifest():
+                return ModelBank(self.path, **shape)
+        write_json(self.path / MANIFEST, grown)
+        return ModelBank(self.path, **shape)
+
+    def holds(self, fit: Fit) -> bool:
+        """Whether this model is finished and undamaged."""
+        return is_intact(self._files.model(*fit))
+
+    def size_of(self, fit: Fit) -> int:
+        return self._files.model(*fit).stat().st_size
+
+    def add_subset(self, subset: int, indices: np.ndarray) -> None:
+        if not is_intact(self._files.indices_file(subset)):
+            write_model(self._files.indices_file(subset), {"indices": torch.from_numpy(indices).long()})
+
+    def add_shared(self, state: dict[str, Tensor]) -> None:
+        """Weights that every model has, to be stored this once."""
+        if state and not is_intact(self._files.base):
+            write_model(self._files.base, state)
+
+    def add_model(self, fit: Fit, state: dict[str, Tensor], history: History) -> None:
+        details = {"history": asdict(history), "recipe": recipe_hash(self._recipe)}
+        base = self._files.base if self._files.base.exists() else None
+        write_model(self._files.model(*fit), state, details, base=base)
+
+    def remove_drafts(self) -> None:
+        """Those that a killed process left behind."""
+        for folder in (self.path, *self.path.glob("subsets/*")):
+            for draft in (*folder.glob(".draft-*"), *folder.glob(".tmp*")):  # ours, and those of safetensors
+                draft.unlink(missing_ok=True)
+
+    def discard_if_empty(self) -> None:
+        """Free the folder for a corrected recipe when not one model was finished."""
+        if not self._files.models():
+            shutil.rmtree(self.path / "subsets", ignore_errors=True)
+            for path in (self._files.base, self.path / MANIFEST):
+                path.unlink(missing_ok=True)
+
+    def _recovered(self, models: list[Path]) -> dict[str, Any] | None:
+        """What a lost manifest said, from the models, each of which names its recipe."""
+        if DattriLayout(self.path).folders:
+            raise InputError(
+                f"{self.path} is a bank of dattri's, which can be read but not added to. Use another folder."
+            )
+        details = [read_own(path)[1] for path in models if is_intact(path)]
+        if any(own.get("recipe") != recipe_hash(self._recipe) for own in details):
+            raise InputError(
+                f"{self.path} has lost its {MANIFEST}, and its models have another recipe. Use another folder."
+            )
+        if not details and not (self.path / MANIFEST).exists():
+            return None
+        return {
+            "stack": max((own["history"]["stack"] for own in details), default=None),
+            "num_subsets": 1 + max((int(path.parent.name) for path in models), default=0),
+            "runs_per_subset": 1 + max((int(path.stem.partition("_")[2]) for path in models), default=0),
+        }
