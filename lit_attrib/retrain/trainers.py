@@ -38,7 +38,7 @@ def subset_trainer(make_trainer: MakeTrainer, device: torch.device, *, best: boo
 
 def work_in(trainer: Trainer, folder: str) -> None:
     """Whatever the fit writes, to its logger or as a checkpoint, stays in `folder`."""
-    trainer._default_root_dir = folder
+    vars(trainer)["_default_root_dir"] = folder
     trainer.logger = NullLogger(folder)
 
 

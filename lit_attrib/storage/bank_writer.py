@@ -43,7 +43,12 @@ class BankWriter:
     def claim(self, *, train_size: int, num_subsets: int, runs_per_subset: int, stack: int | None) -> ModelBank:
         """Create the bank, or make room in the one that is there. Of several first-comers, one sets `stack`."""
         shape = {"num_subsets": num_subsets, "runs_per_subset": runs_per_subset}
-        wanted = {"format": str(FORMAT), "recipe": self._recipe, "train_size": train_size, "stack": stack} | shape
+        wanted: dict[str, Any] = {
+            "format": str(FORMAT),
+            "recipe": self._recipe,
+            "train_size": train_size,
+            "stack": stack,
+        } | shape
         if self.recorded() is None:
             write_json(self.path / MANIFEST, wanted, replace=False)
         stored = self.recorded() or wanted
