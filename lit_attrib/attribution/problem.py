@@ -17,6 +17,7 @@ from lit_attrib.capture.sampling import dataset_size, sampling_of
 from lit_attrib.capture.sources import Data, query_source, training_source
 from lit_attrib.capture.view import View
 from lit_attrib.exceptions import InputError
+from lit_attrib.retrain.data import require_same_split
 from lit_attrib.retrain.loop import SubsetRetrainLoop
 
 
@@ -46,6 +47,8 @@ class AttributionProblem:
     ) -> None:
         require_module(module, "trained_module")
         train_source, queries_source = training_source(train_data, module), query_source(queries, module)
+        if loop is not None:
+            require_same_split(loop.recipe, train_source.loader.dataset)
         sampling = sampling_of(train_source.loader)
         self.train = View(train_source.loader, np.unique(sampling.rows), sampling.batch_size)
         self.queries = View.of(queries_source.loader)

@@ -1,8 +1,10 @@
 """The base of the callbacks that report: a folder per pass, and when to log, write and draw."""
 
+import copy
+import re
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
@@ -31,7 +33,16 @@ class Monitor(Listener):
         self._keep = keep if keep is None else whole_number("keep", keep, least=1)
         self._every_n_epochs = whole_number("every_n_epochs", every_n_epochs, least=1)
         self._written: list[list[Path]] = []
-        self._undrawn = False
+        self._undrawn, self._silent = False, False
+
+    def may_log(self, key: str) -> bool:
+        return bool(re.match(r"val_[\w-]*(calibration|classification|confusion)/", key))
+
+    def measuring_only(self) -> Self:
+        """A copy that writes no files, for a subset fit in which something monitors one of our keys."""
+        twin = copy.copy(self)
+        twin._silent, twin._undrawn, twin._passes = True, False, {}
+        return twin
 
     def _measure(self, done: Pass) -> dict[str, float]:
         """The numbers to log, on every rank."""
@@ -61,7 +72,7 @@ class Monitor(Listener):
                 figure = torch.tensor(value, dtype=dtype, device=pl_module.device)
                 # All ranks have the same figure. Syncing it only spares the user Lightning's advice to do so.
                 pl_module.log(done.tag(name), figure, sync_dist=trainer.world_size > 1, add_dataloader_idx=False)
-        if not trainer.is_global_zero:
+        if self._silent or not trainer.is_global_zero:
             return
         self._written.append([done.folder(self._root) for done in self._passes.values()])
         for done in self._passes.values():

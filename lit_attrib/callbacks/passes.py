@@ -99,8 +99,8 @@ def _table(recorder: Recorder, merged: collection.Collection, name_owners: list[
         warnings.warn("No labelled sample was evaluated, so the figures are NaN.", stacklevel=1)
     if not merged.matched:
         warnings.warn(
-            "The model's output rows are not the loader's samples, so their index is -1 and no inputs are saved. To "
-            "keep one row per sample, pass extract=.",
+            "The model's output rows are not the loader's samples in order, so their index is -1 and no inputs are "
+            "saved. To keep one row per sample, pass extract=.",
             stacklevel=1,
         )
         table = replace(table, index=torch.full_like(table.index, -1), source_index=torch.full_like(table.index, -1))

@@ -13,6 +13,7 @@ from torch import Tensor
 from lit_attrib.callbacks.collection import Collection, Outputs
 from lit_attrib.capture import datasets, indices
 from lit_attrib.capture.batches import leaves
+from lit_attrib.capture.ordering import collate_reorders, step_reorders
 from lit_attrib.capture.reader import Extract, PredictionReader
 from lit_attrib.capture.rows import Rows, rows_of
 from lit_attrib.exceptions import InputError
@@ -50,6 +51,7 @@ class Recorder:
         self.partial: str | None = None
         self._readers: dict[tuple[bool, int], PredictionReader] = {}
         self._place = 0, 0
+        self._unnamed: dict[int, bool] = {}
 
     def attach(self, trainer: Trainer) -> None:
         strategy = trainer.strategy
@@ -75,6 +77,7 @@ class Recorder:
         self.loaders = {number: loaders[number] for number in wanted if number < len(loaders)}
         self.collections = {number: Collection() for number in self.loaders}
         self.partial = None
+        self._unnamed = {number: _hides_its_samples(loader) for number, loader in self.loaders.items()}
 
     def expect(self, batch_idx: int, dataloader_idx: int) -> None:
         self._place = batch_idx, dataloader_idx
@@ -92,13 +95,13 @@ class Recorder:
         predictions = reader.read(module, batch, output, watch)
         rows = rows_of(predictions, self.recording.ignore_index)
         collection.loss_name, collection.streamed = predictions.loss_name, index is None
+        collection.matched &= not (collection.streamed and indices.has_positions(self.loaders[number]))
         if index is None:
             index = collection.seen + torch.arange(len(predictions.logits))
-        if len(predictions.logits) != len(index) or (
-            collection.streamed and indices.has_positions(self.loaders[number])
-        ):
+        if len(predictions.logits) != len(index) or self._unnamed[number] or step_reorders(predictions, batch):
             collection.matched = False
-            rows = replace(rows, sample=index[:1].repeat(len(rows.sample)))
+            # Made-up numbers, distinct so that an early stop still sees independent samples.
+            rows = replace(rows, sample=collection.seen + rows.sample)
         else:
             if collection.streamed and self.keep_inputs:
                 self._keep_mistakes(collection, rows, datasets.input_of(batch), len(index))
@@ -120,6 +123,10 @@ class Recorder:
             if len(collection.inputs) * max(getattr(value, "nbytes", 0), 4096) < _KEPT_INPUT_BYTES:
                 kept = value.to("cpu", copy=True) if isinstance(value, Tensor) else copy.copy(value)
                 collection.inputs[collection.seen + sample] = kept
+
+
+def _hides_its_samples(loader: Any) -> bool:
+    return indices.has_positions(loader) and loader.batch_sampler is not None and collate_reorders(loader)
 
 
 def _first_samples(rows: Rows, count: float, size: int) -> Rows:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from lit_attrib.capture import hooks
 from lit_attrib.capture.isolation import do_nothing, private_copy, seeded
+from lit_attrib.capture.ordering import step_reorders
 from lit_attrib.capture.predictions import Predictions, Target, are_probabilities
 from lit_attrib.capture.reader import USE_EXTRACT, Extract, PredictionReader
 from lit_attrib.capture.sources import Source
@@ -90,11 +91,17 @@ class Evaluator:
                 f"A batch of {size} samples gave logits {tuple(logits.shape)} and labels {tuple(labels.shape)}, where "
                 f"one row per sample is needed. {USE_EXTRACT}"
             )
-        if self._probabilities is None:  # a module that ends in a softmax
-            plain = self._reader.route == "forward" and logits.ndim == 2 and logits.shape[1] > 1
-            self._probabilities = plain and are_probabilities(logits, exclusive=True)
+        if step_reorders(predictions, batch):
+            raise InputError(
+                f"The step reorders its batch, so its rows cannot be named. Use batch_size=1. Or: {USE_EXTRACT}"
+            )
+        single = logits.numel() == len(logits)
+        if self._probabilities is None:  # a module that ends in a softmax or a sigmoid
+            ends_so = self._reader.route == "forward" and (watch.saw_sigmoid if single else logits.ndim == 2)
+            self._probabilities = ends_so and are_probabilities(logits, exclusive=not single)
         if self._probabilities:
-            return replace(predictions, logits=logits.double().clamp_min(torch.finfo(logits.dtype).tiny).log())
+            wide, tiny = logits.double(), torch.finfo(logits.dtype).tiny
+            return replace(predictions, logits=wide.logit(eps=1e-15) if single else wide.clamp_min(tiny).log())
         return predictions
 
     def _set_up(self, source: Source, stage: str) -> None:

@@ -7,8 +7,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from lit_attrib.capture.batches import LABEL_KEYS, labels_in, named
-from lit_attrib.capture.predictions import Predictions
+from lit_attrib.capture.batches import LABEL_KEYS, labels_in, leaves, named
+from lit_attrib.capture.predictions import REGRESSION_LOSSES, Predictions
 from lit_attrib.capture.watch import Output, StepWatch, contains
 from lit_attrib.exceptions import InputError
 
@@ -47,14 +47,14 @@ class PredictionReader:
                     f"The step must compute one loss on each batch, and computes {len(calls)} ({seen}). {USE_EXTRACT} "
                     "For several heads, use one callback each, told apart by name=."
                 )
-            return _with_missing_labels(calls[0], labels_in(batch))
+            return _with_missing_labels(_target_second(calls[0], batch), labels_in(batch))
 
         call = calls[0] if len(calls) == 1 else None
         if self._extract is not None:
             logits, labels = _checked_pair(self._extract(module, batch, output))
         else:
             labels, given = _labels(batch, output, call), named(output, ["logits"])
-            logits = _outermost(watch.outputs, labels) if given is None else given
+            logits = _from_forward(watch, labels) if given is None else given
         if call is not None and call.logits.shape == logits.shape:
             return replace(call, logits=logits, labels=labels)
         return Predictions(logits, labels)
@@ -68,6 +68,18 @@ def _distinct(calls: list[Predictions], size: int | None) -> list[Predictions]:
         if not any(call.logits.is_set_to(seen.logits) and torch.equal(call.labels, seen.labels) for seen in distinct):
             distinct.append(call)
     return distinct
+
+
+def _target_second(call: Predictions, batch: Any) -> Predictions:
+    """A squared error is symmetric, so people write it either way round."""
+
+    def in_batch(tensor: Tensor) -> bool:
+        alike = (leaf for leaf in leaves(batch) if isinstance(leaf, Tensor) and leaf.numel() == tensor.numel())
+        return any(torch.equal(leaf.to(tensor).flatten(), tensor.flatten()) for leaf in alike)
+
+    if call.loss_name in REGRESSION_LOSSES and in_batch(call.logits) and not in_batch(call.labels):
+        return replace(call, logits=call.labels, labels=call.logits)
+    return call
 
 
 def _with_missing_labels(call: Predictions, given: Tensor | None) -> Predictions:
@@ -91,6 +103,14 @@ def _labels(batch: Any, output: Any, call: Predictions | None) -> Tensor:
         "The labels cannot be found: the step calls no cross-entropy on the batch, which is neither a pair nor has "
         f"any of the keys {', '.join(LABEL_KEYS)}. {USE_EXTRACT}"
     )
+
+
+def _from_forward(watch: StepWatch, labels: Tensor) -> Tensor:
+    output, decided_on = _outermost(watch.outputs, labels), watch.decided_on
+    # After a functional head, such as similarities to prototypes, the last layer's output is only features.
+    if decided_on is not None and _fits(decided_on, labels) and decided_on.shape[-1] != output.shape[-1]:
+        return decided_on
+    return output
 
 
 def _outermost(outputs: list[Output], labels: Tensor) -> Tensor:

@@ -49,7 +49,9 @@ def _source(data: Any, module: LightningModule, stages: list[str]) -> Source:
     if stage is None:
         hooks = " or ".join(_LOADER_HOOKS[stage] for stage in stages)
         raise InputError(f"{type(owner).__name__} defines no {hooks}. Define one, or pass a DataLoader.")
-    loader = _set_up(owner, stage)
+    original: Any = module if data is None else data
+    used = (original.trainer if datamodule is not None else original._trainer) is not None
+    loader = _set_up(owner, stage, used)
     if isinstance(loader, list | tuple) and len(loader) == 1:
         loader = loader[0]
     if not isinstance(loader, DataLoader):
@@ -60,18 +62,33 @@ def _source(data: Any, module: LightningModule, stages: list[str]) -> Source:
     return Source(loader, datamodule, stage)
 
 
-def _set_up(owner: Any, stage: str) -> Any:
+def _set_up(owner: Any, stage: str, used: bool) -> Any:
+    """One that a Trainer has `used` keeps the data it has: `setup` might split it anew."""
     previous = owner.trainer if is_a(owner, "LightningDataModule") else None
     trainer = attach_idle_trainer(owner, "fit")
-    # Under a fixed seed, an unseeded random_split puts the same sample at each index on every call.
-    with seeded(0):
-        owner.prepare_data()
+    fitted = _ready_loader(owner, "fit") if used else None
+    enter_stage(trainer, stage)
+    loader = _ready_loader(owner, stage) if used else None
+    if loader is None:
+        # Under a fixed seed, an unseeded random_split puts the same sample at each index in every process.
+        with seeded(0):
+            enter_stage(trainer, "fit")
+            owner.prepare_data()
         # Later stages often rely on what setup("fit") made, such as the validation split or a fitted scaler.
-        if stage != "fit" and overrides(owner, "train_dataloader"):
-            owner.setup(stage="fit")
-    with seeded(0):
-        enter_stage(trainer, stage)
-        owner.setup(stage=stage)
+        first = ["fit"] if stage != "fit" and fitted is None and overrides(owner, "train_dataloader") else []
+        for step in [*first, stage]:
+            with seeded(0):
+                enter_stage(trainer, step)
+                owner.setup(stage=step)
         loader = getattr(owner, _LOADER_HOOKS[stage])()
     owner.trainer = previous or trainer
     return loader
+
+
+def _ready_loader(owner: Any, stage: str) -> Any:
+    try:
+        with seeded(0):
+            loader = getattr(owner, _LOADER_HOOKS[stage])()
+    except Exception:  # its stage has not been set up
+        return None
+    return None if getattr(loader, "dataset", True) is None else loader

@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader
 
 from lit_attrib.capture.batches import MEMORY_LIMIT, leaves
 from lit_attrib.capture.isolation import seeded
+from lit_attrib.capture.ordering import collate_reorders
 from lit_attrib.capture.sampling import loader_settings, sampling_of
 
 
@@ -22,7 +23,7 @@ class View:
 
     def __init__(self, loader: DataLoader[Any], indices: np.ndarray, batch_size: int) -> None:
         self.indices = torch.from_numpy(indices)
-        self.batch_size = batch_size
+        self.batch_size = batch_size = 1 if collate_reorders(loader) else batch_size
         # With a generator of its own, iterating draws nothing from the global one.
         self.loader = DataLoader(
             loader.dataset, batch_size, sampler=indices.tolist(), generator=torch.Generator(), **loader_settings(loader)

@@ -27,6 +27,9 @@ _REGRESSION_LOSSES = {getattr(F, name): options for name, options in REGRESSION_
 _SIGNATURES = {loss: inspect.signature(loss) for loss in _LOSSES | _REGRESSION_LOSSES}
 # What steps do to their logits to get them into a loss.
 _REGROUPINGS = {Tensor.view, Tensor.reshape, Tensor.flatten, torch.reshape, torch.flatten, Tensor.__getitem__}
+_DECISIONS = {F.softmax, F.log_softmax} | {
+    getattr(home, name) for home in (torch, Tensor) for name in ("argmax", "max", "topk", "softmax", "log_softmax")
+}
 
 
 class LossReached(BaseException):
@@ -54,6 +57,8 @@ class StepWatch(TorchFunctionMode):
         self.loss_calls: list[Predictions] = []
         self.regression_calls: list[Predictions] = []
         self.outputs: list[Output] = []
+        self.decided_on: Tensor | None = None  # what the step first took a class from, after its last layer
+        self.saw_sigmoid = False
         self._module, self._stop_at_loss = module, stop_at_loss
         self._origins = WeakIdKeyDictionary()
         self._undo = ExitStack()
@@ -78,6 +83,10 @@ class StepWatch(TorchFunctionMode):
             given = _SIGNATURES[func].bind(*args, **kwargs).arguments
             options = {name: given[name] for name in _REGRESSION_LOSSES[func] if name in given}
             self.regression_calls.append(Predictions(given["input"], given["target"], func.__name__, options))
+        elif func in _DECISIONS and self.decided_on is None and args and args[0].ndim == 2:
+            self.decided_on = args[0] if args[0].is_floating_point() else None
+        elif func in (torch.sigmoid, Tensor.sigmoid):
+            self.saw_sigmoid = True
         result = func(*args, **kwargs)
         if func in _REGROUPINGS and args and result is not args[0] and result.is_floating_point():
             mask = args[1] if func is Tensor.__getitem__ else None
@@ -125,6 +134,7 @@ class StepWatch(TorchFunctionMode):
         # An output inside this one can only matter if this one has no row per sample. Dropping them frees activations.
         kept = [item for item in found if isinstance(item, Tensor) and item.is_floating_point() and 0 < item.ndim < 5]
         if any(item.ndim > 1 for item in kept):
+            self.decided_on = None
             self.outputs = [inner for inner in self.outputs if not contains(name, inner.name)]
         self.outputs += [Output(name, item) for item in kept]
 

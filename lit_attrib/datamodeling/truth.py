@@ -9,14 +9,14 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from lit_attrib.capture.evaluator import Evaluator
-from lit_attrib.capture.hooks import require_module
+from lit_attrib.capture.hooks import overrides, require_module
 from lit_attrib.capture.predictions import Predictions, Target, target_name
 from lit_attrib.capture.reader import Extract
-from lit_attrib.capture.sources import Data, Source, query_source
+from lit_attrib.capture.sources import Data, Source, query_source, training_source
 from lit_attrib.capture.view import View
 from lit_attrib.exceptions import InputError
 from lit_attrib.reports.progress import progress_bar
-from lit_attrib.retrain.data import fingerprint
+from lit_attrib.retrain.data import fingerprint, require_same_split
 from lit_attrib.storage.bank import Fit, ModelBank
 from lit_attrib.storage.files import PathLike, atomic_write
 from lit_attrib.storage.tensors import Damaged
@@ -70,7 +70,7 @@ def ground_truth(
     bank = bank if isinstance(bank, ModelBank) else ModelBank(bank)
     source = query_source(queries, module)
     view = View.of(source.loader)
-    _check_queries(bank, source)
+    _check_queries(bank, source, module)
     targets_of = (
         _from_outputs(bank, target)
         if "keep" in bank.recipe
@@ -105,7 +105,9 @@ def _from_outputs(bank: ModelBank, target: Target) -> Callable[[Fit], Tensor]:
     return lambda fit: Predictions.from_tensors(bank.tensors(*fit)).target(target)
 
 
-def _check_queries(bank: ModelBank, source: Source) -> None:
+def _check_queries(bank: ModelBank, source: Source, module: LightningModule) -> None:
+    if bank.recipe.get("data.split") and overrides(source.datamodule, "train_dataloader"):
+        require_same_split(bank.recipe, training_source(source.datamodule, module).loader.dataset)
     kept_for = bank.recipe.get("queries.fingerprint")
     chosen_on = bank.recipe.get("validation.fingerprint") if bank.recipe.get("weights") == "best" else None
     found = (kept_for or chosen_on) and fingerprint(source.loader)

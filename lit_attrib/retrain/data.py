@@ -1,6 +1,7 @@
 """The training data of a retraining job: its rows, its fingerprint and, if it fits, a copy in memory."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 from torch.utils.data import DataLoader, Subset, default_collate
 
-from lit_attrib.capture.batches import MEMORY_LIMIT, leaves
+from lit_attrib.capture.batches import MEMORY_LIMIT, is_record, leaves
+from lit_attrib.capture.datasets import source_indices, unwrapped
 from lit_attrib.capture.indices import has_positions
 from lit_attrib.capture.isolation import rng_state, seeded
 from lit_attrib.capture.sampling import dataset_size, loader_settings, sampling_of
@@ -44,6 +46,7 @@ class TrainingData:
         return {
             "data.fingerprint": self.fingerprint,
             "data.size": self.size,
+            "data.split": split_of(self.dataset),
             "data.rows": digest([sampling.rows]),
             "data.order": sampling.order,
             "data.batch_size": sampling.batch_size,
@@ -91,17 +94,27 @@ class TrainingData:
         samples = len(self.sampling.rows)
         # Another collate function may pad or mix its batch, and then rows cannot be regrouped.
         holdable = self.settings["collate_fn"] is default_collate
-        step = _CHUNK if holdable else self.sampling.batch_size
+        # With a batch size of 1, samples may differ in shape.
+        step = _CHUNK if holdable and self.sampling.batch_size > 1 else self.sampling.batch_size
         digests: list[str] = []
         chunks: list[list[Tensor]] = []
+        repeatable = True
         for start in range(0, samples, step):
             members = np.arange(start, min(start + step, samples))
             (first, drew), (second, _) = self._read_seeded(members), self._read_seeded(members)
             pairs = [(digest([a]), digest([b])) for a, b in zip(first, second, strict=False)]
-            # What differs under one seed comes from a generator of the dataset's own, and cannot be fingerprinted.
             digests += [a for a, b in pairs if a == b]
-            holdable = holdable and not drew and all(a == b for a, b in pairs) and _fits(first, len(members), samples)
-            chunks = [*chunks, first] if holdable else []
+            repeatable = repeatable and all(a == b for a, b in pairs)
+            holdable = holdable and repeatable and not drew and _fits(first, len(members), samples)
+            if holdable:
+                chunks.append(first)
+        if not repeatable:
+            # What differs under one seed comes from a generator of the dataset's own. Its stored data stands in.
+            stored = getattr(unwrapped(self.dataset), "__dict__", {}).values()
+            kinds = Tensor | np.ndarray | str | PurePath
+            digests.append(
+                digest(leaf for leaf in leaves([v for v in stored if not is_record(v)]) if isinstance(leaf, kinds))
+            )
         if holdable and len({str([leaf.shape[1:] for leaf in chunk]) for chunk in chunks}) == 1:
             self._sample = self.read([0])
             self._sample_digest = digest(leaves(self._sample))
@@ -114,6 +127,21 @@ class TrainingData:
         with seeded(0):
             before = rng_state()
             return leaves(self.read(members)), rng_state() != before
+
+
+def split_of(dataset: Any) -> str | None:
+    """Which samples a Subset, such as one from random_split, has picked."""
+    return digest([source_indices(dataset, torch.arange(len(dataset)))]) if isinstance(dataset, Subset) else None
+
+
+def require_same_split(recipe: Mapping[str, Any], dataset: Any) -> None:
+    """Refuse training data that is a split of the same size as the bank's, but of other samples."""
+    split = split_of(dataset)
+    if split and recipe.get("data.split") not in (None, split) and recipe["data.size"] == len(dataset):
+        raise InputError(
+            "The data is split differently now than it was for the bank, so indices and queries mean other samples. "
+            "Give random_split a generator with a fixed seed."
+        )
 
 
 def fingerprint(loader: DataLoader[Any]) -> str:

@@ -1,12 +1,15 @@
 """Plain descriptions of a user's objects, equal from one process to the next, for a bank's recipe."""
 
+import dis
 import hashlib
+import inspect
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import is_dataclass
 from enum import Enum
 from functools import partial
 from pathlib import PurePath
+from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -17,6 +20,7 @@ from lit_attrib.storage.model_file import raw_bytes
 
 _SCALARS = (bool, int, float, str)
 _DEPTH = 6
+_LONGEST = 256  # a longer collection is data rather than a setting
 
 
 def digest(items: Iterable[Any]) -> str:
@@ -61,7 +65,7 @@ def describe(value: Any, depth: int = _DEPTH) -> Any:
             return sorted((inner(item) for item in value), key=repr)
         if isinstance(value, partial):
             return [inner(value.func), inner(value.args), inner(value.keywords)]
-        if hasattr(value, "__code__"):
+        if inspect.isfunction(value) or inspect.ismethod(value):
             return [value.__name__, inner(function_settings(value))]
         if is_dataclass(value) or type(value).__name__.endswith("Namespace"):
             return [name_of(value), inner(getattr(value, "__dict__", None))]
@@ -73,22 +77,67 @@ def name_of(thing: Any) -> str:
 
 
 def function_settings(function: Any) -> dict[str, Any]:
-    """The numbers that a function spells out or picks up from around it: where a learning rate may hide."""
-    code = function.__code__
-    around = {name: function.__globals__.get(name) for name in code.co_names}
-    around |= {
-        name: cell.cell_contents for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True)
-    }
-    settings = {name: value for name, value in around.items() if isinstance(value, int | float)}
+    """The numbers that a function spells out or reads from around it: where a learning rate may hide."""
+    codes = list(_nested(function.__code__))
+    steps = [step for code in codes for step in dis.get_instructions(code)]
+    names = {step.argval for step in steps if isinstance(step.argval, str)}
+    # What it writes to is a counter or a log, and no setting.
+    written = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
+    around = {name: function.__globals__.get(name) for name in names} | inspect.getclosurevars(function).nonlocals
+    settings = {name: value for name, value in around.items() if name not in written}
+    for name, config in list(settings.items()):
+        if type(config).__name__.endswith("Namespace") or (is_dataclass(config) and not isinstance(config, type)):
+            config = getattr(config, "__dict__", {})
+        if isinstance(config, Mapping):
+            counts = any(step.opname == "STORE_SUBSCR" for step in steps)
+            used = {key: config[key] for key in names if key in config}
+            settings |= {f"{name}.{key}": v for key, v in used.items() if isinstance(v, float) or not counts}
     defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-    literals = sorted({constant for constant in code.co_consts if isinstance(constant, float)})
-    return settings | {"defaults": defaults, "constants": literals}
+    literals = [constant for code in codes for constant in code.co_consts if type(constant) in (int, float, bool)]
+    numbers = {name: value for name, value in settings.items() if type(value) in (int, float)}
+    return numbers | {"defaults": defaults, "constants": sorted(map(repr, literals))}
 
 
-def scalar_attributes(thing: object) -> dict[str, Any]:
-    """An object's public numbers, flags and strings."""
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def plain_attributes(thing: object) -> dict[str, Any]:
+    """An object's public settings: numbers, strings, tensors, functions, and small collections of those."""
     attributes = getattr(thing, "__dict__", {}).items()
-    return {name: describe(value) for name, value in attributes if isinstance(value, _SCALARS) and name[0] != "_"}
+    return {name: _described(value) for name, value in attributes if name[0] != "_" and _is_setting(value)}
+
+
+def constructor_settings(thing: object) -> dict[str, Any]:
+    """Those of its constructor's arguments that an object keeps under their own names, unless left at the default.
+
+    A callback's other attributes are its state, and a library's come and go with its versions.
+    """
+    kept, found = getattr(thing, "__dict__", {}), {}
+    for name, parameter in inspect.signature(type(thing).__init__).parameters.items():
+        value = kept.get(name, kept.get(f"_{name}"))
+        if _is_setting(value) and _described(value) != _described(parameter.default):
+            found[name] = _described(value)
+    return found
+
+
+def _is_setting(value: Any) -> bool:
+    if isinstance(value, Mapping | list | tuple):
+        return len(value) <= _LONGEST
+    config = is_dataclass(value) or type(value).__name__.endswith("Namespace")
+    return config or isinstance(value, (*_SCALARS, Tensor, np.ndarray, partial, FunctionType, BuiltinFunctionType))
+
+
+def _described(value: Any) -> Any:
+    """A library's function goes by its name alone."""
+    return (
+        name_of(value)
+        if str(getattr(value, "__module__", "")).startswith("torch") and callable(value)
+        else describe(value)
+    )
 
 
 def flattened(prefix: str, settings: Mapping[str, Any]) -> dict[str, Any]:

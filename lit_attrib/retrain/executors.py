@@ -83,8 +83,10 @@ class Workers:
             return self._slots[slot].submit(worker.run, bank, task, self._devices[slot])
 
     def _start(self) -> loky.ProcessPoolExecutor:
-        threads = {f"{library}_NUM_THREADS": str(self._threads) for library in ("OMP", "MKL", "OPENBLAS")}
-        slot = loky.ProcessPoolExecutor(1, initializer=worker.start, initargs=(os.getpid(), self._job), env=threads)
+        variables = {f"{library}_NUM_THREADS": str(self._threads) for library in ("OMP", "MKL", "OPENBLAS")}
+        # loky takes 300 MB of growth for a leak and replaces the worker, but a fit's activations are often more.
+        variables["LOKY_MAX_MEMORY_LEAK_SIZE"] = "1e15"
+        slot = loky.ProcessPoolExecutor(1, initializer=worker.start, initargs=(os.getpid(), self._job), env=variables)
         slot.submit(worker.ready)
         return slot
 

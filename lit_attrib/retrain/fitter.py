@@ -38,8 +38,9 @@ class Fitter:
     val_loader: DataLoader[Any] | None
     make_loader: MakeLoader | None = None
     best: bool = False
-    # What the survey finds:
     validate: bool = False
+    # What the survey finds:
+    watched: frozenset[str] = frozenset()  # the logged keys that something monitors
     copy_modules: bool = False  # they would share a frozen part, whose buffers and device a fit can still change
     frozen: frozenset[str] = frozenset()  # the tensors that are the same in every model
 
@@ -60,7 +61,7 @@ class Fitter:
         require_module(module, "What make_module returns")
         module = private_copy(module) if self.copy_modules else module
         vars(module)["prepare_data"] = do_nothing
-        filter_own_callbacks(module, best=self.best)
+        filter_own_callbacks(module, best=self.best, watched=self.watched)
         return module
 
     def loader(self, fit: Fit, *, inline: bool = False) -> DataLoader[Any]:
@@ -74,17 +75,19 @@ class Fitter:
 
     def trainer(self, device: torch.device, callbacks: Sequence[Callback]) -> Trainer:
         """A fresh Trainer, with `callbacks` ahead of the user's."""
-        trainer = subset_trainer(self.make_trainer, device, best=self.best)
+        trainer = subset_trainer(self.make_trainer, device, best=self.best, watched=self.watched)
         callbacks_of(trainer)[:0] = callbacks
         trainer.num_sanity_val_steps = 0
         if not self.validate:
             trainer.limit_val_batches = 0
         return trainer
 
-    def run(self, trainer: Trainer, module: LightningModule, loader: Iterable[Any]) -> dict[str, Tensor] | None:
+    def run(self, trainer: Trainer, module: LightningModule, loader: Any) -> dict[str, Tensor] | None:
         """Fit, and return the best weights if those are wanted."""
         with tempfile.TemporaryDirectory(prefix="lit_attrib-") as folder:
             work_in(trainer, folder)
+            if type(trainer.val_check_interval) is int and trainer.check_val_every_n_epoch is not None:
+                trainer.val_check_interval = min(trainer.val_check_interval, len(loader))  # the epoch is shorter now
             if self.datamodule is None:
                 trainer.fit(module, loader, self.val_loader)
             else:

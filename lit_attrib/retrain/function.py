@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 from lit_attrib.capture.isolation import seed_all
 from lit_attrib.exceptions import InputError, whole_number
 from lit_attrib.retrain.data import TrainingData
-from lit_attrib.retrain.describe import flattened, function_settings, name_of, scalar_attributes
+from lit_attrib.retrain.describe import flattened, function_settings, name_of, plain_attributes
 from lit_attrib.retrain.devices import worker_devices
 from lit_attrib.retrain.filling import Filling
 from lit_attrib.retrain.job import Job, Trained
@@ -78,5 +78,5 @@ def _accepts(function: Callable[..., Any], name: str) -> bool:
 def _recipe(function: Any) -> dict[str, Any]:
     if isinstance(function, partial):
         return _recipe(function.func) | flattened("train_func", {"args": function.args, **function.keywords})
-    settings = function_settings(function) if hasattr(function, "__code__") else scalar_attributes(function)
+    settings = function_settings(function) if hasattr(function, "__code__") else plain_attributes(function)
     return {"train_func": name_of(function)} | flattened("train_func", settings)

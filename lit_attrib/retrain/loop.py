@@ -52,6 +52,7 @@ class SubsetRetrainLoop:
         subsets: Rows of dataset indices to use, in place of `num_subsets` drawn ones.
         make_loader: From a subset's dataset indices to its DataLoader, for a sampler of your own.
         val_loader: Validation data for whatever monitors it, if `train_data` brings none.
+        validate: Validate even if no callback or schedule monitors it, for a hook of yours that does.
         weights: "last", or "best" by the Trainer's or the module's ModelCheckpoint.
         keep: "weights", of which a frozen part is stored only once; or "outputs", on `queries`, and no weights.
         queries: For keep="outputs", as in `ground_truth`; by default those of `train_data`'s datamodule or the module.
@@ -77,6 +78,7 @@ class SubsetRetrainLoop:
         subsets: Sequence[Sequence[int]] | None = None,
         make_loader: MakeLoader | None = None,
         val_loader: DataLoader[Any] | None = None,
+        validate: bool = False,
         weights: Literal["last", "best"] = "last",
         keep: Literal["weights", "outputs"] = "weights",
         queries: Data = None,
@@ -95,7 +97,8 @@ class SubsetRetrainLoop:
                 "queries is only for a bank that keeps their outputs. Add keep='outputs', or leave it out."
             )
         self._make_module, self._make_trainer, self._make_loader = make_module, make_trainer, make_loader
-        self._train_data, self._val_loader, self._dirpath = train_data, val_loader, dirpath
+        self._train_data, self._dirpath = train_data, dirpath
+        self._val_loader, self._validate = val_loader, validate
         self._plan, self._groups, self._subsets = Plan(num_subsets, ratio, runs_per_subset, seed), groups, subsets
         self._devices, self._threads = worker_devices(devices, accelerator, threads), threads
         self._stack = None if stack == "auto" else whole_number("stack, unless 'auto',", stack, least=1)
@@ -163,8 +166,15 @@ class SubsetRetrainLoop:
             plan = self._plan.over(data.sampling.rows, data.size, self._groups, self._subsets)
             data.require_a_batch(plan)
             loaders = self._source.datamodule, self._val_loader, self._make_loader
-            found = survey(Fitter(self._make_module, self._make_trainer, plan, data, *loaders, self._weights == "best"))
+            found = survey(
+                Fitter(
+                    self._make_module, self._make_trainer, plan, data, *loaders, self._weights == "best", self._validate
+                )
+            )
             recipe = found.recipe | {"weights": self._weights, "data.make_loader": describe(self._make_loader)}
+            if self._make_loader is not None:
+                made = found.fitter.loader(plan.fits[0])
+                recipe["data.made_loader"] = [made.batch_size, made.drop_last, type(made.sampler).__name__]
             validation = found.fitter.validate and self._validation_loader()
             if isinstance(validation, DataLoader):
                 recipe["validation.fingerprint"] = fingerprint(validation)

@@ -6,8 +6,8 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
-from lit_attrib.capture.hooks import datamodule_of, is_a, overrides, weights_by_name
-from lit_attrib.retrain.describe import describe, digest, flattened, name_of, scalar_attributes
+from lit_attrib.capture.hooks import datamodule_of, overrides, weights_by_name
+from lit_attrib.retrain.describe import constructor_settings, describe, digest, flattened, name_of, plain_attributes
 from lit_attrib.retrain.trainers import monitored
 
 _TRAINER_OPTIONS = (
@@ -24,9 +24,7 @@ def training_recipe(trainer: Trainer, module: LightningModule, callbacks: Sequen
     recipe = _module_recipe(module) | _optimizer_recipe(trainer)
     recipe |= flattened("trainer", {name: getattr(trainer, name) for name in options})
     for number, callback in enumerate(callbacks):
-        settings = scalar_attributes(callback)
-        if is_a(callback, "ModelCheckpoint"):
-            settings = {name: settings[name] for name in ("monitor", "mode")}
+        settings = {name: value for name, value in constructor_settings(callback).items() if name != "dirpath"}
         recipe |= _named_settings(f"callback.{number}", callback, settings)
     datamodule = datamodule_of(trainer)
     for hook in ("on_before_batch_transfer", "on_after_batch_transfer"):
@@ -40,8 +38,8 @@ def _module_recipe(module: LightningModule) -> dict[str, Any]:
     state = weights_by_name(module.state_dict())
     layers = [[name_of(type(layer)), _layer_settings(layer)] for layer in module.modules() if layer is not module]
     frozen = [name for name, p in weights_by_name(dict(module.named_parameters())).items() if not p.requires_grad]
-    lightning_defaults = scalar_attributes(LightningModule())
-    own = {name: value for name, value in scalar_attributes(module).items() if name not in lightning_defaults}
+    lightning_defaults = {*vars(LightningModule()), *dir(LightningModule)}
+    own = {name: value for name, value in plain_attributes(module).items() if name not in lightning_defaults}
     return _named_settings("module", module, own | dict(module.hparams)) | {
         "layers": digest([layers, frozen]),
         "initial_weights": digest([*state, *state.values()]),
@@ -49,10 +47,9 @@ def _module_recipe(module: LightningModule) -> dict[str, Any]:
 
 
 def _layer_settings(layer: nn.Module) -> Any:
-    # A library layer's other attributes change from one of its versions to the next.
     if type(layer).__module__.startswith(("torch.", "torchmetrics.")):
-        return [layer.extra_repr(), getattr(layer, "label_smoothing", None), getattr(layer, "reduction", None)]
-    return scalar_attributes(layer) | {"training": None}
+        return [layer.extra_repr(), constructor_settings(layer)]
+    return plain_attributes(layer) | {"training": None}
 
 
 def _optimizer_recipe(trainer: Trainer) -> dict[str, Any]:

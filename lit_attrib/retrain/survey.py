@@ -45,7 +45,12 @@ def survey(fitter: Fitter) -> Survey:
     # What differs between two identical starts, such as a time stamp, cannot be part of a recipe.
     recipe = {key: value for key, value in first.recipe.items() if twin.recipe.get(key) == value}
     del twin
-    fitter = replace(fitter, validate=bool(first.monitors), copy_modules=bool(common))
+    fitter = replace(
+        fitter,
+        validate=fitter.validate or bool(first.monitors),
+        watched=frozenset(map(str, first.monitors.values())),
+        copy_modules=bool(common),
+    )
     frozen = _frozen(fitter, first.tensors)
     state = weights_by_name(first.module.state_dict())
     shared = {name: value for name, value in state.items() if name in frozen}
@@ -53,7 +58,13 @@ def survey(fitter: Fitter) -> Survey:
         v.nbytes for k, v in state.items() if k not in frozen and isinstance(v, Tensor) and not nn.parameter.is_lazy(v)
     )
     uneven = "the subsets differ in size" if len(fitter.plan.sizes(len(fitter.data.sampling.rows))) > 1 else None
-    return Survey(replace(fitter, frozen=frozen), recipe, first.obstacle or uneven, shared, size)
+    return Survey(
+        replace(fitter, frozen=frozen),
+        recipe,
+        first.obstacle or uneven or ("each model is validated" if fitter.validate else None),
+        shared,
+        size,
+    )
 
 
 def _frozen(fitter: Fitter, start: dict[str, Tensor]) -> frozenset[str]:

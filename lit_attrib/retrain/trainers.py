@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import torch
@@ -19,8 +19,8 @@ MakeTrainer = Callable[..., Trainer]
 _SIDE_SHOWS = ("Checkpoint", "ProgressBar", "ModelSummary", "LearningRateMonitor", "DeviceStatsMonitor")
 
 
-def subset_trainer(make_trainer: MakeTrainer, device: torch.device, *, best: bool) -> Trainer:
-    """With `best`, a checkpoint callback that monitors something is kept."""
+def subset_trainer(make_trainer: MakeTrainer, device: torch.device, *, best: bool, watched: Collection[str]) -> Trainer:
+    """With `best`, a checkpoint callback that monitors something is kept. So is whatever logs a `watched` key."""
     overridden = {"accelerator": device.type, "devices": 1 if device.type == "cpu" else [device.index], "logger": False}
     trainer = _call(make_trainer, overridden)
     if not is_a(trainer.strategy, "SingleDeviceStrategy"):
@@ -32,7 +32,7 @@ def subset_trainer(make_trainer: MakeTrainer, device: torch.device, *, best: boo
     # Set afterwards, because plugins= would replace the user's own, such as one for precision.
     trainer.strategy.checkpoint_io = AtomicCheckpointIO()
     trainer._accelerator_connector.cluster_environment = IndependentEnvironment()
-    vars(trainer)["callbacks"] = _for_one_fit(callbacks_of(trainer), best)
+    vars(trainer)["callbacks"] = _for_one_fit(callbacks_of(trainer), best, watched)
     return trainer
 
 
@@ -42,14 +42,14 @@ def work_in(trainer: Trainer, folder: str) -> None:
     trainer.logger = NullLogger(folder)
 
 
-def filter_own_callbacks(module: LightningModule, *, best: bool) -> None:
+def filter_own_callbacks(module: LightningModule, *, best: bool, watched: Collection[str]) -> None:
     """Apply the same choice to the callbacks that the module itself configures."""
     if overrides(module, "configure_callbacks"):
         configure = module.configure_callbacks
 
         def configure_callbacks() -> list[Callback]:
             callbacks = configure() or []
-            return _for_one_fit(callbacks if isinstance(callbacks, Iterable) else [callbacks], best)
+            return _for_one_fit(callbacks if isinstance(callbacks, Iterable) else [callbacks], best, watched)
 
         vars(module)["configure_callbacks"] = configure_callbacks
 
@@ -76,11 +76,12 @@ def _call(make_trainer: MakeTrainer, overridden: dict[str, Any]) -> Trainer:
     return trainer
 
 
-def _for_one_fit(callbacks: Iterable[Any], best: bool) -> list[Callback]:
+def _for_one_fit(callbacks: Iterable[Any], best: bool, watched: Collection[str]) -> list[Callback]:
     callbacks = list(callbacks)
     needed = [c for c in callbacks if not is_a(c, *_SIDE_SHOWS) and not getattr(c, "skip_in_subset_fits", False)]
     choosers = [c for c in callbacks if best and is_a(c, "ModelCheckpoint") and c.monitor]
-    return [*map(_fresh, needed), *map(_best_weights_only, choosers[:1])]
+    loggers = [c.measuring_only() for c in callbacks if hasattr(c, "measuring_only") and any(map(c.may_log, watched))]
+    return [*loggers, *map(_fresh, needed), *map(_best_weights_only, choosers[:1])]
 
 
 def _best_weights_only(theirs: Any) -> Callback:

@@ -12,11 +12,11 @@ from torch import Tensor
 
 from lit_attrib.exceptions import InputError
 from lit_attrib.storage.bank import Fit, History, ModelBank
-from lit_attrib.storage.files import write_json
+from lit_attrib.storage.files import atomic_write, write_json
 from lit_attrib.storage.layouts import FORMAT, MANIFEST, DattriLayout, OwnLayout
 from lit_attrib.storage.model_file import is_intact, read_own, write_model
 from lit_attrib.storage.recipe import Recipe, differences, recipe_hash
-from lit_attrib.storage.tensors import Damaged
+from lit_attrib.storage.tensors import Damaged, read_metadata
 
 
 class BankWriter:
@@ -73,8 +73,15 @@ class BankWriter:
 
     def add_shared(self, state: dict[str, Tensor]) -> None:
         """Weights that every model has, to be stored this once."""
-        if state and not is_intact(self._files.base):
-            write_model(self._files.base, state)
+        base = self._files.base
+        if not state or is_intact(base):
+            return
+        write_model(base, state)
+        # A bank and its extra models have the same, so they share one file on disk.
+        for twin in (self.path.parent / base.name, self.path / "extra" / base.name):
+            if is_intact(twin) and read_metadata(twin) == read_metadata(base):
+                with atomic_write(base) as draft:
+                    draft.hardlink_to(twin)
 
     def add_model(self, fit: Fit, state: dict[str, Tensor], history: History) -> None:
         details = {"history": asdict(history), "recipe": recipe_hash(self._recipe)}

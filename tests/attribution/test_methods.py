@@ -149,7 +149,7 @@ def test_training_batches_that_only_the_training_step_unpacks():
         ("trak", {"extra_models": 2}, "Pass loop="),
         (lambda problem: torch.zeros(5, 24), {}, r"\(5, 24\).*\(24, 5\).*transposed"),
         (lambda problem: None, {}, "must be a tensor"),
-        ("missing.pt", {}, "no file missing.pt"),
+        ("missing.pt", {}, "no file .*missing.pt"),
     ],
 )
 def test_bad_attributors(method, options, message):

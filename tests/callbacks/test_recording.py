@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset, Tenso
 from lit_attrib import CalibrationMonitor, ConfusionMonitor, Diagnostics, PredictionTable, ThresholdStopping
 from lit_attrib.exceptions import InputError
 from tests.callbacks.helpers import Echo, no_loss, overconfident, read_csv, rows, validate
-from tests.capture.test_real_modules import BATCHES, STYLES, X, batch_case, module_with
+from tests.capture.test_real_modules import BATCHES, STYLES, X, batch_case, module_with, sorting_collate, sorting_step
 from tests.capture.test_real_modules import Y as LABELS
 from tests.toys import QUIET, Blobs, Toy, blobs, loader, make_loop, smooth_net
 
@@ -324,3 +324,18 @@ def test_fast_dev_run():
 def test_bad_options_fail_in_the_constructor(options):
     with pytest.raises(InputError, match=next(iter(options))):
         Diagnostics(**options)
+
+
+def test_reordered_rows_get_no_indices():
+    for data, module in [
+        (loader(collate_fn=sorting_collate), Toy()),
+        (loader(), module_with(validation_step=sorting_step)),
+    ]:
+        with pytest.warns(UserWarning, match="not the loader's samples in order"):
+            assert table_of(data, module).index.tolist() == [-1] * 64
+
+
+def test_subset_fits_can_stop_early_by_our_keys():
+    callbacks = [Diagnostics(), EarlyStopping("val_calibration/ece", patience=1, min_delta=2)]
+    bank = make_loop(data=Blobs(), trainer={"callbacks": callbacks, "max_epochs": 9, "val_check_interval": 6}).run()
+    assert len(bank.history(2).losses) == 2 and not Path("diagnostics").exists()

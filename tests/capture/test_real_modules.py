@@ -57,6 +57,10 @@ STYLES = {
     "hand-written loss": {"validation_step": lambda s, b, i: by_hand(s.net(b[0]), b[1])},
     "accuracy only": {"validation_step": lambda s, b, i: (s.net(b[0]).argmax(1) == b[1]).sum().item()},
     "probabilities": {"forward": lambda s, x: s.net(x).softmax(1), "validation_step": lambda s, b, i: s(b[0]).max()},
+    "functional head": {
+        "forward": lambda s, x: s.net[1](s.net[0](x)),
+        "validation_step": lambda s, b, i: F.linear(s(b[0]), s.net[2].weight, s.net[2].bias).argmax(1) == b[1],
+    },
     "named output": {"validation_step": lambda s, b, i: {"logits": s.net.forward(b[0]), "target": b[1]}},
     "training step only": {
         "training_step": lambda s, b, i: F.cross_entropy(s.net(F.dropout(b[0], 0.5, s.training)), b[1])
@@ -224,3 +228,36 @@ def test_one_logit_is_two_classes():
 def test_bad_targets(target, message):
     with pytest.raises(InputError, match=message):
         captured(Toy(), target=target)
+
+
+def test_a_binary_model_that_ends_in_a_sigmoid():
+    module = module_with(
+        forward=lambda s, x: s.net(x)[:, :1].sigmoid(), validation_step=lambda s, b, i: s(b[0]).round()
+    )
+    data = DataLoader(list(zip(X, Y.clamp(max=1), strict=True)), 4)
+    expected = module.net(X)[:, 0].detach().double() * (2 * Y.clamp(max=1) - 1)
+    torch.testing.assert_close(captured(module, data), expected, atol=1e-5, rtol=0)
+
+
+def test_a_squared_error_with_the_target_first():
+    module = module_with(validation_step=lambda s, b, i: F.mse_loss(b[1].float(), s.net(b[0])[:, 0]))
+    torch.testing.assert_close(
+        captured(module, target=lambda outputs, _: outputs).float(), module.net(X)[:, 0].detach()
+    )
+
+
+def sorting_collate(samples):
+    return default_collate(sorted(samples, key=lambda sample: sample[0][0]))
+
+
+def sorting_step(self, batch, batch_idx):
+    order = batch[0][:, 0].argsort()
+    return F.cross_entropy(self.net(batch[0][order]), batch[1][order])
+
+
+def test_rows_that_are_reordered_never_get_another_samples_place():
+    module = Toy()
+    values = captured(module, loader(10, seed=1, batch_size=4, collate_fn=sorting_collate))
+    torch.testing.assert_close(values, margins(module(X), Y), atol=1e-5, rtol=0)
+    with pytest.raises(InputError, match="reorders its batch"):
+        captured(module_with(validation_step=sorting_step))

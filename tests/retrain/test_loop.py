@@ -90,7 +90,7 @@ def test_subsets_come_from_the_samplers_rows_and_keep_the_loaders_settings(stack
     indices = loop.run().subset_indices
     assert indices.shape == (3, 50) and indices.min() >= 100 and indices.max() < 200
     tried_out = tuple(range(100, 116))  # by the first model, once it is reloaded
-    assert {tuple(batch) for batch in batches} - {tried_out} == {
+    assert {tuple(batch) for batch in batches if 100 <= batch[0] < 200} - {tried_out} == {
         tuple(b.tolist()) for row in indices for b in row[:48].split(16)
     }
 

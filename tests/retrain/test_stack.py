@@ -131,6 +131,15 @@ STACKABLE = {
     },
     "hook by epoch": {"make_module": toy(on_train_epoch_start=freeze_later)},
     "clipping by norm": {"trainer": {"gradient_clip_val": 0.3}},
+    "clipping beside weights that no optimiser has": {
+        "make_module": toy(configure_optimizers=lambda self: optim.SGD(self.net[2].parameters(), lr=0.1)),
+        "trainer": {"gradient_clip_val": 0.3},
+    },
+    "padded embedding": {
+        "make_module": toy(
+            partial(nn.Embedding, 9, 3, padding_idx=0), forward=lambda m, x: m.net(x.abs().long()).sum(1)
+        )
+    },
     "clipping by value": {"trainer": {"gradient_clip_val": 0.05, "gradient_clip_algorithm": "value"}},
     "accumulation": {"trainer": {"accumulate_grad_batches": 3}},
     "max_steps": {"trainer": {"max_steps": 7}},
@@ -213,6 +222,11 @@ def prune_late(self):
         self.net[0].weight.data[0] = 0
 
 
+def reset_late(self):
+    if self.current_epoch == 3:
+        self.net[1].running_mean = torch.zeros(8, dtype=self.dtype)
+
+
 def stop_on_logged_value(self):
     self.trainer.should_stop = bool(self.trainer.callback_metrics.get("loss", 9) < 1)
 
@@ -239,6 +253,10 @@ UNSTACKABLE = {
     "NumPy": {"make_module": with_loss(lambda m, z, y: F.cross_entropy(z, y) * np.random.rand())},
     "gradients differ": {"make_module": RandomTemperature},
     "on_train_epoch_end works on the weights": {"make_module": toy(on_train_epoch_end=prune_late)},
+    "a hook assigns": {"make_module": toy(normed, on_train_epoch_end=reset_late)},
+    "its training subset": {
+        "make_module": toy(on_train_start=lambda self: self.trainer.train_dataloader.dataset[0] and None)
+    },
     "a logged value": {"make_module": with_loss(logged_loss, on_train_epoch_end=stop_on_logged_value)},
 }
 

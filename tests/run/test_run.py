@@ -81,6 +81,12 @@ def test_a_users_own_module_data_and_attributors(run):
     assert ModelBank(results()["retrain"]["dir"]).recipe["optimizer.0.lr"] == 0.3
 
 
+def test_an_unseeded_split_is_the_same_for_the_full_fit_and_the_bank(run):
+    data = "data._target_=tests.retrain.test_recipe.Unseeded"
+    run(f"{OWN} {data} attributor=grad_dot callbacks=none seed=3 output_dir=out")
+    assert results()["lds"]["grad_dot"]["undefined"] == 0
+
+
 def test_a_second_run_reuses_the_bank_and_another_recipe_gets_its_own(run):
     for extra in ("", "logger=csv", "seed=1"):
         run(f"{OWN} stages=retrain output_dir=out {extra}")

@@ -59,6 +59,7 @@ class Stacker(Callback):
 
     def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.weights.require_still_frozen()
+        self.weights.spare_padding()
 
     def _build(self, trainer: Trainer, fit: Fit) -> LightningModule:
         module = self._fitter.module(fit)
@@ -69,7 +70,7 @@ class Stacker(Callback):
         return module
 
     def _clip(self, optimizer: Any, gradient_clip_val: float, gradient_clip_algorithm: Any = None) -> None:
-        self.weights.clip_gradient_norms(gradient_clip_val)
+        self.weights.clip_gradient_norms(optimizer, gradient_clip_val)
 
     def _stacked(self, step: Callable[..., Any], transfer: Callable[[Any], Any]) -> Callable[..., Any]:
         arity = hooks.step_arity(step)

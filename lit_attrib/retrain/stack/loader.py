@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import fields, is_dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ from lit_attrib.retrain.stack.obstacles import NotStackable
 
 
 class StackLoader:
-    """Zips the copies' loaders. To a module that asks for its length or its dataset, it is the first of them.
+    """Zips the copies' loaders. To a module that asks for its length or its batch size, it is the first of them.
 
     A batch is a dict: `tensors`, each (copies, batch, ...), and `rebuild`, which puts one copy's tensors back
     into the structure that the user's step expects.
@@ -26,6 +26,10 @@ class StackLoader:
 
     def __len__(self) -> int:
         return len(self._loaders[0])
+
+    @property
+    def dataset(self) -> "_OnlyItsLength":
+        return _OnlyItsLength(len(self._loaders[0].dataset))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self)["_loaders"][0], name)
@@ -42,6 +46,21 @@ class StackLoader:
             if len({str([tensor.shape for tensor in tensors]) for tensors in columns}) != 1:
                 raise NotStackable("batches differ in shape from one model to the next")
             yield {"tensors": list(map(torch.stack, zip(*columns, strict=True))), "rebuild": _rebuilder(batches[0])}
+
+
+class _OnlyItsLength:
+    """Each copy has its own subset, so nothing else about "the" dataset holds for all."""
+
+    def __init__(self, length: int) -> None:
+        self._length = length
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getattr__(self, name: Any) -> NoReturn:
+        raise NotStackable("the module looks at its training subset, which differs between the models")
+
+    __getitem__ = __getattr__
 
 
 def _tensors(batch: Any) -> list[Tensor]:

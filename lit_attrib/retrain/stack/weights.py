@@ -30,6 +30,7 @@ class StackedWeights:
         self.tensors = [versions[0] for versions in distinct.values()]
         places = {key: place for place, key in enumerate(distinct)}
         self._positions = [places[id(tensor)] for tensor in copies[0]]
+        self._padded = [m for m in lead.modules() if isinstance(m, nn.Embedding) and m.padding_idx is not None]
         matrices = {id(layer.weight) for layer in lead.modules() if isinstance(layer, nn.Linear)}
         for first, *rest in distinct.values():
             stacked = torch.stack([tensor.detach().to(first) for tensor in (first, *rest)])
@@ -44,12 +45,11 @@ class StackedWeights:
     @contextmanager
     def replaced_by(self, tensors: Sequence[Tensor]) -> Iterator[None]:
         """Let the module see `tensors`, which under vmap look like those of one copy."""
+        self._require_in_place(self.tensors, "a hook")
         self._place(tensors)
         try:
             yield
-            for (table, name), position in zip(self._slots, self._positions, strict=True):
-                if table.get(name) is not tensors[position]:
-                    raise NotStackable(f"training_step assigns a new tensor to {name}")
+            self._require_in_place(tensors, "training_step")
         finally:
             self._place(self.tensors)
 
@@ -57,13 +57,24 @@ class StackedWeights:
         with self.replaced_by([tensor.detach()[copy] for tensor in self.tensors]):
             return self._lead.state_dict()
 
-    def clip_gradient_norms(self, limit: float) -> None:
+    def clip_gradient_norms(self, optimizer: torch.optim.Optimizer, limit: float) -> None:
         """`clip_grad_norm_` for each copy by itself."""
-        gradients = [tensor.grad for tensor in self.tensors if tensor.grad is not None]
+        gradients = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
         norms = torch.stack([gradient.reshape(len(gradient), -1).norm(dim=1) for gradient in gradients]).norm(dim=0)
         scales = (limit / (norms + 1e-6)).clamp(max=1)
         for gradient in gradients:
             gradient.mul_(scales.view(-1, *[1] * (gradient.ndim - 1)))
+
+    def spare_padding(self) -> None:
+        """Under vmap, an embedding withholds the gradient of its padding row from the first copy alone."""
+        for layer in self._padded:
+            if layer.weight.grad is not None:
+                layer.weight.grad[:, layer.padding_idx] = 0
+
+    def _require_in_place(self, tensors: Sequence[Tensor], culprit: str) -> None:
+        for (table, name), position in zip(self._slots, self._positions, strict=True):
+            if table.get(name) is not tensors[position]:
+                raise NotStackable(f"{culprit} assigns a new tensor to {name}")
 
     def _place(self, tensors: Sequence[Tensor]) -> None:
         # What torch.func.functional_call does, without searching the module anew in every step.
