@@ -17,7 +17,7 @@ from lit_attrib.capture.sampling import dataset_size, sampling_of
 from lit_attrib.capture.sources import Data, query_source, training_source
 from lit_attrib.capture.view import View
 from lit_attrib.exceptions import InputError
-from lit_attrib.retrain.data import require_same_split
+from lit_attrib.retrain.fingerprints import require_same_split
 from lit_attrib.retrain.loop import SubsetRetrainLoop
 
 

@@ -109,7 +109,7 @@ def _table(recorder: Recorder, merged: collection.Collection, name_owners: list[
 
 def _decide(rows: Rows, loss_name: str | None) -> bool:
     probabilities = collection.holds_probabilities(rows, loss_name)
-    log.info("Reading the %s outputs as %s.", rows.task, "probabilities" if probabilities else "logits")
+    log.info("Diagnostics: reading the %s outputs as %s.", rows.task, "probabilities" if probabilities else "logits")
     if probabilities and loss_name == "cross_entropy":
         warnings.warn(
             "The step passes softmax output to cross-entropy, which expects logits and applies softmax again. Remove "

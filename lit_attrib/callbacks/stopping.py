@@ -48,11 +48,12 @@ class ThresholdStopping(Listener):
         self._error_level, self._min_samples = error_level, whole_number("min_samples", min_samples, least=1)
         self._judges: dict[int, RunningJudge] = {}
         self._looks: list[float] = []
+        self._saw_sorted = False
         self.stopped: str | None = None  # why the last evaluation was ended
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_validation_start(trainer, pl_module)
-        self.stopped, self._judges = None, {}
+        self.stopped, self._judges, self._saw_sorted = None, {}, False
         if trainer.sanity_checking or not self._limits:
             return
         # Ranks vote before each batch, which they can only do for as many batches as all of them have.
@@ -72,7 +73,9 @@ class ThresholdStopping(Listener):
         if dataloader_idx not in self._judges or not 0 < batch_idx < self._looks[dataloader_idx]:
             return
         limit = self._judges[dataloader_idx].broken(trainer)
-        verdict = None if limit is None or self._sorted(dataloader_idx) else str(limit)
+        if limit is not None:
+            self._saw_sorted = self._sorted(dataloader_idx)
+        verdict = None if limit is None or self._saw_sorted else str(limit)
         if reason := next(filter(None, from_all_ranks(verdict, trainer.world_size)), None):
             self._stop(trainer, f"{reason} after {batch_idx} batches")
 
@@ -98,18 +101,18 @@ class ThresholdStopping(Listener):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        if (
-            dataloader_idx in self._judges
-            and batch_idx + 1 == self._looks[dataloader_idx] > 1
-            and self._sorted(dataloader_idx)
-        ):
+        if dataloader_idx in self._judges and batch_idx + 1 == self._looks[dataloader_idx] > 1:
+            self._saw_sorted = self._sorted(dataloader_idx)
+
+    on_test_batch_end = on_validation_batch_end
+
+    def _report(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._saw_sorted and not self.stopped:
             warnings.warn(
                 "The data arrives sorted by class, so its start says nothing of the rest and ThresholdStopping did not "
                 "act. Shuffle the loader.",
                 stacklevel=1,
             )
-
-    on_test_batch_end = on_validation_batch_end
 
     def _sorted(self, number: int) -> bool:
         batches = self._recorder.collections[number].batches

@@ -16,7 +16,7 @@ from lit_attrib.capture.sources import Data, Source, query_source, training_sour
 from lit_attrib.capture.view import View
 from lit_attrib.exceptions import InputError
 from lit_attrib.reports.progress import progress_bar
-from lit_attrib.retrain.data import fingerprint, require_same_split
+from lit_attrib.retrain.fingerprints import fingerprint, require_same_split
 from lit_attrib.storage.bank import Fit, ModelBank
 from lit_attrib.storage.files import PathLike, atomic_write
 from lit_attrib.storage.tensors import Damaged

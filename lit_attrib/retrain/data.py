@@ -1,6 +1,6 @@
 """The training data of a retraining job: its rows, its fingerprint and, if it fits, a copy in memory."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -11,12 +11,12 @@ from torch.utils import _pytree as pytree
 from torch.utils.data import DataLoader, Subset, default_collate
 
 from lit_attrib.capture.batches import MEMORY_LIMIT, is_record, leaves
-from lit_attrib.capture.datasets import source_indices, unwrapped
-from lit_attrib.capture.indices import has_positions
+from lit_attrib.capture.datasets import unwrapped
 from lit_attrib.capture.isolation import rng_state, seeded
 from lit_attrib.capture.sampling import dataset_size, loader_settings, sampling_of
 from lit_attrib.exceptions import InputError
 from lit_attrib.retrain.describe import describe, digest
+from lit_attrib.retrain.fingerprints import split_of
 from lit_attrib.retrain.plan import Plan
 
 _CHUNK = 256
@@ -127,30 +127,6 @@ class TrainingData:
         with seeded(0):
             before = rng_state()
             return leaves(self.read(members)), rng_state() != before
-
-
-def split_of(dataset: Any) -> str | None:
-    """Which samples a Subset, such as one from random_split, has picked."""
-    return digest([source_indices(dataset, torch.arange(len(dataset)))]) if isinstance(dataset, Subset) else None
-
-
-def require_same_split(recipe: Mapping[str, Any], dataset: Any) -> None:
-    """Refuse training data that is a split of the same size as the bank's, but of other samples."""
-    split = split_of(dataset)
-    if split and recipe.get("data.split") not in (None, split) and recipe["data.size"] == len(dataset):
-        raise InputError(
-            "The data is split differently now than it was for the bank, so indices and queries mean other samples. "
-            "Give random_split a generator with a fixed seed."
-        )
-
-
-def fingerprint(loader: DataLoader[Any]) -> str:
-    """Of the samples that a loader of queries or validation data covers, whatever its batch size."""
-    if not has_positions(loader) or loader.batch_sampler is None:
-        return "a stream"
-    rows = sampling_of(loader).rows.tolist()
-    with seeded(0):
-        return digest(leaf for row in rows for leaf in leaves(loader.dataset[row]))
 
 
 def _fits(chunk: list[Any], rows: int, samples: int) -> bool:

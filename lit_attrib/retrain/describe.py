@@ -83,7 +83,7 @@ def function_settings(function: Any) -> dict[str, Any]:
     names = {step.argval for step in steps if isinstance(step.argval, str)}
     # What it writes to is a counter or a log, and no setting.
     written = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
-    around = {name: function.__globals__.get(name) for name in names} | inspect.getclosurevars(function).nonlocals
+    around = {name: function.__globals__.get(name) for name in names} | dict(inspect.getclosurevars(function).nonlocals)
     settings = {name: value for name, value in around.items() if name not in written}
     for name, config in list(settings.items()):
         if type(config).__name__.endswith("Namespace") or (is_dataclass(config) and not isinstance(config, type)):

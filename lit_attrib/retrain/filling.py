@@ -95,8 +95,8 @@ class _Tally:
         return self._total - len(self._missing)
 
     def follow(self, executor: Executor, tasks: list[Task], on_progress: OnProgress | None) -> None:
-        fatal = None
-        with progress_bar("Retraining", self._total, done=self._done) as show:
+        fatal, title = None, "Extra models" if self._writer.path.name == "extra" else "Retraining"
+        with progress_bar(title, self._total, done=self._done) as show:
             for number, outcome in enumerate(executor.run(self._writer, tasks), start=1):
                 self._note(outcome)
                 show(self._done)

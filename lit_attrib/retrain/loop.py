@@ -15,11 +15,12 @@ from lit_attrib.capture.hooks import overrides, require_module
 from lit_attrib.capture.reader import Extract
 from lit_attrib.capture.sources import Data, Source, query_source, training_source
 from lit_attrib.exceptions import InputError, whole_number
-from lit_attrib.retrain.data import TrainingData, fingerprint
+from lit_attrib.retrain.data import TrainingData
 from lit_attrib.retrain.describe import describe
 from lit_attrib.retrain.devices import worker_devices
 from lit_attrib.retrain.environment import fit_environment
 from lit_attrib.retrain.filling import Filling, OnProgress
+from lit_attrib.retrain.fingerprints import fingerprint
 from lit_attrib.retrain.fitter import Fitter, MakeLoader
 from lit_attrib.retrain.job import Job
 from lit_attrib.retrain.plan import Plan

@@ -13,38 +13,12 @@ from lit_attrib.capture.predictions import Target, target_name
 from lit_attrib.datamodeling.functions import check_aggregation
 from lit_attrib.exceptions import InputError, one_line, whole_number
 
+_GROUPS = ("stages", "model", "data", "trainer", "callbacks", "logger", "retrain", "attributor", "lds")
+_SETTINGS = ("name", "seed", "output_dir", "batch_size", "num_queries", "checkpoint", "min_accuracy", "max_ece")
+_BANK = ("dir", "num_subsets", "ratio", "runs_per_subset", "weights", "keep")
 _KEYS = {
-    "": (
-        "name",
-        "seed",
-        "batch_size",
-        "num_queries",
-        "checkpoint",
-        "min_accuracy",
-        "max_ece",
-        "callbacks",
-        "output_dir",
-        "stages",
-        "model",
-        "data",
-        "trainer",
-        "logger",
-        "retrain",
-        "attributor",
-        "lds",
-    ),
-    "retrain": (
-        "dir",
-        "num_subsets",
-        "ratio",
-        "runs_per_subset",
-        "devices",
-        "stack",
-        "accelerator",
-        "threads",
-        "weights",
-        "keep",
-    ),
+    "": _GROUPS + _SETTINGS,
+    "retrain": (*_BANK, "devices", "stack", "accelerator", "threads"),
     "lds": ("target", "aggregation", "resamples"),
 }
 

@@ -77,11 +77,21 @@ def test_metrics_that_the_step_logs(options):
     assert validate([ThresholdStopping(**options), Diagnostics()], rows(Z, Y, 50), Logs())["samples"] == 1000
 
 
-def test_sorted_data_gets_a_warning_and_no_stop():
+class Stream(torch.utils.data.IterableDataset):
+    def __init__(self, batches):
+        self.batches = batches
+
+    def __iter__(self):
+        return iter(self.batches)
+
+
+@pytest.mark.parametrize("wrap", [lambda data: data, lambda data: torch.utils.data.DataLoader(Stream(data), None)])
+def test_sorted_data_gets_a_warning_and_no_stop(wrap):
     labels = torch.tensor([2, 0, 3, 1]).repeat_interleave(250)
     logits = 5.0 * F.one_hot(labels.clamp(max=1), 4)  # fails on the first class, and gets half right in all
     with pytest.warns(UserWarning, match="sorted by class"):
-        assert validate([ThresholdStopping({"accuracy": 0.3}), Diagnostics()], rows(logits, labels))["samples"] == 1000
+        found = validate([ThresholdStopping({"accuracy": 0.3}), Diagnostics()], wrap(rows(logits, labels)))
+    assert found["samples"] == 1000
 
 
 def test_inside_fit_it_only_warns():

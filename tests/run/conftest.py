@@ -1,5 +1,7 @@
+import logging
 import shlex
 import sys
+import warnings
 
 import pytest
 
@@ -8,6 +10,11 @@ from lit_attrib.run import main
 
 @pytest.fixture
 def run(monkeypatch):
+    # The command sets these for its process, which here is that of the other tests.
+    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
+    for name in ("handlers", "propagate", "level"):
+        monkeypatch.setattr(logging.getLogger("lit_attrib"), name, getattr(logging.getLogger("lit_attrib"), name))
+
     def run(arguments):
         monkeypatch.setattr(sys, "argv", ["run", *shlex.split(arguments)])
         main()
