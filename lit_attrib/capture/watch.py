@@ -30,6 +30,8 @@ _REGROUPINGS = {Tensor.view, Tensor.reshape, Tensor.flatten, torch.reshape, torc
 _DECISIONS = {F.softmax, F.log_softmax} | {
     getattr(home, name) for home in (torch, Tensor) for name in ("argmax", "max", "topk", "softmax", "log_softmax")
 }
+_SIGMOIDS = {torch.sigmoid, Tensor.sigmoid}
+_WATCHED = {*_SIGNATURES, *_REGROUPINGS, *_DECISIONS, *_SIGMOIDS}
 
 
 class LossReached(BaseException):
@@ -77,6 +79,8 @@ class StepWatch(TorchFunctionMode):
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if func not in _WATCHED:  # nearly every call of a step comes this way
+            return func(*args, **kwargs)
         if func in _LOSSES:
             self._note_loss(func, _SIGNATURES[func].bind(*args, **kwargs).arguments)
         elif func in _REGRESSION_LOSSES:
@@ -85,7 +89,7 @@ class StepWatch(TorchFunctionMode):
             self.regression_calls.append(Predictions(given["input"], given["target"], func.__name__, options))
         elif func in _DECISIONS and self.decided_on is None and args and args[0].ndim == 2:
             self.decided_on = args[0] if args[0].is_floating_point() else None
-        elif func in (torch.sigmoid, Tensor.sigmoid):
+        elif func in _SIGMOIDS:
             self.saw_sigmoid = True
         result = func(*args, **kwargs)
         if func in _REGROUPINGS and args and result is not args[0] and result.is_floating_point():
