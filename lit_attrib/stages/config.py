@@ -27,6 +27,8 @@ def check(config: DictConfig) -> None:
     """Refuse now what would otherwise be ignored, or fail only after the retraining."""
     if missing := sorted(OmegaConf.missing_keys(config)):
         raise InputError(f"The config needs a value for {', '.join(missing)}. Add {missing[0]}=... to the command.")
+    if "experiment" in config:
+        raise InputError("The experiment's file must begin with the line '# @package _global_', above any '---'.")
     interpolated = set(re.findall(r"\$\{(\w+)", OmegaConf.to_yaml(config)))  # a user's own variables
     for section, known in _KEYS.items():
         for key in config[section] if section else config:

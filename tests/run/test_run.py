@@ -146,3 +146,18 @@ def test_experiments_follow_the_reference_recipes(name, recipe):
     weights = sum(parameter.numel() for parameter in module.parameters())
     assert (config.trainer.max_epochs, config.data.batch_size, options["momentum"], weights) == recipe
     assert (options["lr"], config.retrain.num_subsets, config.retrain.runs_per_subset) == (0.01, 100, 5)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("# @package _global_\nretrain:\n\tratio: 0.2\n", r"mine\.yaml\", line 3"),
+        ("---\n# @package _global_\nseed: 1\n", "must begin with the line"),
+        ("# @package _global_\nseed: '1'\n", "seed must be a whole number"),
+    ],
+)
+def test_a_broken_experiment_file_ends_in_one_message(text, message, run):
+    Path("own/experiment").mkdir(parents=True)
+    Path("own/experiment/mine.yaml").write_text(text)
+    with pytest.raises(SystemExit, match=message):
+        run("--config-dir own +experiment=mine")
