@@ -54,7 +54,7 @@ def _run(config: DictConfig) -> None:
         run = run_stages(config)
     except MisconfigurationException as error:
         raise InputError(str(error)) from error
-    print_summary(run.results, run.folder)
+    print_summary(run.results, run.tables, run.folder)
 
 
 if __name__ == "__main__":

@@ -3,12 +3,14 @@
 import math
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
+
+Rows = Sequence[Sequence[Any]]  # the header first
 
 _DIAGNOSTICS = re.compile(r"(val|test)_\w*(calibration|classification)/(\w+)")
 _HEADLINES = ("accuracy", "samples", "ece", "ece_floor", "mce", "temperature")
@@ -21,7 +23,7 @@ def headlines(metrics: Mapping[str, float]) -> dict[str, float]:
     return {key: metrics[key] for key, m in found.items() if not m or (m[1] == stage and m[3] in _HEADLINES)}
 
 
-def print_summary(results: Mapping[str, Any], folder: Path) -> None:
+def print_summary(results: Mapping[str, Any], tables: Sequence[Rows], folder: Path) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if metrics := results.get("metrics"):
         table = Table("model", "value")
@@ -43,6 +45,11 @@ def print_summary(results: Mapping[str, Any], folder: Path) -> None:
         for name, lds in judged.items():
             for reason in lds["reasons"].values():
                 console.print(f"{name}: {reason}.")
+    for header, *rows in tables:
+        table = Table(*header)
+        for row in rows:
+            table.add_row(*(_number(cell) if isinstance(cell, float) else str(cell) for cell in row))
+        console.print(table)
     if bank := results.get("retrain"):
         console.print(f"Bank of {bank['models']} models: {bank['dir']}", soft_wrap=True)
     console.print(f"Results: {folder}\ntensorboard --logdir {shlex.quote(str(folder))}", soft_wrap=True)

@@ -12,7 +12,7 @@ from torch import Tensor
 from lit_attrib.capture.hooks import is_a
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.reports.board import Board
-from lit_attrib.reports.summary import headlines
+from lit_attrib.reports.summary import Rows, headlines
 from lit_attrib.retrain.loop import SubsetRetrainLoop
 from lit_attrib.stages.config import build, flat_settings
 from lit_attrib.storage.files import atomic_write
@@ -44,6 +44,7 @@ class Run:
         )
         self.config = config
         self.results: dict[str, Any] = {}
+        self.tables: list[Rows] = []  # printed when the run ends
         self.scores: dict[str, Scores] = {}
         self.module: LightningModule
 
