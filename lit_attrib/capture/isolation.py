@@ -34,7 +34,8 @@ def seed_all(seed: int) -> None:
     """Seed torch, NumPy and Python. Unlike `seed_everything`, this leaves the environment alone."""
     random.seed(seed)
     np.random.seed(seed)
-    torch.manual_seed(seed)
+    # Queueing a seed for each absent accelerator takes a millisecond, which a stack would pay for every copy.
+    (torch.manual_seed if torch.accelerator.is_available() else torch.default_generator.manual_seed)(seed)
 
 
 @contextmanager

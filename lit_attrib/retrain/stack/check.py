@@ -32,10 +32,11 @@ def check_against_plain_fits(fitter: Fitter, fits: Sequence[Fit], device: torch.
     batches = _STEPS * fitter.trainer(device, []).accumulate_grad_batches
     replays = [_Replay(fitter.loader(fit, inline=True), batches) for fit in fits]
 
-    def trial(fit: Fit, loader: Any, *callbacks: Callback) -> _Trace:
-        trace = _Trace(fitter.frozen)
+    def trial(fit: Fit, loader: Any, stacker: Stacker | None = None) -> _Trace:
+        trace = _Trace(fitter.frozen, stacker)
+        callbacks = [trace] if stacker is None else [stacker, trace]
         with suppress(SeenEnough):
-            fitter.run(fitter.trainer(device, [*callbacks, trace]), fitter.module(fit), loader)
+            fitter.run(fitter.trainer(device, callbacks), fitter.module(fit), loader)
         return trace
 
     stacked = trial(fits[0], StackLoader(replays), Stacker(fitter, fits[1:], randomness="same"))
@@ -67,8 +68,8 @@ class _NoDropout(TorchFunctionMode):
 class _Trace(Callback):
     """Records a fit's gradients and weights, with dropout off and any other noise the same in every fit."""
 
-    def __init__(self, frozen: Collection[str]) -> None:
-        self._frozen = frozen
+    def __init__(self, frozen: Collection[str], stacker: Stacker | None) -> None:
+        self._frozen, self._stacker = frozen, stacker
         self.start: list[Tensor] = []
         self.end: list[Tensor] = []
         self.gradients: list[list[Tensor]] = []
@@ -84,7 +85,7 @@ class _Trace(Callback):
 
     def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
         self.gradients.append(
-            [_copied(0 * p if p.grad is None else p.grad) for p in self._own(pl_module.named_parameters())]
+            [self._copied(p, 0 * p if p.grad is None else p.grad) for p in self._own(pl_module.named_parameters())]
         )
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
@@ -92,7 +93,11 @@ class _Trace(Callback):
         torch.manual_seed(trainer.global_step)
 
     def _snapshot(self, module: LightningModule) -> list[Tensor]:
-        return [_copied(tensor) for tensor in self._own([*module.named_parameters(), *module.named_buffers()])]
+        return [self._copied(t, t) for t in self._own([*module.named_parameters(), *module.named_buffers()])]
+
+    def _copied(self, weight: Tensor, values: Tensor) -> Tensor:
+        values = values if self._stacker is None else self._stacker.weights.upright(weight, values)
+        return values.detach().to("cpu", copy=True).to_dense()
 
     def _own(self, named: Iterable[tuple[str, Tensor]]) -> list[Tensor]:
         return [tensor for name, tensor in named if name not in self._frozen]
@@ -106,10 +111,6 @@ def _without_dropout(step: Any) -> Any:
             return step(*(batch, batch_idx)[:arity])
 
     return training_step
-
-
-def _copied(tensor: Tensor) -> Tensor:
-    return tensor.detach().to("cpu", copy=True).to_dense()
 
 
 def _compare(plain: _Trace, stacked: _Trace, slot: int) -> None:

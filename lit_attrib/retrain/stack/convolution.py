@@ -8,12 +8,13 @@ that every copy and every sum runs over contiguous memory.
 import math
 from collections.abc import Iterable
 from functools import partial
-from itertools import product
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from lit_attrib.retrain.stack.reaching import on_whole_stack
 
 _PATCH_BYTES = 2**23  # per copy; larger patch matrices leave the cache, and the library's kernels win
 
@@ -30,18 +31,6 @@ def lower_convolutions(module: nn.Module, shared: Iterable[Tensor] = ()) -> None
             and layer.weight.device.type == "cpu"
         ):
             vars(layer)["_conv_forward"] = partial(_convolve, layer)
-    if any("_conv_forward" in vars(layer) for layer in module.modules()):
-        for layer in module.modules():
-            if type(layer) is nn.Linear:
-                vars(layer)["forward"] = partial(_linear, layer)
-
-
-def _linear(layer: nn.Linear, input: Tensor) -> Tensor:
-    if input.ndim != 2 or input.stride(0) != 1:
-        return nn.Linear.forward(layer, input)
-    # Transposed, so that the gradient comes back with the batch last too. Mixed layouts are several times slower.
-    output = (layer.weight @ input.T).T.contiguous()
-    return output if layer.bias is None else output + layer.bias
 
 
 def _convolve(layer: nn.Conv2d, images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -50,27 +39,8 @@ def _convolve(layer: nn.Conv2d, images: Tensor, weight: Tensor, bias: Tensor | N
         return nn.Conv2d._conv_forward(layer, images, weight, bias)
     rows, columns = map(int, layer.padding)
     padded = F.pad(images, (columns, columns, rows, rows)) if rows or columns else images
-    return _UnderVmap.apply(padded, weight, weight.new_zeros(len(weight)) if bias is None else bias, layer.stride)
-
-
-class _UnderVmap(torch.autograd.Function):
-    """Only here for its vmap rule, which is the one way to reach all copies' tensors from inside one copy's step."""
-
-    @staticmethod
-    def forward(*inputs: Any) -> Tensor:
-        raise NotImplementedError("a stacked convolution was called outside training_step")
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Any) -> None: ...
-
-    @staticmethod
-    def vmap(info: Any, axes: tuple[int | None, ...], *inputs: Any) -> tuple[Tensor, int]:
-        *tensors, stride = inputs
-        stacked = [
-            tensor.expand(info.batch_size, *tensor.shape) if axis is None else tensor.movedim(axis, 0)
-            for tensor, axis in zip(tensors, axes, strict=False)
-        ]
-        return _Stacked.apply(*stacked, stride), 0
+    bias = weight.new_zeros(len(weight)) if bias is None else bias
+    return on_whole_stack(lambda *stacked: _Stacked.apply(*stacked, layer.stride), padded, weight, bias)
 
 
 class _Stacked(torch.autograd.Function):
@@ -96,21 +66,23 @@ class _Stacked(torch.autograd.Function):
         images, weights = ctx.saved_tensors
         gradients = gradients.movedim(1, -1).flatten(2).contiguous()
         for_weights = weights.new_empty(weights.flatten(2).mT.shape)  # transposed, this product takes half the time
-        for own, gradient, out in zip(_patches(images, weights, ctx.stride), gradients, for_weights, strict=True):
-            torch.mm(own.reshape(len(out), -1), gradient.T, out=out)
+        for_biases = weights.new_empty(weights.shape[:2])
+        patches = _patches(images, weights, ctx.stride)
+        for own, gradient, for_weight, for_bias in zip(patches, gradients, for_weights, for_biases, strict=True):
+            torch.mm(own.reshape(len(for_weight), -1), gradient.T, out=for_weight)
+            torch.sum(gradient, dim=1, out=for_bias)
         for_images = _for_images(images, weights, gradients, ctx.stride) if ctx.needs_input_grad[0] else None
-        return for_images, for_weights.mT.reshape(weights.shape), gradients.sum(dim=2), None
+        return for_images, for_weights.mT.reshape(weights.shape), for_biases, None
 
 
 def _for_images(images: Tensor, weights: Tensor, gradients: Tensor, stride: tuple[int, int]) -> Tensor:
+    # Patches overlap, so each pixel sums several of their rows, which is what an embedding bag is fast at.
+    pixels = torch.arange(images[0, ..., 0].numel())
+    sources, rows = _patches(pixels.view(1, *images.shape[1:-1], 1), weights, stride).flatten().sort(stable=True)
+    starts = torch.searchsorted(sources, pixels)
     result = torch.empty_like(images)
-    copies = zip(result, _patches(result, weights, stride), weights.flatten(2), gradients, strict=True)
-    for image, patches, weight, gradient in copies:
-        image.zero_()
-        spread = (weight.T @ gradient).view(patches.shape)
-        # Patches overlap, so they are added one kernel position at a time.
-        for row, column in product(*map(range, weights.shape[-2:])):
-            patches[:, row, column].add_(spread[:, row, column])
+    for image, weight, gradient in zip(result.flatten(1, -2), weights.flatten(2), gradients, strict=True):
+        image.copy_(F.embedding_bag(rows, (weight.T @ gradient).view(len(rows), -1), starts, mode="sum"))
     return result.movedim(-1, 1)
 
 

@@ -13,6 +13,7 @@ from lit_attrib.capture.callback import Callback
 from lit_attrib.capture.isolation import python_rng_state
 from lit_attrib.retrain.fitter import Fitter
 from lit_attrib.retrain.job import Trained
+from lit_attrib.retrain.stack import kernels
 from lit_attrib.retrain.stack.convolution import lower_convolutions
 from lit_attrib.retrain.stack.loader import StackLoader
 from lit_attrib.retrain.stack.muting import guard_hooks, mute_logging
@@ -46,6 +47,9 @@ class Stacker(Callback):
         )
         mute_logging(pl_module)
         lower_convolutions(pl_module, shared=self.weights.shared.values())
+        kernels.speed_up_linear_layers(pl_module)
+        if self._randomness == "different":
+            kernels.speed_up_dropout(pl_module)
         transfer = hooks.batch_transfer(pl_module, hooks.datamodule_of(trainer))
         vars(pl_module)["training_step"] = self._stacked(pl_module.training_step, transfer)
         # The user's transfer hooks expect one copy's batch, so they have moved inside the step.
@@ -60,6 +64,8 @@ class Stacker(Callback):
     def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.weights.require_still_frozen()
         self.weights.spare_padding()
+        if trainer.global_step == 0:
+            kernels.fuse(trainer.optimizers[0])
 
     def _build(self, trainer: Trainer, fit: Fit) -> LightningModule:
         module = self._fitter.module(fit)
@@ -87,7 +93,8 @@ class Stacker(Callback):
 
         def training_step(batch: dict[str, Any], batch_idx: int) -> dict[str, Tensor]:
             before = python_rng_state()
-            losses = all_copies(self.weights.tensors, batch["tensors"], rebuild=batch["rebuild"], batch_idx=batch_idx)
+            weights = list(map(self.weights.upright, self.weights.tensors))
+            losses = all_copies(weights, batch["tensors"], rebuild=batch["rebuild"], batch_idx=batch_idx)
             if python_rng_state() != before:
                 raise NotStackable("training_step draws from NumPy or `random`, and the models would share the draws")
             # The sum gives each copy the gradient of its own loss. A mean would divide its learning rate.

@@ -8,6 +8,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from lit_attrib.retrain.stack.kernels import is_narrow
 from lit_attrib.retrain.stack.obstacles import NotStackable
 
 
@@ -31,11 +32,17 @@ class StackedWeights:
         places = {key: place for place, key in enumerate(distinct)}
         self._positions = [places[id(tensor)] for tensor in copies[0]]
         self._padded = [m for m in lead.modules() if isinstance(m, nn.Embedding) and m.padding_idx is not None]
-        matrices = {id(layer.weight) for layer in lead.modules() if isinstance(layer, nn.Linear)}
+        # A batched linear layer's gradient arrives transposed. Stored likewise, it needs no copy in each step.
+        self._turned = {id(m.weight) for m in lead.modules() if isinstance(m, nn.Linear) and not is_narrow(m)}
+        self._turned -= {id(layer.weight) for layer in self._padded}
         for first, *rest in distinct.values():
             stacked = torch.stack([tensor.detach().to(first) for tensor in (first, *rest)])
-            # A batched linear layer's gradient arrives transposed. Stored likewise, it needs no copy in each step.
-            first.data = stacked.mT.contiguous().mT if id(first) in matrices else stacked
+            first.data = self.upright(first, stacked).contiguous()
+
+    def upright(self, weight: Tensor, values: Tensor | None = None) -> Tensor:
+        """A stacked `weight`, or `values` that are laid out as it is, in the shape that its layer expects."""
+        values = weight if values is None else values
+        return values.mT if id(weight) in self._turned else values
 
     def require_still_frozen(self) -> None:
         for name, parameter in self.shared.items():
@@ -54,7 +61,7 @@ class StackedWeights:
             self._place(self.tensors)
 
     def state_dict(self, copy: int) -> dict[str, Tensor]:
-        with self.replaced_by([tensor.detach()[copy] for tensor in self.tensors]):
+        with self.replaced_by([self.upright(tensor).detach()[copy] for tensor in self.tensors]):
             return self._lead.state_dict()
 
     def clip_gradient_norms(self, optimizer: torch.optim.Optimizer, limit: float) -> None:
