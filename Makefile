@@ -3,7 +3,7 @@ NAME ?= retrain
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install run test lint benchmark
+.PHONY: install run test test-cluster lint benchmark
 
 install: $(INSTALLED)
 
@@ -17,6 +17,11 @@ run: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest $(ARGS)
+
+# Ray looks up outside addresses by itself, so these run in a network namespace that has only loopback.
+test-cluster: $(INSTALLED)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[ray,slurm]'
+	unshare --map-root-user --net $(BIN)/python -m pytest tests/cluster $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -2,7 +2,9 @@ dir: runs/banks/{recipe}  # {recipe} is the recipe's hash, so a second run reuse
 num_subsets: 100
 ratio: 0.5
 runs_per_subset: 5
-devices: auto
+devices: auto  # or a number, or GPUs such as [0,2]
+workers_per_gpu: 1
+shard: null  # i/n trains one part of the bank, and does nothing else
 stack: auto
 accelerator: ${oc.select:trainer.accelerator,auto}
 threads: 1

@@ -37,6 +37,7 @@ def attribute(
     extract: Extract | None = None,
     parameters: str | Sequence[str] | None = None,
     seed: int = 0,
+    device: torch.device | str | None = None,
     **options: Any,
 ) -> Scores:
     """Score how much each training sample helps each query. The module is left as it is.
@@ -53,6 +54,7 @@ def attribute(
         parameters: Names of parameters or submodules, or patterns such as "*.bias", to attribute through. By default
             all that require a gradient.
         seed: For whatever the method draws.
+        device: Where to compute. By default the module's own GPU, else the first of `loop` or of the machine.
         **options: For the method, such as `damping=`.
 
     Returns:
@@ -60,9 +62,8 @@ def attribute(
     """
     name, method = target_name(target), resolve(attributor, options)
     with seeded(whole_number("seed", seed, least=0)), torch.inference_mode(False):
-        problem = AttributionProblem(
-            trained_module, train_data, queries, target, loop, extract=extract, parameters=parameters, seed=seed
-        )
+        how: dict[str, Any] = {"extract": extract, "parameters": parameters, "seed": seed, "device": device}
+        problem = AttributionProblem(trained_module, train_data, queries, target, loop, **how)
         result = method(problem, **options)
     values, shape = as_matrix(result, "The attributor's scores"), (problem.train_size, len(problem.queries))
     if values.shape == (len(problem.train), shape[1]) != shape:

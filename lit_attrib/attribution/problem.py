@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
+import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
@@ -16,7 +17,8 @@ from lit_attrib.capture.reader import Extract
 from lit_attrib.capture.sampling import dataset_size, sampling_of
 from lit_attrib.capture.sources import Data, query_source, training_source
 from lit_attrib.capture.view import View
-from lit_attrib.exceptions import InputError
+from lit_attrib.exceptions import InputError, one_line
+from lit_attrib.retrain.devices import Devices
 from lit_attrib.retrain.fingerprints import require_same_split
 from lit_attrib.retrain.loop import SubsetRetrainLoop
 
@@ -44,6 +46,7 @@ class AttributionProblem:
         extract: Extract | None = None,
         parameters: str | Sequence[str] | None = None,
         seed: int = 0,
+        device: torch.device | str | None = None,
     ) -> None:
         require_module(module, "trained_module")
         train_source, queries_source = training_source(train_data, module), query_source(queries, module)
@@ -54,7 +57,7 @@ class AttributionProblem:
         self.queries = View.of(queries_source.loader)
         self.train_size, self.seed = dataset_size(train_source.loader), seed
         self._target, self._loop = target, loop
-        self._on_queries = Evaluator(module, queries_source, extract)
+        self._on_queries = Evaluator(module, queries_source, extract, _device(device, module, loop))
         self.module = self._on_queries.module
         if parameters is not None:
             _only_differentiate(self.module, [parameters] if isinstance(parameters, str) else parameters)
@@ -89,6 +92,16 @@ class AttributionProblem:
                 yield bank.subset_indices[subset]
         finally:
             self._on_queries.load(trained, "the trained module")
+
+
+def _device(wanted: torch.device | str | None, module: LightningModule, loop: SubsetRetrainLoop | None) -> torch.device:
+    if wanted is None:
+        gpus = (Devices() if loop is None else loop._local_devices).gpus()
+        return gpus[0] if gpus and module.device.type == "cpu" else module.device
+    try:
+        return torch.empty(0, device=wanted).device
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise InputError(f"There is no device {wanted!r} ({one_line(error)}). Use 'cpu', or 'cuda:0'.") from error
 
 
 def _only_differentiate(module: LightningModule, patterns: Sequence[str]) -> None:

@@ -38,12 +38,18 @@ class Evaluator:
 
     _probabilities: bool | None
 
-    def __init__(self, module: LightningModule, source: Source, extract: Extract | None = None) -> None:
+    def __init__(
+        self,
+        module: LightningModule,
+        source: Source,
+        extract: Extract | None = None,
+        device: torch.device | None = None,
+    ) -> None:
         steps = ["test_step", "validation_step"] if source.stage == "test" else ["validation_step", "test_step"]
         step = next((name for name in [*steps, "training_step"] if hooks.overrides(module, name)), "")
         if not step and extract is None:
             raise InputError(f"{type(module).__name__} has no validation, test or training step. Pass extract=.")
-        self.module, self._extract = private_copy(module), extract
+        self.module, self._extract = private_copy(module).to(device or module.device), extract
         self._set_up(source, "test" if step == "test_step" else "validate")
         self._use(source, step)
 

@@ -1,6 +1,7 @@
 """Reference datamodules. Only configs, examples and tests name them."""
 
+from lit_attrib.data.cifar import CIFAR10
 from lit_attrib.data.images import Images
 from lit_attrib.data.mnist import MNIST, MNIST5k
 
-__all__ = ["MNIST", "Images", "MNIST5k"]
+__all__ = ["CIFAR10", "MNIST", "Images", "MNIST5k"]

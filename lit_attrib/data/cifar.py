@@ -1,14 +1,90 @@
-"""The binary version of CIFAR-10 (Krizhevsky, Nair and Hinton). The Python version is a pickle, and is never read."""
+"""CIFAR-10 (Krizhevsky, Nair and Hinton). Its Python version is a pickle, and is never read."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
+from lightning.pytorch import LightningDataModule
+from torch.utils.data import DataLoader, TensorDataset
 
-from lit_attrib.data.pictures import Labelled
-from lit_attrib.exceptions import InputError
+from lit_attrib.data.folders import read_class_folders
+from lit_attrib.data.pictures import Labelled, open_picture
+from lit_attrib.exceptions import InputError, whole_number
 
 CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 _RECORD = 1 + 3 * 32 * 32
+
+
+class CIFAR10(LightningDataModule):
+    """`root` holds the binary version, or `train` and `test` with a folder per class.
+
+    Of the pictures of `classes` (None: all), `seed` picks `train_size` and `num_queries` (None: all). The queries are
+    the validation and the test data.
+    """
+
+    mean, std = 0.5, 0.25
+
+    def __init__(
+        self,
+        root: str,
+        classes: Sequence[str] | None = None,
+        batch_size: int = 64,
+        train_size: int | None = None,
+        num_queries: int | None = 500,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        self.root, self.classes = Path(str(root)).expanduser(), list(classes or CLASSES)
+        if len(set(self.classes) & set(CLASSES)) < max(2, len(self.classes)):
+            raise InputError(f"classes must be two or more of {', '.join(CLASSES)}, each once; not {classes}.")
+        self.batch_size, self.seed = (
+            whole_number("batch_size", batch_size, least=1),
+            whole_number("seed", seed, least=0),
+        )
+        self.train_size, self.num_queries = train_size, num_queries
+
+    def setup(self, stage: str) -> None:
+        if stage == "fit" and not hasattr(self, "train_set"):
+            self.train_set = self._sample("train", "train_size", self.train_size)
+        if not hasattr(self, "query_set"):
+            self.query_set = self._sample("test", "num_queries", self.num_queries)
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        return DataLoader(self.train_set, self.batch_size, shuffle=True)
+
+    def val_dataloader(self) -> DataLoader[Any]:
+        return DataLoader(self.query_set, self.batch_size)
+
+    def test_dataloader(self) -> DataLoader[Any]:
+        return self.val_dataloader()
+
+    def _sample(self, split: str, option: str, count: int | None) -> TensorDataset:
+        found = [
+            (picture, self.classes.index(name))
+            for part in self._parts(split)
+            for picture, label in zip(part.pictures, part.labels, strict=True)
+            if (name := part.classes[label].lower()) in self.classes
+        ]
+        if absent := set(self.classes) - {self.classes[label] for _, label in found}:
+            raise InputError(f"The {split} data in {self.root} has no {' or '.join(sorted(absent))}. Check the folder.")
+        if count is not None and whole_number(option, count, least=1) > len(found):
+            raise InputError(f"{option} is {count:,}, but there are only {len(found):,} such pictures. Lower it.")
+        chosen = [found[row] for row in np.random.default_rng(self.seed).permutation(len(found))[:count]]
+        pixels = np.stack([np.asarray(open_picture(picture).convert("RGB").resize((32, 32))) for picture, _ in chosen])
+        images = torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous().div(255).sub_(self.mean).div_(self.std)
+        return TensorDataset(images, torch.tensor([label for _, label in chosen]))
+
+    def _parts(self, split: str) -> list[Labelled]:
+        if (self.root / split).is_dir():
+            return [read_class_folders(self.root / split)]
+        if (test := find_test_batch(self.root)) is None:
+            raise InputError(
+                f"{self.root} has no CIFAR-10. Unpack cifar-10-binary.tar.gz there, or lay pictures out as "
+                f"{split}/<class>/<picture>."
+            )
+        return list(map(read_batch, [test] if split == "test" else sorted(test.parent.glob("data_batch_*.bin"))))
 
 
 def find_test_batch(root: Path) -> Path | None:

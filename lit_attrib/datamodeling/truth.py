@@ -1,8 +1,10 @@
 """Ground truth: what each retrained model makes of each query."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from queue import SimpleQueue
 
 import torch
 from lightning.pytorch import LightningModule
@@ -16,6 +18,7 @@ from lit_attrib.capture.sources import Data, Source, query_source, training_sour
 from lit_attrib.capture.view import View
 from lit_attrib.exceptions import InputError
 from lit_attrib.reports.progress import progress_bar
+from lit_attrib.retrain.devices import DeviceOption, Devices
 from lit_attrib.retrain.fingerprints import fingerprint, require_same_split
 from lit_attrib.storage.bank import Fit, ModelBank
 from lit_attrib.storage.files import PathLike, atomic_write
@@ -55,8 +58,10 @@ def ground_truth(
     target: Target = "margin",
     *,
     extract: Extract | None = None,
+    devices: DeviceOption = "auto",
+    accelerator: str = "auto",
 ) -> GroundTruth:
-    """Evaluate every model of `bank` on `queries`, one model at a time. A partial bank gives a warning.
+    """Evaluate every model of `bank` on `queries`, one at a time on each device. A partial bank gives a warning.
 
     Args:
         bank: A bank, or its folder.
@@ -64,6 +69,8 @@ def ground_truth(
         queries: A DataLoader; or a datamodule (None: the module), which gives its test data, else its validation data.
         target: "margin", "log_prob", "loss" (negated), or a function (logits, labels) -> one value per sample.
         extract: A function (module, batch, step_output) -> (logits, labels), for when they cannot be told.
+        devices: How many GPUs share the models, or which. Without GPUs, this process does it all.
+        accelerator: As in `SubsetRetrainLoop`.
     """
     name = target_name(target)
     require_module(module, "module")
@@ -71,19 +78,19 @@ def ground_truth(
     source = query_source(queries, module)
     view = View.of(source.loader)
     _check_queries(bank, source, module)
-    targets_of = (
-        _from_outputs(bank, target)
-        if "keep" in bank.recipe
-        else _from_weights(bank, Evaluator(module, source, extract), view, target)
-    )
+    if "keep" in bank.recipe:
+        readers = [_from_outputs(bank, target)]
+    else:
+        places = Devices.parse(devices, accelerator).gpus() or [torch.device("cpu")]
+        readers = [_from_weights(bank, Evaluator(module, source, extract, place), view, target) for place in places]
     values = torch.full((bank.num_subsets, bank.runs_per_subset, len(view)), torch.nan, dtype=torch.float64)
     missing = []
     with progress_bar("Ground truth", len(bank)) as show:
-        for done, fit in enumerate(bank.fits, start=1):
-            try:
-                values[fit] = targets_of(fit)
-            except Damaged:
+        for done, (fit, row) in enumerate(zip(bank.fits, _shared_out(bank.fits, readers), strict=True), start=1):
+            if row is None:
                 missing.append(fit)
+            else:
+                values[fit] = row
             show(done)
     if len(missing) == len(bank):
         raise InputError(f"{bank.path} has no finished, undamaged model. Run the retraining again.")
@@ -91,6 +98,27 @@ def ground_truth(
         lacking = f"{len(missing)} of {len(bank)} models are missing or damaged, the first being {missing[0]}"
         warnings.warn(f"The bank is partial: {lacking}. Run the retraining again to complete it.", stacklevel=2)
     return GroundTruth(values, bank.subset_indices, view.indices, bank.train_size, name, tuple(missing))
+
+
+def _shared_out(fits: list[Fit], readers: list[Callable[[Fit], Tensor]]) -> Iterator[Tensor | None]:
+    """Each fit's targets, or None if it is damaged. Threads suffice, because each mostly waits for its GPU."""
+    idle: SimpleQueue[Callable[[Fit], Tensor]] = SimpleQueue()
+    for reader in readers:
+        idle.put(reader)
+
+    def read(fit: Fit) -> Tensor | None:
+        reader = idle.get()
+        try:
+            return reader(fit)
+        except Damaged:
+            return None
+        finally:
+            idle.put(reader)
+
+    yield read(fits[0])  # alone, because the first pass decodes the queries under the global seed
+    # Each step sets the process's stance and puts back what it found, which between threads must be this.
+    with torch.compiler.set_stance("force_eager"), ThreadPoolExecutor(len(readers)) as threads:
+        yield from (threads.map if len(readers) > 1 else map)(read, fits[1:])
 
 
 def _from_weights(bank: ModelBank, evaluator: Evaluator, view: View, target: Target) -> Callable[[Fit], Tensor]:

@@ -77,10 +77,16 @@ class TrainingData:
         rows = self.sampling.rows[members].tolist()
         return self.settings["collate_fn"](Subset(self.dataset, rows).__getitems__(list(range(len(rows)))))
 
-    def gather(self, members: Tensor) -> Any:
-        """One batch, from memory. With `members` of shape (K, B), every tensor in it starts with those axes."""
+    def columns_on(self, device: torch.device) -> list[Tensor]:
+        """On the CPU if they would take a large part of the device."""
         assert self.columns is not None
-        picked = [column.index_select(0, members.flatten()).unflatten(0, members.shape) for column in self.columns]
+        if device.type == "cuda" and 4 * sum(c.nbytes for c in self.columns) > torch.cuda.mem_get_info(device)[0]:
+            return self.columns
+        return [column.to(device) for column in self.columns]
+
+    def gather(self, columns: list[Tensor], members: Tensor) -> Any:
+        """One batch, from memory. With `members` of shape (K, B), every tensor in it starts with those axes."""
+        picked = [column.index_select(0, members.flatten()).unflatten(0, members.shape) for column in columns]
         return pytree.tree_unflatten(picked, pytree.tree_structure(self._sample))
 
     def is_held(self) -> bool:

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -34,6 +35,39 @@ def fit_environment(threads: int) -> Iterator[None]:
         torch.set_flush_denormal(True)
         undo.enter_context(_memory_kept())
         yield
+
+
+class Numerics(NamedTuple):
+    """What a script sets once at its top, and its workers must do likewise."""
+
+    dtype: torch.dtype
+    matmul_precision: str
+    cudnn_benchmark: bool
+
+    @classmethod
+    def current(cls) -> "Numerics":
+        try:
+            precision = torch.get_float32_matmul_precision()
+        except RuntimeError:  # it was set per backend, and then torch refuses to sum it up
+            precision = "high" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "highest"
+        return cls(torch.get_default_dtype(), precision, torch.backends.cudnn.benchmark)
+
+    @contextmanager
+    def applied(self, device: torch.device) -> Iterator[None]:
+        """Also makes `device` what a bare "cuda" means."""
+        before = self.current()
+        try:
+            self._set()
+            with torch.cuda.device(device.index if device.type == "cuda" else -1):
+                yield
+        finally:
+            before._set()
+
+    def _set(self) -> None:
+        if self != self.current():
+            torch.set_default_dtype(self.dtype)
+            torch.set_float32_matmul_precision(self.matmul_precision)
+            torch.backends.cudnn.benchmark = self.cudnn_benchmark
 
 
 @contextmanager

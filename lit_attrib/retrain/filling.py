@@ -1,25 +1,21 @@
-"""Filling a bank: what is missing, who trains it, and what went wrong."""
+"""Filling a bank: following the executor, and saying what went wrong."""
 
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
-
-from torch import Tensor
 
 from lit_attrib.exceptions import RetrainError
 from lit_attrib.reports.progress import progress_bar
 from lit_attrib.retrain import budget
-from lit_attrib.retrain.data import TrainingData
+from lit_attrib.retrain.devices import Devices
 from lit_attrib.retrain.environment import signals_as_exceptions
-from lit_attrib.retrain.executors import Executor, Task, executor_for
-from lit_attrib.retrain.job import Job, Outcome
-from lit_attrib.retrain.plan import Plan
+from lit_attrib.retrain.executors.protocol import Executor, Running
+from lit_attrib.retrain.job import Outcome
+from lit_attrib.retrain.work import Work
 from lit_attrib.storage.bank import Fit, ModelBank
 from lit_attrib.storage.bank_writer import BankWriter
 from lit_attrib.storage.files import PathLike
-from lit_attrib.storage.recipe import recipe_hash
+from lit_attrib.storage.recipe import Recipe, recipe_hash
 
 log = logging.getLogger(__name__)
 
@@ -28,64 +24,27 @@ OnProgress = Callable[[int, int], None]
 _HOPELESS = 10
 
 
-@dataclass(frozen=True)
-class Filling:
-    """What `SubsetRetrainLoop` and `retrain_subset` share."""
+def bank_at(dirpath: PathLike, recipe: Recipe) -> BankWriter:
+    # Absolute, because a worker may change its directory.
+    return BankWriter(Path(str(dirpath).replace("{recipe}", recipe_hash(recipe))).expanduser().absolute(), recipe)
 
-    plan: Plan
-    data: TrainingData
-    training_recipe: dict[str, Any]
-    job: Job
-    devices: Sequence[str]
-    shared: dict[str, Tensor] = field(default_factory=dict)  # weights that every model will have
-    model_bytes: int = 0  # of the rest, if that is known beforehand
 
-    @property
-    def recipe(self) -> dict[str, Any]:
-        return self.plan.recipe() | self.data.recipe() | self.training_recipe
-
-    def writer(self, dirpath: PathLike) -> BankWriter:
-        # Absolute, because a worker may change its directory.
-        folder = Path(str(dirpath).replace("{recipe}", recipe_hash(self.recipe))).expanduser().absolute()
-        return BankWriter(folder, self.recipe)
-
-    def run(
-        self, dirpath: PathLike, choose_stack: Callable[[int | None], int], on_progress: OnProgress | None = None
-    ) -> ModelBank:
-        """Train what is missing. `choose_stack` gets the size that the bank has recorded, if it has."""
-        writer, fits = self.writer(dirpath), self.plan.fits
-        recorded = (writer.recorded() or {}).get("stack")
-        missing = {fit for fit in fits if not writer.holds(fit)}
-        if not missing:
-            return self._claim(writer, None)
-        budget.require_room(writer.path, len(missing), self.model_bytes)
-        with signals_as_exceptions(writer.path), executor_for(self.job, self.devices[: len(missing)]) as executor:
-            stack = choose_stack(recorded)  # while the workers start
-            # A bank of one model says nothing about the best size for later ones.
-            bank = self._claim(writer, stack if len(fits) > 1 else None)
-            if recorded is None and bank.stack not in (None, stack):  # another process was first
-                stack = choose_stack(bank.stack)
-            # Stacks are cut from the whole plan, because dropout in a stack depends on its members.
-            stacks = [fits[start : start + stack] for start in range(0, len(fits), stack)]
-            tasks: list[Task] = [task for task in stacks if not missing.isdisjoint(task)]
-            _Tally(writer, len(fits), missing, min(len(self.devices), len(tasks))).follow(executor, tasks, on_progress)
-        writer.remove_drafts()
-        return bank
-
-    def _claim(self, writer: BankWriter, stack: int | None) -> ModelBank:
-        plan = self.plan
-        bank = writer.claim(
-            train_size=self.data.size, num_subsets=plan.num_subsets, runs_per_subset=plan.runs_per_subset, stack=stack
-        )
-        writer.add_shared(self.shared)
-        for subset in range(plan.num_subsets):
-            writer.add_subset(subset, self.data.subset(plan, subset))
-        return bank
+def fill(
+    work: Work, executor: Executor, devices: Devices, on_progress: OnProgress | None = None, title: str = "Retraining"
+) -> ModelBank:
+    """Train what is missing."""
+    if missing := work.missing():
+        budget.require_room(work.bank.path, len(missing), work.model_bytes)
+        with signals_as_exceptions(work.bank.path), executor.start(work, devices) as running:
+            _Tally(work, running).follow(title, on_progress)
+    work.bank.remove_drafts()
+    return work.claim(None)
 
 
 class _Tally:
-    def __init__(self, writer: BankWriter, total: int, missing: set[Fit], workers: int) -> None:
-        self._writer, self._total, self._missing, self._workers = writer, total, missing, workers
+    def __init__(self, work: Work, running: Running) -> None:
+        self._writer, self._alone, self._running = work.bank, work.shard.total == 1, running
+        self._total, self._missing = len(work.own_fits()), work.missing()
         self._failed: dict[Fit, str] = {}
         self._trace, self._estimated = "", False
         self._said: set[str] = set()
@@ -94,10 +53,10 @@ class _Tally:
     def _done(self) -> int:
         return self._total - len(self._missing)
 
-    def follow(self, executor: Executor, tasks: list[Task], on_progress: OnProgress | None) -> None:
-        fatal, title = None, "Extra models" if self._writer.path.name == "extra" else "Retraining"
+    def follow(self, title: str, on_progress: OnProgress | None) -> None:
+        fatal = None
         with progress_bar(title, self._total, done=self._done) as show:
-            for number, outcome in enumerate(executor.run(self._writer, tasks), start=1):
+            for number, outcome in enumerate(self._running.outcomes, start=1):
                 self._note(outcome)
                 show(self._done)
                 if on_progress is not None:
@@ -106,7 +65,8 @@ class _Tally:
                     break
                 self._estimate(outcome)
         if self._failed or fatal:
-            self._writer.discard_if_empty()
+            if self._alone:  # other shards may be about to finish their first models
+                self._writer.discard_if_empty()
             error = RetrainError(self._report(fatal))
             error.add_note(f"\nThe first failure:\n{self._trace}" if self._trace else "")
             raise error
@@ -123,7 +83,9 @@ class _Tally:
     def _estimate(self, outcome: Outcome) -> None:
         if outcome.finished and self._missing and not self._estimated:
             self._estimated, size = True, self._writer.size_of(outcome.finished[0])
-            budget.show_estimate(len(self._missing), size, outcome.seconds / len(outcome.finished) / self._workers)
+            if outcome.seconds:  # a scheduler's jobs report theirs too late
+                seconds = outcome.seconds / len(outcome.finished) / self._running.workers
+                budget.show_estimate(len(self._missing), size, seconds)
             budget.require_room(self._writer.path, len(self._missing), size)
 
     def _report(self, fatal: str | None) -> str:

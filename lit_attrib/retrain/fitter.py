@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from lit_attrib.capture.callback import Callback
-from lit_attrib.capture.hooks import callbacks_of, require_module
+from lit_attrib.capture.hooks import callbacks_of, overrides, require_module
 from lit_attrib.capture.isolation import do_nothing, private_copy, seed_all, seeded
 from lit_attrib.exceptions import InputError
 from lit_attrib.retrain.data import TrainingData
@@ -24,6 +24,7 @@ from lit_attrib.retrain.trainers import MakeTrainer, filter_own_callbacks, subse
 from lit_attrib.storage.bank import Fit
 
 MakeLoader = Callable[[list[int]], DataLoader[Any]]
+_BEFORE_THE_DEVICE = ("on_before_batch_transfer", "transfer_batch_to_device")
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,11 @@ class Fitter:
         """Fit, and return the best weights if those are wanted."""
         with tempfile.TemporaryDirectory(prefix="lit_attrib-") as folder:
             work_in(trainer, folder)
+            # These hooks are written for a batch that is still on the CPU.
+            if hasattr(loader, "hold_on") and not any(
+                overrides(owner, hook) for owner in (module, self.datamodule) for hook in _BEFORE_THE_DEVICE
+            ):
+                loader.hold_on(trainer.strategy.root_device)
             if type(trainer.val_check_interval) is int and trainer.check_val_every_n_epoch is not None:
                 trainer.val_check_interval = min(trainer.val_check_interval, len(loader))  # the epoch is shorter now
             if self.datamodule is None:

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import nn
@@ -14,11 +14,13 @@ from lit_attrib.capture.isolation import seed_all
 from lit_attrib.exceptions import InputError, whole_number
 from lit_attrib.retrain.data import TrainingData
 from lit_attrib.retrain.describe import flattened, function_settings, name_of, plain_attributes
-from lit_attrib.retrain.devices import worker_devices
-from lit_attrib.retrain.filling import Filling
+from lit_attrib.retrain.devices import DeviceOption, Devices
+from lit_attrib.retrain.executors.local import LocalExecutor
+from lit_attrib.retrain.filling import bank_at, fill
 from lit_attrib.retrain.job import Job, Trained
 from lit_attrib.retrain.loader import SubsetLoader
 from lit_attrib.retrain.plan import Plan, Purpose
+from lit_attrib.retrain.work import Work
 from lit_attrib.storage.bank import Fit, History, ModelBank
 from lit_attrib.storage.files import PathLike
 
@@ -33,7 +35,7 @@ def retrain_subset(
     *,
     dataloader: DataLoader[Any],
     seed: int = 0,
-    devices: int | Literal["auto"] = "auto",
+    devices: DeviceOption = "auto",
 ) -> ModelBank:
     """Train `expectation_sample` models on each of `retrain_num` subsets, into the bank at `save_path`.
 
@@ -44,13 +46,15 @@ def retrain_subset(
         raise InputError("retrain_subset needs a function from a loader to a trained model, and a DataLoader.")
     retrain_num = whole_number("retrain_num", retrain_num, least=1)
     plan = Plan(retrain_num, ratio, whole_number("expectation_sample", expectation_sample, least=1), seed)
-    slots = worker_devices(devices, "auto", threads=1)
+    executor, wanted = LocalExecutor(), Devices.parse(devices)
+    executor.check(wanted)
     data = TrainingData(dataloader)
     data.require_a_batch(plan)
     if _accepts(train_func, "epochs"):
         train_func = partial(train_func, epochs=whole_number("epochs", epochs, least=1))
     job = Job(_FunctionFitter(train_func, plan, data))
-    return Filling(plan, data, _recipe(train_func), job, slots).run(save_path, choose_stack=lambda recorded: 1)
+    bank = bank_at(save_path, plan.recipe() | data.recipe() | _recipe(train_func))
+    return fill(Work(plan, data, job, bank), executor, wanted)
 
 
 @dataclass(frozen=True)
@@ -63,8 +67,7 @@ class _FunctionFitter:
         seed = self.plan.seed_for(Purpose.WEIGHTS, fit)
         seed_all(seed)
         options = {"seed": seed} if _accepts(self.train_func, "seed") else {}
-        with torch.cuda.device(device.index if device.type == "cuda" else -1):  # what "cuda" means to the function
-            model = self.train_func(SubsetLoader(self.data, self.plan, fit), **options)
+        model = self.train_func(SubsetLoader(self.data, self.plan, fit), **options)
         if not isinstance(model, nn.Module):
             raise TypeError(f"train_func must return the trained model, not {type(model).__name__}")
         return Trained(model.state_dict(), History())

@@ -1,18 +1,35 @@
 """What a worker does with the fits it is handed."""
 
+import gc
 import time
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor
 
 from lit_attrib.exceptions import InputError, one_line
-from lit_attrib.retrain.environment import fit_environment
+from lit_attrib.retrain.environment import Numerics, fit_environment
 from lit_attrib.retrain.reloading import Reloader
 from lit_attrib.storage.bank import Fit, History
-from lit_attrib.storage.bank_writer import BankWriter
+
+
+class Shelf(Protocol):
+    """Where finished models go: the bank itself, or a parcel for a machine that can reach it."""
+
+    def holds(self, fit: Fit) -> bool: ...
+
+    def add_model(self, fit: Fit, state: dict[str, Tensor], history: History) -> None: ...
+
+
+class Seat(NamedTuple):
+    """A worker's place among the others."""
+
+    device: torch.device
+    workers: int = 1  # in the whole job
+    sharing: int = 1  # on this device
 
 
 @dataclass(frozen=True)
@@ -32,6 +49,24 @@ class Outcome:
     fatal: str | None = None  # why no further fit should start
     seconds: float = 0.0
 
+    @classmethod
+    def lost(cls, shelf: Shelf, fits: Sequence[Fit], reason: str) -> Self:
+        """Of a task whose worker never reported."""
+        finished = list(filter(shelf.holds, fits))
+        return cls(finished, {fit: reason for fit in fits if fit not in finished})
+
+    def store(self, shelf: Shelf, fit: Fit, trained: Trained) -> None:
+        try:
+            shelf.add_model(fit, trained.state, trained.history)
+        except OSError:
+            if not shelf.holds(fit):
+                self.fatal = "the bank cannot be written to. Is its disk full?"
+                raise
+
+    def fail(self, fit: Fit, error: Exception) -> None:
+        self.failed[fit] = one_line(error)
+        self.trace = self.trace or "".join(traceback.format_exception(error))
+
 
 @dataclass(frozen=True)
 class Job:
@@ -39,32 +74,53 @@ class Job:
 
     fit_one: Callable[[Fit, torch.device], Trained]
     fit_stack: Callable[[Sequence[Fit], torch.device], list[Trained]] | None = None
+    choose_stack: Callable[[Seat, int | None], int] | None = None
     threads: int = 1
     reloader: Reloader | None = None
+    numerics: Numerics = field(default_factory=Numerics.current)
 
-    def run(self, bank: BankWriter, fits: Sequence[Fit], device_name: str) -> Outcome:
+    def stack_size(self, seat: Seat, recorded: int | None) -> int:
+        with fit_environment(self.threads), self.numerics.applied(seat.device):
+            size = self.choose_stack(seat, recorded) if self.choose_stack else 1
+            _release(seat.device)
+        return size
+
+    def run(self, shelf: Shelf, fits: Sequence[Fit], device: torch.device) -> Outcome:
         """Train `fits` together if possible and one by one if not, storing each model as it finishes."""
-        outcome, stacked, device, start = Outcome(), {}, torch.device(device_name), time.perf_counter()
-        with fit_environment(self.threads):
-            if self.fit_stack is not None and len(fits) > 1:
-                try:
-                    stacked = dict(zip(fits, self.fit_stack(fits, device), strict=True))
-                except Exception as error:
-                    outcome.remarks["A stack could not finish, so its models get plain fits"] = one_line(error)
-            for fit in fits:
-                try:
-                    if not bank.holds(fit):  # a finished file is never rewritten
-                        self._store(bank, fit, stacked.get(fit) or self.fit_one(fit, device), device, outcome)
-                    outcome.finished.append(fit)
-                except Exception as error:
-                    outcome.failed[fit] = one_line(error)
-                    outcome.trace = outcome.trace or traceback.format_exc()
-                if outcome.fatal:
-                    break
+        outcome, start = Outcome(), time.perf_counter()
+        with fit_environment(self.threads), self.numerics.applied(device):
+            self._train(shelf, fits, device, outcome)
         outcome.seconds = time.perf_counter() - start
         return outcome
 
-    def _store(self, bank: BankWriter, fit: Fit, trained: Trained, device: torch.device, outcome: Outcome) -> None:
+    def _train(self, shelf: Shelf, fits: Sequence[Fit], device: torch.device, outcome: Outcome) -> None:
+        stacked: dict[Fit, Trained] = {}
+        too_large = False
+        if self.fit_stack is not None and len(fits) > 1 and not outcome.fatal:
+            try:
+                stacked = dict(zip(fits, self.fit_stack(fits, device), strict=True))
+            except Exception as error:
+                too_large = is_out_of_memory(error)
+                remark = "was halved for lack of memory" if too_large else "could not finish, so it gets plain fits"
+                outcome.remarks[f"A stack {remark}"] = one_line(error)
+        if too_large:  # only here, where the error no longer keeps the stack's tensors alive
+            gc.collect()
+            for half in (fits[: len(fits) // 2], fits[len(fits) // 2 :]):
+                self._train(shelf, half, device, outcome)
+            return
+        for fit in fits:
+            if outcome.fatal:
+                break
+            try:
+                if not shelf.holds(fit):  # a finished file is never rewritten
+                    self._store(shelf, fit, stacked.pop(fit, None) or self.fit_one(fit, device), device, outcome)
+                outcome.finished.append(fit)
+            except Exception as error:
+                outcome.fail(fit, error)
+            if not stacked:
+                _release(device)
+
+    def _store(self, shelf: Shelf, fit: Fit, trained: Trained, device: torch.device, outcome: Outcome) -> None:
         _require_finite(trained.state)
         kept = trained.state
         if self.reloader is not None:
@@ -74,12 +130,18 @@ class Job:
                 outcome.fatal = f"a trained model cannot be used again. {error}"
                 if self.reloader.queries is not None:
                     raise
-        try:
-            bank.add_model(fit, kept, trained.history)
-        except OSError:
-            if not bank.holds(fit):
-                outcome.fatal = "the bank cannot be written to. Is its disk full?"
-                raise
+        outcome.store(shelf, fit, Trained(kept, trained.history))
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "DefaultCPUAllocator" in str(error)
+
+
+def _release(device: torch.device) -> None:
+    """A finished Trainer and its module refer to each other, and would hold their GPU memory until collected."""
+    if device.type == "cuda":
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 def _require_finite(state: dict[str, Tensor]) -> None:

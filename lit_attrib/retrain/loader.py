@@ -48,6 +48,7 @@ class SubsetLoader(DataLoader[Any]):
 
     def __init__(self, data: TrainingData, plan: Plan, fit: Fit, *, inline: bool = False) -> None:
         self.data, sampling = data, data.sampling
+        self._columns = data.columns or []
         self._members = plan.members(fit.subset, len(sampling.rows))
         seed = plan.seed_for(Purpose.ORDER, fit)
         draws = sampling.draws and replace(
@@ -65,11 +66,18 @@ class SubsetLoader(DataLoader[Any]):
     def __iter__(self) -> Any:
         if not self.data.is_held():
             return super().__iter__()
-        return map(self.data.gather, self.batches_of(self.next_epoch()))
+        return self.held_batches(self.next_epoch())
+
+    def hold_on(self, device: torch.device) -> None:
+        """Gather batches on `device`, if they come from memory, so that no step waits for a copy."""
+        if self.data.columns is not None:
+            self._columns = self.data.columns_on(device)
 
     def next_epoch(self) -> Tensor:
         """The members in the order of the next epoch."""
         return torch.from_numpy(self._members[self.sampler.draw()])
 
-    def batches_of(self, epoch: Tensor) -> tuple[Tensor, ...]:
-        return epoch.split(self.data.sampling.batch_size, dim=-1)[: len(self)]
+    def held_batches(self, epoch: Tensor) -> Iterator[Any]:
+        """The batches for the members `epoch`, or for a stack of such."""
+        batches = epoch.to(self._columns[0].device).split(self.data.sampling.batch_size, dim=-1)
+        return (self.data.gather(self._columns, members) for members in batches[: len(self)])

@@ -17,18 +17,22 @@ from lit_attrib.capture.sources import Data, Source, query_source, training_sour
 from lit_attrib.exceptions import InputError, whole_number
 from lit_attrib.retrain.data import TrainingData
 from lit_attrib.retrain.describe import describe
-from lit_attrib.retrain.devices import worker_devices
+from lit_attrib.retrain.devices import DeviceOption, Devices
 from lit_attrib.retrain.environment import fit_environment
-from lit_attrib.retrain.filling import Filling, OnProgress
+from lit_attrib.retrain.executors.local import LocalExecutor
+from lit_attrib.retrain.executors.protocol import Executor
+from lit_attrib.retrain.filling import OnProgress, bank_at, fill
 from lit_attrib.retrain.fingerprints import fingerprint
 from lit_attrib.retrain.fitter import Fitter, MakeLoader
 from lit_attrib.retrain.job import Job
 from lit_attrib.retrain.plan import Plan
 from lit_attrib.retrain.reloading import Reloader
-from lit_attrib.retrain.stack.choice import choose_stack
+from lit_attrib.retrain.shards import Shard
+from lit_attrib.retrain.stack.choice import StackChoice
 from lit_attrib.retrain.stack.fit import fit_stack
 from lit_attrib.retrain.survey import Survey, survey
 from lit_attrib.retrain.trainers import MakeTrainer
+from lit_attrib.retrain.work import Work
 from lit_attrib.storage.bank import ModelBank
 from lit_attrib.storage.files import PathLike
 
@@ -45,10 +49,13 @@ class SubsetRetrainLoop:
         ratio: The share of the training samples, or of the groups, that each subset keeps.
         runs_per_subset: How many models to train on each subset.
         seed: Decides the subsets, and each fit's initial weights and data order.
-        devices: How many GPUs, or worker processes on a CPU. 1 stays in this process.
+        devices: How many GPUs or which ones, or how many worker processes on a CPU. One worker is this process.
         stack: How many models one Trainer fit trains together. "auto" times a few sizes; 1 is a plain fit each.
         accelerator: "cpu", "gpu", or "auto" for GPUs if there are any.
         threads: CPU threads per fit. It does not follow `devices`, because it decides the rounding.
+        workers_per_gpu: More than one helps a model that leaves its GPU idle and cannot be stacked.
+        executor: A `RayExecutor` or a `SlurmExecutor`, to train on a cluster.
+        shard: "i/n" trains only the i-th of n parts of the bank, counted from 0, for any other scheduler.
         groups: A group for each sample of the dataset, such as its patient. Subsets take whole groups.
         subsets: Rows of dataset indices to use, in place of `num_subsets` drawn ones.
         make_loader: From a subset's dataset indices to its DataLoader, for a sampler of your own.
@@ -71,10 +78,13 @@ class SubsetRetrainLoop:
         ratio: float = 0.5,
         runs_per_subset: int = 5,
         seed: int = 0,
-        devices: int | Literal["auto"] = "auto",
+        devices: DeviceOption = "auto",
         stack: int | Literal["auto"] = "auto",
         accelerator: str = "auto",
         threads: int = 1,
+        workers_per_gpu: int = 1,
+        executor: Executor | None = None,
+        shard: str | None = None,
         groups: Sequence[Any] | None = None,
         subsets: Sequence[Sequence[int]] | None = None,
         make_loader: MakeLoader | None = None,
@@ -101,55 +111,61 @@ class SubsetRetrainLoop:
         self._train_data, self._dirpath = train_data, dirpath
         self._val_loader, self._validate = val_loader, validate
         self._plan, self._groups, self._subsets = Plan(num_subsets, ratio, runs_per_subset, seed), groups, subsets
-        self._devices, self._threads = worker_devices(devices, accelerator, threads), threads
+        self._devices, self._threads = Devices.parse(devices, accelerator, threads, workers_per_gpu), threads
+        self._executor, self._shard = executor or LocalExecutor(), Shard.parse(shard)
+        if executor is not None and (isinstance(executor, type) or not hasattr(executor, "start") or shard is not None):
+            raise InputError("executor must be RayExecutor(...) or SlurmExecutor(...), and takes the place of shard.")
+        self._executor.check(self._devices)
+        # For ground truth and attribution. What was asked of a cluster says nothing about this machine.
+        self._local_devices = self._devices if executor is None else Devices()
         self._stack = None if stack == "auto" else whole_number("stack, unless 'auto',", stack, least=1)
         self._weights, self._keep, self._queries, self._extract = weights, keep, queries, extract
 
     @property
     def recipe(self) -> dict[str, Any]:
         """All that decides the models, as the bank records it."""
-        return self._filling.recipe
+        return dict(self._work.bank.recipe)
 
     @property
     def dirpath(self) -> Path:
         """The bank's folder. One that holds a bank of another recipe is refused."""
-        writer = self._filling.writer(self._dirpath)
-        writer.recorded()
-        return writer.path
+        self._work.bank.recorded()
+        return self._work.bank.path
 
     def run(self, *, on_progress: OnProgress | None = None) -> ModelBank:
         """Train the models that the bank lacks. `on_progress(done, total)` is called as they arrive."""
-        return self._filling.run(self._dirpath, partial(self._choose_stack, self._survey), on_progress)
+        return fill(replace(self._work, shard=self._shard), self._executor, self._devices, on_progress)
 
     def extra_models(self, count: int) -> ModelBank:
         """`count` more models of this recipe, on subsets that no ground truth uses. They are kept for next time."""
-        fitter = self._survey.fitter
-        plan = replace(fitter.plan, num_subsets=count, runs_per_subset=1, stream=1, given=None)
-        found = replace(self._survey, fitter=replace(fitter, plan=plan))
-        return self._filling_for(found, None).run(self.dirpath / "extra", partial(self._choose_stack, found))
+        plan = replace(self._survey.fitter.plan, num_subsets=count, runs_per_subset=1, stream=1, given=None)
+        return self._beside("extra", plan, "Extra models")
 
-    def _choose_stack(self, found: Survey, recorded: int | None) -> int:
-        with fit_environment(self._threads):
-            return choose_stack(found, self._stack or recorded, self._devices)
+    def _beside(self, folder: str, plan: Plan, title: str) -> ModelBank:
+        """A bank of the same training on other subsets, inside this one's folder."""
+        work = self._work_for(plan, self.dirpath / folder, None)
+        work.bank.link_shared_with(self._work.bank)
+        return fill(work, self._executor, self._devices, title=title)
 
     @cached_property
-    def _filling(self) -> Filling:
-        found = self._survey
-        if self._keep == "weights":
-            return self._filling_for(found, None)
-        own = None if isinstance(self._train_data, DataLoader) else self._train_data
-        with fit_environment(self._threads):
-            queries = query_source(own if self._queries is None else self._queries, self._make_module())
-        return self._filling_for(found, _portable(queries))
+    def _work(self) -> Work:
+        queries = None
+        if self._keep == "outputs":
+            own = None if isinstance(self._train_data, DataLoader) else self._train_data
+            with fit_environment(self._threads):
+                queries = _portable(query_source(own if self._queries is None else self._queries, self._make_module()))
+        return self._work_for(self._survey.fitter.plan, self._dirpath, queries)
 
-    def _filling_for(self, found: Survey, queries: Source | None) -> Filling:
-        fitter = found.fitter
-        reloader = Reloader(partial(fitter.module, fitter.plan.fits[0]), self._source, queries, self._extract)
-        job = Job(fitter, partial(fit_stack, fitter), self._threads, reloader)
+    def _work_for(self, plan: Plan, dirpath: PathLike, queries: Source | None) -> Work:
+        found, fitter = self._survey, replace(self._survey.fitter, plan=plan)
+        reloader = Reloader(partial(fitter.module, plan.fits[0]), self._source, queries, self._extract)
+        choice = StackChoice(fitter, self._stack, found.obstacle, found.model_bytes)
+        job = Job(fitter, partial(fit_stack, fitter), choice, self._threads, reloader)
+        recipe = plan.recipe() | fitter.data.recipe() | found.recipe
         if queries is None:
-            return Filling(fitter.plan, fitter.data, found.recipe, job, self._devices, found.shared, found.model_bytes)
-        recipe = found.recipe | {"keep": "outputs", "queries.fingerprint": fingerprint(queries.loader)}
-        return Filling(fitter.plan, fitter.data, recipe, job, self._devices)
+            return Work(plan, fitter.data, job, bank_at(dirpath, recipe), Shard(), found.shared, found.model_bytes)
+        recipe |= {"keep": "outputs", "queries.fingerprint": fingerprint(queries.loader)}
+        return Work(plan, fitter.data, job, bank_at(dirpath, recipe))
 
     @cached_property
     def _source(self) -> Source:

@@ -51,4 +51,4 @@ class Reloader:
             remarks["The first model loads, but could not be evaluated on a training batch"] = one_line(error)
 
     def _evaluator(self, source: Source, device: torch.device) -> Evaluator:
-        return Evaluator(self.make_module().to(device), source, self.extract)
+        return Evaluator(self.make_module(), source, self.extract, device)

@@ -57,11 +57,10 @@ def survey(fitter: Fitter) -> Survey:
     size = sum(
         v.nbytes for k, v in state.items() if k not in frozen and isinstance(v, Tensor) and not nn.parameter.is_lazy(v)
     )
-    uneven = "the subsets differ in size" if len(fitter.plan.sizes(len(fitter.data.sampling.rows))) > 1 else None
     return Survey(
         replace(fitter, frozen=frozen),
         recipe,
-        first.obstacle or uneven or ("each model is validated" if fitter.validate else None),
+        first.obstacle or ("each model is validated" if fitter.validate else None),
         shared,
         size,
     )

@@ -18,7 +18,7 @@ _SETTINGS = ("name", "seed", "output_dir", "batch_size", "num_queries", "checkpo
 _BANK = ("dir", "num_subsets", "ratio", "runs_per_subset", "weights", "keep")
 _KEYS = {
     "": _GROUPS + _SETTINGS,
-    "retrain": (*_BANK, "devices", "stack", "accelerator", "threads"),
+    "retrain": (*_BANK, "devices", "stack", "accelerator", "threads", "workers_per_gpu", "executor", "shard"),
     "lds": ("target", "aggregation", "resamples"),
 }
 

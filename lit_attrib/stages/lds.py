@@ -13,7 +13,8 @@ from lit_attrib.storage.bank import ModelBank
 def lds(run: Run) -> None:
     options = run.config.lds
     shape = {key: run.config.retrain[key] for key in ("num_subsets", "runs_per_subset")}
-    truth = ground_truth(ModelBank(run.loop.dirpath, **shape), run.make_module(), run.data, target_of(run.config))
+    bank = ModelBank(run.loop.dirpath, **shape)
+    truth = ground_truth(bank, run.make_module(), run.data, target_of(run.config), **run.devices)
     truth.save(run.folder / "ground_truth.pt")
     results = {
         name: score.lds(scores, truth, resamples=options.resamples, seed=run.config.seed)

@@ -1,11 +1,14 @@
 """Fill the bank."""
 
+import logging
 from itertools import zip_longest
 
 import numpy as np
 
 from lit_attrib.reports.lds import loss_figure
 from lit_attrib.stages.state import Run
+
+log = logging.getLogger(__name__)
 
 
 def retrain(run: Run) -> None:
@@ -14,6 +17,9 @@ def retrain(run: Run) -> None:
         run.board.flush()
 
     bank = run.loop.run(on_progress=show_progress)
+    if run.config.retrain.shard:
+        log.info("This shard is done. Once all are, run the same command without retrain.shard.")
+        return
     run.results["retrain"] = {"dir": str(bank.path), "models": len(bank), "stack": bank.stack}
     run.settings["retrain"]["dir"] = str(bank.path)
     if run.settings["retrain"]["stack"] == "auto":

@@ -28,7 +28,7 @@ STAGES: dict[str, tuple[Callable[[Run], None], list[str]]] = {
 
 def run_stages(config: DictConfig) -> Run:
     check(config)
-    names = list(config.stages)
+    names = ["retrain"] if config.retrain.shard else list(config.stages)
     for place, name in enumerate(names):
         if name not in STAGES:
             raise unknown("stage", name, STAGES)

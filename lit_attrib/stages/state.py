@@ -14,6 +14,7 @@ from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.reports.board import Board
 from lit_attrib.reports.summary import Rows, headlines
 from lit_attrib.retrain.loop import SubsetRetrainLoop
+from lit_attrib.retrain.shards import Shard
 from lit_attrib.stages.config import build, flat_settings
 from lit_attrib.storage.files import atomic_write
 from lit_attrib.storage.results import free_folder, write_results
@@ -29,7 +30,9 @@ _HYDRA = {
 
 class Run:
     def __init__(self, config: DictConfig) -> None:
-        self.folder = free_folder(Path(config.output_dir).expanduser().absolute().resolve())
+        folder, shard = Path(config.output_dir).expanduser().absolute().resolve(), Shard.parse(config.retrain.shard)
+        # Shards start within the same second, and so with the same output_dir.
+        self.folder = free_folder(folder / f"shard-{shard.number}" if config.retrain.shard else folder)
         config.output_dir = str(self.folder)
         # Resolved once: parts of it travel to workers, where Hydra's resolvers are unknown.
         self.settings = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
@@ -39,6 +42,7 @@ class Run:
         if self.data is not None and not is_a(self.data, "LightningDataModule"):
             raise InputError(f"data._target_ must be a LightningDataModule, not {type(self.data).__name__}.")
         options = dict(self.settings["retrain"])
+        options["executor"] = build(options.get("executor"), "retrain.executor")
         self.loop = SubsetRetrainLoop(
             self.make_module, self.data, options.pop("dir"), make_trainer=self.make_trainer, seed=config.seed, **options
         )
@@ -64,9 +68,18 @@ class Run:
         # Bound late, because Hydra would turn live objects into config nodes.
         make = build(self.settings["trainer"], "trainer", _partial_=True)
         try:
-            return make(logger=self.loggers or False, default_root_dir=self.folder, callbacks=callbacks)
+            trainer = make(logger=self.loggers or False, default_root_dir=self.folder, callbacks=callbacks)
         except (TypeError, ValueError) as error:
             raise InputError(f"The config's trainer cannot be built ({one_line(error)}). Check its keys.") from error
+        if trainer.num_devices * trainer.num_nodes > 1:  # Lightning would run every stage again on each
+            raise InputError("A run fits its full model on one device. Set trainer.devices=1, and use retrain.devices.")
+        return trainer
+
+    @property
+    def devices(self) -> dict[str, Any]:
+        """Those of this machine, for ground truth and attribution. A cluster's options say nothing about them."""
+        options = self.settings["retrain"]
+        return {} if options.get("executor") else {key: options[key] for key in ("devices", "accelerator")}
 
     def note_metrics(self, metrics: Mapping[str, Tensor]) -> None:
         self.results.setdefault("metrics", {}).update({key: float(value) for key, value in metrics.items()})

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lit_attrib.exceptions import InputError
 from lit_attrib.storage.bank import Fit, History, ModelBank
-from lit_attrib.storage.files import atomic_write, write_json
+from lit_attrib.storage.files import atomic_write, remove_dead_drafts, write_json
 from lit_attrib.storage.layouts import FORMAT, MANIFEST, DattriLayout, OwnLayout
 from lit_attrib.storage.model_file import is_intact, read_own, write_model
 from lit_attrib.storage.recipe import Recipe, differences, recipe_hash
@@ -23,7 +23,8 @@ class BankWriter:
     """The folder `path`, which may hold nothing but models of `recipe`."""
 
     def __init__(self, path: Path, recipe: Recipe) -> None:
-        self.path, self._recipe, self._files = path, dict(recipe), OwnLayout(path)
+        self.path, self.recipe, self._files = path, dict(recipe), OwnLayout(path)
+        self._twins: list[Path] = []
 
     def recorded(self) -> dict[str, Any] | None:
         """The manifest, if there is one. A bank of another recipe is refused."""
@@ -33,7 +34,7 @@ class BankWriter:
             manifest = self._files.manifest()
         except Damaged:
             return self._recovered(models)
-        if changed := differences(manifest["recipe"], self._recipe):
+        if changed := differences(manifest["recipe"], self.recipe):
             listed = "".join(f"\n  {line}" for line in changed)
             raise InputError(
                 f"The bank {self.path} has another recipe:{listed}\nUndo the change, or use another folder."
@@ -45,7 +46,7 @@ class BankWriter:
         shape = {"num_subsets": num_subsets, "runs_per_subset": runs_per_subset}
         wanted: dict[str, Any] = {
             "format": str(FORMAT),
-            "recipe": self._recipe,
+            "recipe": self.recipe,
             "train_size": train_size,
             "stack": stack,
         } | shape
@@ -77,22 +78,25 @@ class BankWriter:
         if not state or is_intact(base):
             return
         write_model(base, state)
-        # A bank and its extra models have the same, so they share one file on disk.
-        for twin in (self.path.parent / base.name, self.path / "extra" / base.name):
+        for twin in self._twins:
             if is_intact(twin) and read_metadata(twin) == read_metadata(base):
                 with atomic_write(base) as draft:
                     draft.hardlink_to(twin)
 
+    def link_shared_with(self, other: "BankWriter") -> None:
+        """Whichever of two banks stores its shared weights later takes no room for them, if they are the same."""
+        self._twins.append(other._files.base)
+        other._twins.append(self._files.base)
+
     def add_model(self, fit: Fit, state: dict[str, Tensor], history: History) -> None:
-        details = {"history": asdict(history), "recipe": recipe_hash(self._recipe)}
+        details = {"history": asdict(history), "recipe": recipe_hash(self.recipe)}
         base = self._files.base if self._files.base.exists() else None
         write_model(self._files.model(*fit), state, details, base=base)
 
     def remove_drafts(self) -> None:
-        """Those that a killed process left behind."""
+        """Only the writer of a model copes with losing its draft, once that model is in the bank."""
         for folder in (self.path, *self.path.glob("subsets/*")):
-            for draft in (*folder.glob(".draft-*"), *folder.glob(".tmp*")):  # ours, and those of safetensors
-                draft.unlink(missing_ok=True)
+            remove_dead_drafts(folder, lambda path: path.name.startswith("run_") and is_intact(path))
 
     def discard_if_empty(self) -> None:
         """Free the folder for a corrected recipe when not one model was finished."""
@@ -108,7 +112,7 @@ class BankWriter:
                 f"{self.path} is a bank of dattri's, which can be read but not added to. Use another folder."
             )
         details = [read_own(path)[1] for path in models if is_intact(path)]
-        if any(own.get("recipe") != recipe_hash(self._recipe) for own in details):
+        if any(own.get("recipe") != recipe_hash(self.recipe) for own in details):
             raise InputError(
                 f"{self.path} has lost its {MANIFEST}, and its models have another recipe. Use another folder."
             )

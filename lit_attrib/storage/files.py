@@ -2,8 +2,10 @@
 
 import json
 import os
+import shutil
+import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +14,8 @@ from typing import Any
 from lit_attrib.exceptions import InputError
 
 PathLike = str | os.PathLike[str]
+_DRAFT = ".draft-"
+_ABANDONED = 3600  # seconds
 
 
 @contextmanager
@@ -21,8 +25,9 @@ def atomic_write(path: PathLike, *, replace: bool = True) -> Iterator[Path]:
     With `replace=False` an existing file wins, also against another process, and the draft is dropped.
     """
     path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".draft-{uuid.uuid4().hex}{path.suffix}")
+    # In a folder of its own, a draft keeps its name, and a library's temporary files are not left beside the result.
+    draft = path.with_name(f"{_DRAFT}{uuid.uuid4().hex}") / path.name
+    draft.parent.mkdir(parents=True)
     try:
         yield draft
         with draft.open("r+b") as file:
@@ -34,7 +39,16 @@ def atomic_write(path: PathLike, *, replace: bool = True) -> Iterator[Path]:
             with suppress(FileExistsError):
                 os.link(draft, path)
     finally:
-        draft.unlink(missing_ok=True)
+        shutil.rmtree(draft.parent, ignore_errors=True)
+
+
+def remove_dead_drafts(folder: Path, superseded: Callable[[Path], bool]) -> None:
+    """Those of killed processes. Another process may be writing, so a young one goes only if its file is superseded."""
+    for home in folder.glob(f"{_DRAFT}*"):
+        with suppress(OSError):  # its writer has just finished
+            old = time.time() - home.stat().st_mtime > _ABANDONED
+            if old or any(superseded(folder / draft.name) for draft in home.iterdir()):
+                shutil.rmtree(home)
 
 
 def write_json(path: PathLike, content: Mapping[str, Any], *, replace: bool = True) -> None:

@@ -24,11 +24,14 @@ def write_model(
     """Tensors that equal those in the file `base` are left out, and taken from there on reading."""
     details = dict(details or {})
     if base is not None:
-        shared = _base(base)
-        state = {name: value for name, value in state.items() if not _same(value, shared.get(name))}
+        state = unshared(state, _base(base))
         details["base"] = Path(os.path.relpath(base, Path(path).parent)).as_posix()
     text = json.dumps(details)
     write_tensors(path, state, {"format": str(FORMAT), "details": text, "crc32": _checksum(state, text)})
+
+
+def unshared(state: Mapping[str, Tensor], shared: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: value for name, value in state.items() if not _same(value, shared.get(name))}
 
 
 def read_own(path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:

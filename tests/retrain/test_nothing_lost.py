@@ -86,7 +86,8 @@ def test_killed_at_random_moments_it_ends_as_an_undisturbed_run(undisturbed):
         process.join()
         kept = {path: path.stat().st_mtime_ns for path in Path("bank").absolute().glob("subsets/*/run_*")} | kept
     assert 0 < finished() < 60
-    Path("bank/subsets/00000/.draft-1.safetensors").touch()
+    for draft in Path("bank").rglob(".draft-*"):  # one with no file yet may be a live process's, until it is old
+        os.utime(draft, (0, 0))
     bank = long_job().run()
     assert_same_bank(bank, undisturbed)
     assert kept.items() <= stamps(bank).items() and not list(bank.path.rglob(".*"))

@@ -8,14 +8,17 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from lightning.pytorch import Callback
+from scipy import stats
 from torch import nn, optim
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, default_collate
 from torchmetrics import MeanMetric, MeanSquaredError, MetricCollection
 from torchmetrics.classification import MulticlassAccuracy, MulticlassF1Score
 
+from lit_attrib.retrain.job import Seat
 from lit_attrib.retrain.stack import choice
 from lit_attrib.retrain.stack.convolution import lower_convolutions
+from lit_attrib.retrain.stack.kernels import speed_up_dropout
 from tests.toys import Blobs, Toy, assert_same_bank, blobs, loader, make_loop, smooth_net, states
 
 
@@ -278,7 +281,8 @@ def test_what_cannot_be_stacked_gets_plain_fits_and_one_reason(reason, caplog):
 )
 def test_auto_takes_the_fastest_size_and_evens_the_stacks(seconds, expected, monkeypatch, caplog):
     monkeypatch.setattr(choice, "_seconds_per_step", lambda fitter, fits, device: seconds(len(fits)))
-    assert choice.choose_stack(make_loop(num_subsets=100)._survey, None, ["cpu"]) == expected
+    job = make_loop(num_subsets=100, stack="auto")._work.job
+    assert job.stack_size(Seat(torch.device("cpu")), None) == expected
     assert ("not faster" in caplog.text) == (expected == 1)
 
 
@@ -309,9 +313,33 @@ def test_lowered_convolutions_match_torch(channels, kernel, stride, padding, bia
     )
 
 
-@pytest.mark.gpu
-@pytest.mark.filterwarnings("ignore")
-def test_a_stack_on_a_gpu_equals_its_plain_twins():
-    stacked, plain = both_ways(make_module=toy(convolutional), accelerator="gpu")
+@pytest.mark.parametrize("p", [0.1, 0.5])
+def test_fast_dropout_is_dropout(p):
+    layer = nn.Dropout(p)
+    speed_up_dropout(layer)
+    inputs = torch.ones(3, 201, 99, requires_grad=True)
+    outputs, again = (torch.vmap(layer, randomness="different")(inputs) for _ in range(2))
+    assert outputs.unique().tolist() == pytest.approx([0, 1 / (1 - p)])
+    assert stats.binomtest(int((outputs == 0).sum()), outputs.numel(), p).pvalue > 0.001
+    assert torch.cat([outputs, again]).flatten(1).corrcoef().triu(1).abs().max() < 0.03
+    assert torch.equal(torch.autograd.grad(outputs.sum(), inputs)[0], outputs)
+    assert layer(torch.ones(999)).count_nonzero() < 999 == layer.eval()(torch.ones(999)).count_nonzero()
+
+
+def wide():
+    return nn.Sequential(nn.Linear(5, 24), nn.Tanh(), nn.Linear(24, 24), nn.Tanh(), nn.Linear(24, 3))
+
+
+@pytest.mark.parametrize("optimizer", [partial(torch.optim.SGD, momentum=0.9), torch.optim.AdamW])
+def test_wide_layers_under_fused_steps_equal_their_plain_twins(optimizer):
+    make_module = toy(wide, configure_optimizers=lambda self: optimizer(self.parameters(), lr=0.01))
+    stacked, plain = both_ways(make_module=make_module)
     assert stacked.history(0).stack == 3
     assert_same_bank(stacked, plain, tolerance=1e-8)
+
+
+def test_mixed_precision_stacks():
+    options = {"make_module": toy(wide), "trainer": {"precision": "bf16-mixed"}}
+    stacked, plain = make_loop(stack=3, **options).run(), make_loop(path="plain", **options).run()
+    assert stacked.history(0).stack == 3
+    assert_same_bank(stacked, plain, tolerance=0.02)

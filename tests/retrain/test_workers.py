@@ -1,15 +1,18 @@
 """Real worker processes. Each takes seconds to start, so there are few of these."""
 
 import multiprocessing
+import pickle
 from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
+import torch
 from torch import nn
 
 from lit_attrib import ModelBank
 from lit_attrib.exceptions import RetrainError
+from lit_attrib.retrain.work import packed
 from lit_attrib.storage.bank_writer import BankWriter
 from tests.retrain.test_loop import Fragile, poison
 from tests.toys import Toy, assert_same_bank, loader, make_loop, smooth_net
@@ -54,3 +57,20 @@ def test_four_processes_on_one_empty_folder_agree_on_one_manifest():
     assert [process.exitcode for process in processes] == [0] * 4
     assert {found.get() for _ in processes} == {ModelBank("bank").stack}
     assert [path.name for path in Path("bank").iterdir()] == ["manifest.json"]
+
+
+class NeedsFloat64(Toy):
+    def on_train_start(self):
+        assert self.net[0].weight.dtype == torch.float64 and torch.get_float32_matmul_precision() == "high"
+
+
+def test_a_scripts_torch_settings_reach_a_worker():
+    torch.set_default_dtype(torch.float64)
+    torch.set_float32_matmul_precision("high")
+    try:
+        work = make_loop(NeedsFloat64)._work
+    finally:
+        torch.set_default_dtype(torch.float32)
+        torch.set_float32_matmul_precision("highest")
+    outcome = pickle.loads(packed(work.job)).run(work.bank, work.plan.fits, torch.device("cpu"))
+    assert outcome.finished == work.plan.fits and torch.get_default_dtype() == torch.float32

@@ -108,6 +108,9 @@ def test_a_second_run_reuses_the_bank_and_another_recipe_gets_its_own(run):
         ("attributor=influense", "Could not find 'attributor/influense'"),
         ("lds.target=accuracy", "no target 'accuracy'"),
         ("lds.aggregation=median", "no aggregation 'median'"),
+        ("retrain.devices=[99] retrain.accelerator=auto", "no GPU 99"),
+        ("retrain.shard=2/2", "from 0 to n - 1"),
+        ("trainer.devices=2 trainer.accelerator=cpu", "Set trainer.devices=1"),
         ("retrain.num_subsets=1", "at least 2"),
         ("data=mnist data.root=cut +data.mirrors=[]", "is truncated"),
         ("attributor=file attributor.file.path=wrong.pt", "(20, 200), but (train, queries) is (200, 20)"),
@@ -161,3 +164,13 @@ def test_a_broken_experiment_file_ends_in_one_message(text, message, run):
     Path("own/experiment/mine.yaml").write_text(text)
     with pytest.raises(SystemExit, match=message):
         run("--config-dir own +experiment=mine")
+
+
+def test_shards_only_retrain_and_a_last_run_judges_their_bank(run):
+    command = f"+experiment=lds_mnist {DIGITS} attributor=grad_dot retrain.dir=bank retrain.stack=2 output_dir=out"
+    for shard in ("0/2", "1/2"):
+        run(f"{command} retrain.shard={shard}")
+    assert sorted(path.name for path in Path("out").iterdir()) == ["shard-0", "shard-1"]
+    assert not list(Path("out").rglob("model.ckpt"))
+    run(f"{command} stages=judge")
+    assert json.loads(Path("out/results.json").read_text())["lds"]["grad_dot"]["missing"] == 0

@@ -1,10 +1,12 @@
 """How many models to stack."""
 
+import gc
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,17 +16,19 @@ from lightning.pytorch import LightningModule, Trainer
 from lit_attrib.capture.callback import Callback
 from lit_attrib.exceptions import one_line
 from lit_attrib.retrain.fitter import Fitter
+from lit_attrib.retrain.job import Seat, is_out_of_memory
 from lit_attrib.retrain.stack.check import check_against_plain_fits
 from lit_attrib.retrain.stack.fit import Stacker
 from lit_attrib.retrain.stack.loader import StackLoader
 from lit_attrib.retrain.stack.obstacles import NotStackable
-from lit_attrib.retrain.survey import SeenEnough, Survey
+from lit_attrib.retrain.survey import SeenEnough
 from lit_attrib.storage.bank import Fit
 
 log = logging.getLogger(__name__)
 
-_SIZES = (4, 8, 16, 32, 64, 128)
-_WEIGHT_BYTES = 2**27  # of one stack; gradients and optimiser state make it up to four times that
+_SIZES = {"cpu": (4, 16, 32, 64, 128, 256), "cuda": (4, 16, 64, 128, 256, 512, 1024)}
+_WEIGHT_BYTES = 2**27  # of one stack on a CPU; gradients and optimiser state make it up to four times that
+_USABLE = 0.8  # of a GPU's free memory; the rest is for fragmentation
 _WARM_UP, _TIMED_STEPS = 2, 9
 _LONG_STEP = 0.07  # seconds; such a step has no overhead left to share
 _LONG_TRIAL = 2.0  # seconds
@@ -32,46 +36,78 @@ _NOISE = 1.15
 _WORTHWHILE = 0.95  # a stack costs memory, and more work lost to a crash
 
 
-def choose_stack(survey: Survey, wanted: int | None, devices: Sequence[str]) -> int:
-    """The size to use: `wanted`, or if that is None the fastest; 1, with the reason logged, if stacking fails."""
-    fitter = survey.fitter
-    fits, device = fitter.plan.fits, torch.device(devices[0])
-    if wanted == 1 or len(fits) == 1:
-        return 1
-    try:
-        if survey.obstacle:
-            raise NotStackable(survey.obstacle)
-        if wanted is None and 2 * survey.model_bytes > _WEIGHT_BYTES:
-            raise NotStackable("a model this large keeps a device busy by itself")
-        check_against_plain_fits(fitter, fits[:2], device)
-        size = wanted or _fastest(fitter, survey, device, workers=len(devices))
-    except Exception as error:
-        reason = str(error) if isinstance(error, NotStackable) else f"a stacked trial failed with {one_line(error)}"
-        log.warning("Using one plain fit per model: %s.", reason.rstrip("."))
-        return 1
-    log.info("Training %d models in each fit.", min(size, len(fits)))
-    return size
+@dataclass(frozen=True)
+class StackChoice:
+    fitter: Fitter
+    wanted: int | None
+    obstacle: str | None
+    model_bytes: int
+
+    def __call__(self, seat: Seat, recorded: int | None) -> int:
+        """The size wanted, else that recorded, else the fastest; 1, with the reason logged, if stacking fails."""
+        fitter, wanted = self.fitter, self.wanted or recorded
+        fits = fitter.plan.fits
+        if wanted == 1 or len(fits) == 1:
+            return 1
+        try:
+            if self.obstacle:
+                raise NotStackable(self.obstacle)
+            if len(fitter.plan.sizes(len(fitter.data.sampling.rows))) > 1:
+                raise NotStackable("the subsets differ in size")
+            if wanted is None and self._most(seat) < 2:
+                raise NotStackable("a model this large keeps a device busy by itself")
+            check_against_plain_fits(fitter, fits[:2], seat.device)
+            size = wanted or self._fastest(seat)
+        except Exception as error:
+            reason = str(error) if isinstance(error, NotStackable) else f"a stacked trial failed with {one_line(error)}"
+            log.warning("Using one plain fit per model: %s.", reason.rstrip("."))
+            return 1
+        log.info("Training %d models in each fit.", min(size, len(fits)))
+        return size
+
+    def _most(self, seat: Seat) -> int:
+        return (_WEIGHT_BYTES if seat.device.type == "cpu" else _room(seat) // 4) // max(self.model_bytes, 1)
+
+    def _fastest(self, seat: Seat) -> int:
+        share = math.ceil(len(self.fitter.plan.fits) / seat.workers)
+        if share == 1:
+            raise NotStackable("there are no more models than workers")
+        plain = _seconds_per_step(self.fitter, self.fitter.plan.fits[:1], seat.device)
+        costs = dict(self._costs(seat, min(share, self._most(seat))))
+        if not costs:
+            raise NotStackable("the device has no memory for a stack")
+        # A larger stack is slower only once it spills out of the cache, so a small difference is put down to noise.
+        size = max(size for size, cost in costs.items() if cost <= _NOISE * min(costs.values()))
+        if costs[size] > _WORTHWHILE * plain:
+            raise NotStackable(f"stacking is not faster ({costs[size] * 1e3:.2f} ms a step against {plain * 1e3:.2f})")
+        # Even stacks, so that no worker is left alone with a last one.
+        return math.ceil(share / math.ceil(share / size))
+
+    def _costs(self, seat: Seat, largest: int) -> Iterator[tuple[int, float]]:
+        """Growing sizes that fit in memory, each with its seconds per model and step."""
+        on_gpu = seat.device.type == "cuda"
+        room = _room(seat) if on_gpu else 0
+        for size in sorted({min(size, largest) for size in _SIZES[seat.device.type]}):
+            if on_gpu:
+                gc.collect()
+                torch.cuda.reset_peak_memory_stats(seat.device)
+                before = torch.cuda.memory_allocated(seat.device)
+            try:
+                seconds = _seconds_per_step(self.fitter, self.fitter.plan.fits[:size], seat.device)
+            except Exception as error:
+                if is_out_of_memory(error):
+                    return
+                raise
+            if on_gpu and torch.cuda.max_memory_allocated(seat.device) - before > room:
+                return
+            yield size, seconds / size
+            if seconds > _LONG_STEP:
+                return
 
 
-def _fastest(fitter: Fitter, survey: Survey, device: torch.device, workers: int) -> int:
-    fits = fitter.plan.fits
-    share = math.ceil(len(fits) / workers)
-    largest = min(share, _WEIGHT_BYTES // max(survey.model_bytes, 1))
-    plain = _seconds_per_step(fitter, fits[:1], device)
-    costs: dict[int, float] = {}
-    for size in sorted({min(size, largest) for size in _SIZES} - {1}):
-        costs[size] = _seconds_per_step(fitter, fits[:size], device) / size
-        log.debug("A stack of %d takes %.3f ms per model and step, against %.3f.", size, costs[size] * 1e3, plain * 1e3)
-        if costs[size] * size > _LONG_STEP:
-            break
-    if not costs:
-        raise NotStackable("there are no more models than workers")
-    # A larger stack is slower only once it spills out of the cache, so a small difference is put down to noise.
-    size = max(size for size, cost in costs.items() if cost <= _NOISE * min(costs.values()))
-    if costs[size] > _WORTHWHILE * plain:
-        raise NotStackable(f"stacking is not faster ({costs[size] * 1e3:.2f} ms a step against {plain * 1e3:.2f})")
-    # Even stacks, so that no worker is left alone with a last one.
-    return math.ceil(share / math.ceil(share / size))
+def _room(seat: Seat) -> int:
+    """The bytes of a GPU that one of its workers may count on."""
+    return int(_USABLE * torch.cuda.mem_get_info(seat.device)[0] / seat.sharing)
 
 
 def _seconds_per_step(fitter: Fitter, fits: Sequence[Fit], device: torch.device) -> float:

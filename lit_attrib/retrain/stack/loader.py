@@ -37,8 +37,7 @@ class StackLoader:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         first = self._loaders[0]
         if isinstance(first, SubsetLoader) and first.data.is_held():
-            for members in first.batches_of(torch.stack([loader.next_epoch() for loader in self._loaders])):
-                batch = first.data.gather(members)
+            for batch in first.held_batches(torch.stack([loader.next_epoch() for loader in self._loaders])):
                 yield {"tensors": _tensors(batch), "rebuild": _rebuilder(batch)}
             return
         for batches in zip(*self._loaders, strict=True):

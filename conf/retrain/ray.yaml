@@ -1,0 +1,6 @@
+defaults:
+  - local
+
+executor:
+  _target_: lit_attrib.RayExecutor
+  address: null  # a new local instance; or host:port, or auto

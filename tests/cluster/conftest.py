@@ -1,0 +1,35 @@
+import fcntl
+import socket
+import struct
+from functools import partial
+
+import psutil
+import pytest
+from torch import nn
+
+from tests.toys import Toy, make_loop, smooth_net
+
+SET_INTERFACE_FLAGS, UP = 0x8914, 0x1
+
+
+@pytest.fixture(scope="session", autouse=True)
+def only_loopback():
+    if {name for name, addresses in psutil.net_if_addrs().items() if name != "lo" and _has_ip(addresses)}:
+        pytest.exit("These tests start Ray, and need a network namespace of their own. Run `make test-cluster`.", 2)
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", UP))
+
+
+def _has_ip(addresses):
+    return any(address.family in (socket.AF_INET, socket.AF_INET6) for address in addresses)
+
+
+def noisy_loop(path, module=Toy, **options):
+    """With dropout, so that equal banks mean equal stacks and seeds."""
+    noisy = partial(module, make_net=lambda: nn.Sequential(nn.Dropout(0.2), smooth_net()))
+    return make_loop(noisy, path=path, **{"num_subsets": 6, "runs_per_subset": 2, "stack": 2} | options)
+
+
+@pytest.fixture(scope="session")
+def local_bank(tmp_path_factory):
+    return noisy_loop(tmp_path_factory.mktemp("local")).run()
