@@ -1,16 +1,18 @@
 """Time SubsetRetrainLoop beside dattri's retrain_lds, on the same recipe, data and machine.
 
-    python benchmarks/retrain.py [logreg] [mlp] [cnn] [own] [--subsets 100]
+    python benchmarks/retrain.py [logreg] [mlp] [cnn] [own] [resnet9 --cifar DIR] [--subsets 100] [--peers one-worker]
 
-Each side is a fresh process, timed from start to exit, with the data in memory and all cores at its disposal.
+Each side is a fresh process, timed from start to exit, with the data in memory and all cores, or one GPU.
 `own` compares stacked with plain fits on a module that logs and keeps metrics. dattri is installed by `make benchmark`.
 """
 
 import argparse
+import importlib
 import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -19,8 +21,10 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.flop_counter import FlopCounterMode
 
 RUNS = 5
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 class Recipe(NamedTuple):
@@ -28,19 +32,21 @@ class Recipe(NamedTuple):
     batch_size: int
     momentum: float
     peer: str
-    target: float
 
 
 RECIPES = {
-    "logreg": Recipe(20, 32, 0.0, "dattri", 7.0),
-    "mlp": Recipe(50, 64, 0.9, "dattri", 3.5),
-    "cnn": Recipe(10, 64, 0.9, "dattri", 1.8),
-    "own": Recipe(10, 32, 0.0, "plain", 4.0),
+    "logreg": Recipe(20, 32, 0.0, "dattri"),
+    "mlp": Recipe(50, 64, 0.9, "dattri"),
+    "cnn": Recipe(10, 64, 0.9, "dattri"),
+    "own": Recipe(10, 32, 0.0, "plain"),
+    "resnet9": Recipe(10, 64, 0.9, "dattri"),
 }
 
 
 def network(name: str) -> nn.Module:
     """The reference networks again, so that dattri's side does not pay for importing Lightning."""
+    if name == "resnet9":  # whose training dwarfs any import
+        return importlib.import_module("lit_attrib.models").ResNet9().net
     hidden = partial(nn.Dropout, 0.1)
     layers = {
         "logreg": lambda: [nn.Flatten(), nn.Linear(784, 10)],
@@ -62,19 +68,19 @@ def run_dattri(name: str, loader: DataLoader, bank: Path, subsets: int) -> None:
 
     def train(loader: DataLoader, seed: int) -> nn.Module:
         torch.manual_seed(seed)
-        net = network(name)
+        net = network(name).to(DEVICE)
         optimizer = torch.optim.SGD(net.parameters(), lr=0.01, momentum=RECIPES[name].momentum)
         for _ in range(RECIPES[name].epochs):
             for inputs, labels in loader:
                 optimizer.zero_grad()
-                F.cross_entropy(net(inputs), labels).backward()
+                F.cross_entropy(net(inputs.to(DEVICE)), labels.to(DEVICE)).backward()
                 optimizer.step()
         return net
 
     retrain_lds(train, loader, bank, num_subsets=subsets, subset_ratio=0.5, num_runs_per_subset=RUNS, seed=0)
 
 
-def run_ours(name: str, loader: DataLoader, bank: Path, subsets: int, stack: int | str = "auto") -> None:
+def run_ours(name: str, loader: DataLoader, bank: Path, subsets: int, **options: object) -> None:
     from lightning.pytorch import LightningModule, Trainer
     from torchmetrics.classification import MulticlassAccuracy
 
@@ -96,61 +102,103 @@ def run_ours(name: str, loader: DataLoader, bank: Path, subsets: int, stack: int
             return torch.optim.AdamW(self.parameters(), lr=1e-3)
 
     make_module = Own if name == "own" else lambda: Classifier(network(name), 0.01, RECIPES[name].momentum)
-    make_trainer = partial(Trainer, max_epochs=RECIPES[name].epochs)
+    mixed = name == "resnet9" and DEVICE == "cuda"
+    make_trainer = partial(Trainer, max_epochs=RECIPES[name].epochs, precision="bf16-mixed" if mixed else None)
+    # dattri uses one GPU, so we do too.
+    options = ({"devices": 1, "workers_per_gpu": 1 + mixed} if DEVICE == "cuda" else {}) | options
     SubsetRetrainLoop(
-        make_module, loader, bank, make_trainer=make_trainer, num_subsets=subsets, runs_per_subset=RUNS, stack=stack
+        make_module, loader, bank, make_trainer=make_trainer, num_subsets=subsets, runs_per_subset=RUNS, **options
     ).run()
 
 
-SIDES = {"dattri": run_dattri, "ours": run_ours, "plain": partial(run_ours, stack=1)}
+SIDES = {
+    "ours": run_ours,
+    "dattri": run_dattri,
+    "plain": partial(run_ours, stack=1),
+    "one-worker": partial(run_ours, devices=1, workers_per_gpu=1),
+}
 
 
-def measure(side: str, name: str, folder: Path, subsets: int) -> tuple[float, float]:
-    """The seconds that one side takes, and the mean test accuracy of its bank."""
+class Timing(NamedTuple):
+    whole: float  # seconds from start to exit
+    warm: float  # the same, after the imports and the start of the device
+    accuracy: float  # the bank's mean on the queries
+
+
+def measure(side: str, name: str, folder: Path, subsets: int) -> Timing:
     from lit_attrib.storage.tensors import read_tensors
 
     start = time.perf_counter()
     command = [sys.executable, __file__, name, f"--subsets={subsets}", f"--side={side}", f"--folder={folder}"]
-    subprocess.run(command, check=True)
+    warm = float(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split()[-1])
     seconds = time.perf_counter() - start
 
-    net, accuracies = network(name).eval(), []
-    inputs, labels = torch.load(folder / "data.pt", weights_only=True)["queries"]
+    net, accuracies = network(name).to(DEVICE).eval(), []
+    inputs, labels = (tensor.to(DEVICE) for tensor in torch.load(folder / "data.pt", weights_only=True)["queries"])
     for path in (folder / name / side).rglob("model_weights_*.pt" if side == "dattri" else "run_*.safetensors"):
         net.load_state_dict({key.removeprefix("net."): value for key, value in read_tensors(path).items()})
         accuracies.append((net(inputs).argmax(dim=1) == labels).float().mean().item())
     assert len(accuracies) == subsets * RUNS
-    return seconds, sum(accuracies) / len(accuracies)
+    return Timing(seconds, warm, sum(accuracies) / len(accuracies))
 
 
-def compare(names: list[str], subsets: int, folder: Path) -> None:
-    from lit_attrib.data import MNIST5k
+def operations_per_image(name: str, inputs: torch.Tensor) -> float:
+    """The floating-point operations in the matrix products and convolutions of one training step."""
+    with FlopCounterMode(display=False) as counter:
+        network(name)(inputs).sum().backward()
+    return counter.get_total_flops() / len(inputs)
 
-    data = MNIST5k()
+
+def matmul_rate() -> float:
+    """Operations per second of a large float32 product on the whole device: the best of ten."""
+    matrix = torch.randn(*[8192 if DEVICE == "cuda" else 2048] * 2, device=DEVICE)
+    return 2 * len(matrix) ** 3 / min(timeit.repeat(lambda: (matrix @ matrix)[0, 0].item(), number=1, repeat=10))
+
+
+def compare(name: str, peers: list[str] | None, subsets: int, cifar: str | None, folder: Path) -> None:
+    from lit_attrib.data import CIFAR10, MNIST5k
+
+    data = CIFAR10(cifar, ["cat", "dog"]) if name == "resnet9" else MNIST5k()
     data.setup("fit")
     torch.save({"train": data.train_set.tensors, "queries": data.query_set.tensors}, folder / "data.pt")
-    for name in names:
-        peer, target = RECIPES[name].peer, RECIPES[name].target
-        (ours, our_accuracy), (theirs, their_accuracy) = (measure(s, name, folder, subsets) for s in ("ours", peer))
+    ours = measure("ours", name, folder, subsets)
+    images = subsets * RUNS * RECIPES[name].epochs * (len(data.train_set) // 2) / ours.whole
+    rate, limit = images * operations_per_image(name, data.train_set[:8][0]), matmul_rate()
+    print(
+        f"{name}, {subsets * RUNS} models: ours {ours.whole:.0f} s (accuracy {ours.accuracy:.4f}), {images:,.0f} "
+        f"images/s, {rate / 1e9:.0f} of {limit / 1e9:.0f} GFLOPS ({rate / limit:.0%})",
+        flush=True,
+    )
+    for peer in peers or [RECIPES[name].peer]:
+        theirs = measure(peer, name, folder, subsets)
         print(
-            f"{name}, {subsets * RUNS} models: ours {ours:.0f} s (accuracy {our_accuracy:.4f}), {peer} {theirs:.0f} s "
-            f"(accuracy {their_accuracy:.4f}): {theirs / ours:.1f}x, target {target}x",
+            f"  {peer} {theirs.whole:.0f} s (accuracy {theirs.accuracy:.4f}): {theirs.whole / ours.whole:.2f}x, "
+            f"warm {theirs.warm / ours.warm:.2f}x",
             flush=True,
         )
 
 
+def run_side(side: str, name: str, folder: Path, subsets: int) -> None:
+    dataset = TensorDataset(*torch.load(folder / "data.pt", weights_only=True)["train"])
+    importlib.import_module("dattri.model_util.retrain" if side == "dattri" else "lit_attrib.retrain.loop")
+    network(name).to(DEVICE)(dataset[:2][0].to(DEVICE)).sum().backward()
+    start = time.perf_counter()
+    SIDES[side](name, DataLoader(dataset, RECIPES[name].batch_size, shuffle=True), folder / name / side, subsets)
+    print(time.perf_counter() - start)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", default=list(RECIPES), help=", ".join(RECIPES))
+    parser.add_argument("names", nargs="*", default=list(RECIPES)[:-1], help=", ".join(RECIPES))
     parser.add_argument("--subsets", type=int, default=100)
+    parser.add_argument("--peers", nargs="+", choices=list(SIDES)[1:])
+    parser.add_argument("--cifar", help="CIFAR-10's folder, for resnet9")
     parser.add_argument("--side", choices=SIDES, help=argparse.SUPPRESS)
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.side:
-        (name,) = args.names
-        dataset = TensorDataset(*torch.load(args.folder / "data.pt", weights_only=True)["train"])
-        loader = DataLoader(dataset, RECIPES[name].batch_size, shuffle=True)
-        SIDES[args.side](name, loader, args.folder / name / args.side, args.subsets)
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            compare(args.names, args.subsets, Path(folder))
+    for name in args.names:
+        if args.side:
+            run_side(args.side, name, args.folder, args.subsets)
+        else:
+            with tempfile.TemporaryDirectory() as folder:
+                compare(name, args.peers, args.subsets, args.cifar, Path(folder))

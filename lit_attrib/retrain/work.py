@@ -1,5 +1,7 @@
 """What an executor is asked to do."""
 
+import pickle
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -62,9 +64,9 @@ class Work:
 
 
 def packed(message: object) -> bytes:
-    """For another process of this job."""
+    """For another process of this job, with the path on which it may find the user's own modules."""
     try:
-        return cloudpickle.dumps(message)
+        return pickle.dumps((sys.path, cloudpickle.dumps(message)))
     except Exception as error:
         raise InputError(
             f"The factories and the data cannot be sent to worker processes ({one_line(error)}). Open files and "

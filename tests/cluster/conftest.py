@@ -1,6 +1,7 @@
 import fcntl
 import socket
 import struct
+import time
 from functools import partial
 
 import psutil
@@ -22,6 +23,13 @@ def only_loopback():
 
 def _has_ip(addresses):
     return any(address.family in (socket.AF_INET, socket.AF_INET6) for address in addresses)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 90
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
 
 
 def noisy_loop(path, module=Toy, **options):

@@ -13,14 +13,13 @@ from ray.cluster_utils import Cluster
 
 from lit_attrib import RayExecutor
 from lit_attrib.exceptions import InputError, RetrainError
-from tests.cluster.conftest import noisy_loop
+from tests.cluster.conftest import noisy_loop, wait_until
 from tests.run.conftest import run as run
 from tests.toys import Toy, assert_same_bank
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning", "ignore::FutureWarning:ray"
 )
-ROOT = Path(__file__).resolve().parents[2]
 
 
 def test_a_local_instance_listens_on_loopback_only_and_gives_the_local_bank(local_bank):
@@ -46,7 +45,6 @@ class Reporting(Toy):
 
 @pytest.fixture
 def cluster(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_health_check_period_ms", "500")
     with tempfile.TemporaryDirectory() as short:  # a socket's path must be
@@ -68,9 +66,7 @@ def test_two_nodes_give_the_local_bank_although_one_is_killed(cluster, local_ban
 
     def kill(done, total):
         if doomed in cluster.worker_nodes:
-            deadline = time.monotonic() + 120
-            while not Path("doomed").exists() and time.monotonic() < deadline:
-                time.sleep(0.1)
+            wait_until(Path("doomed").exists)
             cluster.remove_node(doomed, allow_graceful=False)
 
     bank = noisy_loop("bank", Reporting, executor=RayExecutor(cluster.address), devices="auto").run(on_progress=kill)
@@ -80,6 +76,7 @@ def test_two_nodes_give_the_local_bank_although_one_is_killed(cluster, local_ban
 
 def test_one_option_moves_a_run_to_ray_and_a_failing_fit_is_named(run):
     small = "stages=retrain data.train_size=64 trainer.max_epochs=1 retrain.num_subsets=2 retrain.runs_per_subset=1"
+    handler = signal.getsignal(signal.SIGTERM)
     ray.init("local", num_cpus=1, include_dashboard=False)  # one that the user started is used, and left running
     try:
         run(f"{small} retrain=ray retrain.dir=bank")
@@ -91,6 +88,7 @@ def test_one_option_moves_a_run_to_ray_and_a_failing_fit_is_named(run):
         assert ray.is_initialized()
     finally:
         ray.shutdown()
+        signal.signal(signal.SIGTERM, handler)
 
 
 def test_an_address_that_does_not_answer_is_refused_at_once():

@@ -1,31 +1,26 @@
 import os
 import shutil
-import time
+import signal
 from pathlib import Path
 
+import psutil
 import pytest
 import submitit
 
 from lit_attrib import SlurmExecutor
 from lit_attrib.exceptions import InputError, RetrainError
-from tests.cluster.conftest import noisy_loop
+from tests.cluster.conftest import noisy_loop, wait_until
 from tests.run.conftest import run as run
 from tests.toys import Toy, assert_same_bank
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 
 
-@pytest.fixture(autouse=True)
-def importable_tests(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).resolve().parents[2]))
-
-
 class Waiting(Toy):
     """Once the bank has begun to fill, it trains on only after the pre-emption."""
 
     def on_train_epoch_end(self):
-        while len(list(Path("bank").rglob("subsets/*/run_*"))) >= 4 and Path("hold").exists():
-            time.sleep(0.1)
+        wait_until(lambda: len(list(Path("bank").glob("subsets/*/run_*"))) < 4 or not Path("hold").exists())
 
 
 def test_preempted_jobs_resume_and_give_the_local_bank(local_bank, monkeypatch):
@@ -36,9 +31,9 @@ def test_preempted_jobs_resume_and_give_the_local_bank(local_bank, monkeypatch):
     def preempt(done, total):
         if done >= 4 and Path("hold").exists():
             for job in jobs:
-                job._interrupt()
-            while not all("Requeued" in job.stdout() for job in jobs):
-                time.sleep(0.1)
+                (task,) = psutil.Process(int(job.job_id)).children()
+                task.send_signal(signal.SIGUSR2)  # as SLURM does
+            wait_until(lambda: all("Requeued" in job.stdout() for job in jobs))
             Path("hold").unlink()
 
     loop = noisy_loop("bank", Waiting, executor=SlurmExecutor(2, cluster="local", cpus_per_task=1), devices="auto")

@@ -1,7 +1,6 @@
 """Real worker processes. Each takes seconds to start, so there are few of these."""
 
 import multiprocessing
-import pickle
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from torch import nn
 
 from lit_attrib import ModelBank
 from lit_attrib.exceptions import RetrainError
+from lit_attrib.retrain.executors.worker import unpacked
 from lit_attrib.retrain.work import packed
 from lit_attrib.storage.bank_writer import BankWriter
 from tests.retrain.test_loop import Fragile, poison
@@ -72,5 +72,5 @@ def test_a_scripts_torch_settings_reach_a_worker():
     finally:
         torch.set_default_dtype(torch.float32)
         torch.set_float32_matmul_precision("highest")
-    outcome = pickle.loads(packed(work.job)).run(work.bank, work.plan.fits, torch.device("cpu"))
+    outcome = unpacked(packed(work.job)).run(work.bank, work.plan.fits, torch.device("cpu"))
     assert outcome.finished == work.plan.fits and torch.get_default_dtype() == torch.float32

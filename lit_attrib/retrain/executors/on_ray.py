@@ -1,7 +1,6 @@
 """RayExecutor."""
 
 import math
-import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from lit_attrib.exceptions import InputError, RetrainError, one_line
 from lit_attrib.retrain.devices import Devices
 from lit_attrib.retrain.executors.protocol import Running
 from lit_attrib.retrain.executors.ray_connection import connected, require_ray
+from lit_attrib.retrain.executors.worker import unpacked
 from lit_attrib.retrain.job import Job, Outcome, Seat, Trained
 from lit_attrib.retrain.shards import Task
 from lit_attrib.retrain.work import Work, packed
@@ -134,15 +134,15 @@ class _Parcel:
 
 
 @lru_cache(maxsize=1)
-def _unpacked(reference: Any) -> tuple[Job, dict[str, Tensor]]:
-    return pickle.loads(require_ray().get(reference))
+def _fetched(reference: Any) -> tuple[Job, dict[str, Tensor]]:
+    return unpacked(require_ray().get(reference))
 
 
 def _stack_size(payload: list[Any], seat: Seat, recorded: int | None) -> int:
-    return _unpacked(*payload)[0].stack_size(seat, recorded)
+    return _fetched(*payload)[0].stack_size(seat, recorded)
 
 
 def _train(payload: list[Any], task: Task, held: set[Fit], device: torch.device) -> tuple[Outcome, dict[Fit, Trained]]:
-    job, shared = _unpacked(*payload)
+    job, shared = _fetched(*payload)
     parcel = _Parcel(held, shared)
     return job.run(parcel, task, device), parcel.models

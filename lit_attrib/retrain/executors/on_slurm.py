@@ -1,7 +1,6 @@
 """SlurmExecutor."""
 
 import os
-import pickle
 import shutil
 import tempfile
 import time
@@ -16,6 +15,7 @@ from lit_attrib.reports.progress import say
 from lit_attrib.retrain.devices import Devices
 from lit_attrib.retrain.executors.local import LocalExecutor
 from lit_attrib.retrain.executors.protocol import Running, from_extra
+from lit_attrib.retrain.executors.worker import unpacked
 from lit_attrib.retrain.job import Outcome
 from lit_attrib.retrain.shards import Shard
 from lit_attrib.retrain.work import Work, packed
@@ -92,7 +92,7 @@ class _Program:
     def __call__(self, shard: Shard) -> list[Outcome]:
         if self.cpus:  # a node need not keep a job to its share of the cores
             os.environ["LOKY_MAX_CPU_COUNT"] = str(self.cpus)
-        work, devices = pickle.loads(self.message.read_bytes())
+        work, devices = unpacked(self.message.read_bytes())
         outcomes: list[Outcome] = []
         try:
             with LocalExecutor(keep_out=True).start(replace(work, shard=shard), devices) as running:

@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 from typing import Any
@@ -24,9 +25,15 @@ def start(parent: int, job: bytes) -> None:
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     # Importing torch and Lightning makes a million objects that live for ever; collecting among them is wasted time.
     gc.disable()
-    _job = pickle.loads(job)
+    _job = unpacked(job)
     gc.freeze()
     gc.enable()
+
+
+def unpacked(message: bytes) -> Any:
+    path, content = pickle.loads(message)
+    sys.path += [entry for entry in path if entry not in sys.path]
+    return pickle.loads(content)
 
 
 def ready() -> None:
