@@ -1,5 +1,6 @@
 from .attribution.methods import attribute as attribute
 from .attribution.problem import AttributionProblem as AttributionProblem
+from .callbacks.behavior import BehaviorMonitor as BehaviorMonitor
 from .callbacks.calibration import CalibrationMonitor as CalibrationMonitor
 from .callbacks.classification import ClassificationMonitor as ClassificationMonitor
 from .callbacks.confusion import ConfusionMonitor as ConfusionMonitor

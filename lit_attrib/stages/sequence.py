@@ -7,6 +7,7 @@ from omegaconf import DictConfig
 
 from lit_attrib.exceptions import InputError, whole_number
 from lit_attrib.stages.attribute import attribute, attributors
+from lit_attrib.stages.behave import behave
 from lit_attrib.stages.config import check, unknown
 from lit_attrib.stages.evaluate import evaluate
 from lit_attrib.stages.fit import fit
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 STAGES: dict[str, tuple[Callable[[Run], None], list[str]]] = {
     "fit": (fit, []),
     "evaluate": (evaluate, []),
+    "behave": (behave, ["fit"]),
     "attribute": (attribute, ["fit"]),
     "retrain": (retrain, []),
     "lds": (lds, []),

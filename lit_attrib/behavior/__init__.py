@@ -1,0 +1,6 @@
+"""Behavioural tests: freeze cases once, and judge any model on them."""
+
+import lazy_loader
+
+# The public names are listed in __init__.pyi, and imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,105 @@
+"""`lit-attrib behavior generate|run|compare`. Imports are late, so that --help waits for nothing."""
+
+import sys
+import traceback
+import warnings
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from lit_attrib import behavior
+from lit_attrib.exceptions import InputError, whole_number
+
+_STATUS = {"passed": 0, "failed": 1, "errored": 2}
+
+
+def add_commands(parser: ArgumentParser) -> ArgumentParser:
+    parser.epilog = "Exit status: 0 for success, 1 for failed tests or newly failing cases, 2 for errors."
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    generate, run, compare = (
+        commands.add_parser(work.__name__.strip("_"), help=work.__doc__, description=work.__doc__, epilog=parser.epilog)
+        for work in (_generate, _run, _compare)
+    )
+    for command, work in [(generate, _generate), (run, _run), (compare, _compare)]:
+        command.set_defaults(execute=partial(_execute, work))
+    for command in (generate, run):
+        command.add_argument("directory", type=Path, metavar="DIR", help="the folder of the tests and model_conf.py")
+        command.add_argument("--suite", type=Path, help="the frozen suite's folder (.model_test_cache/cases/DIR)")
+
+    generate.add_argument("--prefix", default="test", help="what test modules' and functions' names start with (test)")
+    generate.add_argument("--suffix", default="", help="what they end with")
+    generate.add_argument("--seed", type=int, default=14, help="from which each test's random stream derives (14)")
+
+    run.add_argument("--conf", type=Path, metavar="FILE", help="another model's file, in place of DIR/model_conf.py")
+    for kind, more in [("id", ", module or name; * matches anything"), ("type", ""), ("capability", "")]:
+        run.add_argument(f"--{kind}", action="append", default=[], help=f"only tests of this {kind}{more} (repeatable)")
+    save = "write results as .json, .csv or JUnit .xml (repeatable)"
+    run.add_argument("--output", type=Path, action="append", default=[], metavar="FILE", help=save)
+    run.add_argument("--tensorboard", type=Path, metavar="FOLDER", help="write scalars, tables and pictures there")
+
+    for name in ("before", "after"):
+        compare.add_argument(name, type=Path, help="a .json file from run --output")
+    for command in (run, compare):
+        command.add_argument("--show", type=int, default=3, metavar="N", help="how many cases to show per test (3)")
+    return parser
+
+
+def _execute(work: Callable[[Namespace], str], arguments: Namespace) -> int:
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _complain(f"Warning: {message}")
+            return _STATUS[work(arguments)]
+    except (InputError, OSError) as error:
+        _complain(f"Error: {error}")
+    except KeyboardInterrupt:
+        return 130
+    except Exception:  # Python's own status for a crash is 1, which would read as failed tests
+        traceback.print_exc()
+    return _STATUS["errored"]
+
+
+def _complain(message: str) -> None:
+    from lit_attrib.reports.behavior_terminal import printable
+
+    print(printable(message), file=sys.stderr)
+
+
+def _generate(arguments: Namespace) -> str:
+    """freeze the tests' cases as JSON"""
+    options = {name: getattr(arguments, name) for name in ("seed", "prefix", "suffix")}
+    suite = behavior.generate(arguments.directory, arguments.suite, **options)
+    print(f"Froze {sum(len(test.cases) for test in suite.tests):,} cases of {len(suite.tests)} tests in {suite.folder}")
+    return "passed"
+
+
+def _run(arguments: Namespace) -> str:
+    """judge a model on the frozen cases"""
+    from lit_attrib.behavior.locations import CONF
+    from lit_attrib.storage.behavior_results import check_suffix
+
+    worst = whole_number("--show", arguments.show, least=0)
+    for path in arguments.output:
+        check_suffix(path)
+    suite = behavior.Suite(arguments.suite) if arguments.suite else behavior.Suite.of(arguments.directory)
+    suite = suite.select(ids=arguments.id, types=arguments.type, capabilities=arguments.capability)
+    results = behavior.run(suite, arguments.conf or arguments.directory / CONF, progress=True)
+    results.show(worst)
+    for path in arguments.output:
+        results.save(path)
+    if arguments.tensorboard:
+        from lit_attrib.behavior import display
+        from lit_attrib.reports.behavior_events import standalone_board
+
+        with standalone_board(arguments.tensorboard) as board:
+            board.scalars(display.scalars(results))
+            display.write_tables(results, board, worst)
+            display.draw_pictures(results, board, worst)
+    return results.status
+
+
+def _compare(arguments: Namespace) -> str:
+    """list the cases that newly fail or are newly fixed"""
+    comparison = behavior.compare(arguments.before, arguments.after)
+    comparison.show(whole_number("--show", arguments.show, least=0))
+    return "errored" if comparison.newly_errored else "failed" if comparison.newly_failing else "passed"

@@ -1,0 +1,114 @@
+"""The built-in judges: minimum functionality, invariance and directional, on all of a test's cases at once."""
+
+import numpy as np
+
+from lit_attrib.behavior.outputs import Outputs
+from lit_attrib.behavior.settings import BUILT_IN
+from lit_attrib.behavior.suite import FrozenTest
+from lit_attrib.behavior.verdicts import ERRORED, FAILED, NOT_APPLICABLE, PASSED, Verdicts
+from lit_attrib.exceptions import InputError
+
+# Keeps a move of exactly the tolerance from exceeding it by float32's rounding.
+_SLACK = 1e-6
+Faults = tuple[np.ndarray, np.ndarray]  # for each example, whether it fails and by how much
+
+
+def check_judgeable(test: FrozenTest) -> None:
+    """Refuse what the test's built-in judge could not judge, whatever the model."""
+    kind, problem = BUILT_IN[test.test_type], None
+    if kind == "mft":
+        unlabelled = [number for number, example in enumerate(test.examples) if example.get("label") in (None, [])]
+        problem = unlabelled and f"case {_case_of(test, unlabelled[0])} has no label. Give it the expected one"
+    elif len(lone := np.flatnonzero(np.diff(test.starts) < 2)):
+        problem = f"case {lone[0]} has one example. Give it the original and at least one variant"
+    elif kind == "dir" and test.settings.direction is None:
+        problem = "it has no direction. Mark it as directional(direction='up'), or 'down'"
+    if problem:
+        raise InputError(f"{test.id}: {problem}, or register a judge for {test.test_type!r}.")
+
+
+def judge(test: FrozenTest, outputs: Outputs) -> Verdicts:
+    kind, starts = BUILT_IN[test.test_type], test.starts[:-1]
+    if kind == "mft":
+        applies = np.ones(len(test.inputs), dtype=bool)
+        fails, sizes = _off_value(test, outputs) if outputs.kind == "values" else _off_label(test, outputs)
+    else:
+        originals = np.repeat(test.inputs[starts], np.diff(test.starts))
+        applies = test.inputs != originals
+        fails, sizes = _moved(test, outputs, originals, directed=kind == "dir")
+    missing = np.isnan(outputs.predicted[test.inputs])
+    fails &= applies
+    errored, applicable, failed = (np.logical_or.reduceat(flags, starts) for flags in (missing, applies, fails))
+    outcomes = np.select([errored, ~applicable, failed], [ERRORED, NOT_APPLICABLE, FAILED], PASSED)
+    notes = {
+        _case_of(test, example): outputs.problems.get(test.inputs[example], "the prediction is NaN or missing")
+        for example in np.flatnonzero(missing).tolist()
+    }
+    return Verdicts(outcomes, np.where(fails, sizes, -1.0), notes)
+
+
+def _off_label(test: FrozenTest, outputs: Outputs) -> Faults:
+    pairs = [
+        (number, _position(test, outputs, label, "label"))
+        for number, example in enumerate(test.examples)
+        for label in (example["label"] if isinstance(example["label"], list) else [example["label"]])
+    ]
+    examples, allowed = np.array(pairs).T
+    firsts, predicted = np.flatnonzero(np.diff(examples, prepend=-1)), outputs.predicted[test.inputs]
+    right = np.logical_or.reduceat(predicted[examples] == allowed, firsts)
+    best_allowed = np.maximum.reduceat(outputs.probability(test.inputs[examples], allowed), firsts)
+    return ~right, outputs.probability(test.inputs, predicted) - best_allowed
+
+
+def _off_value(test: FrozenTest, outputs: Outputs) -> Faults:
+    labels = [example["label"] for example in test.examples]
+    if odd := [label for label in labels if type(label) not in (int, float) or label != label]:
+        raise _no_classes(test, odd[0])
+    expected = np.array(labels, dtype=float)
+    return _beyond_tolerance(test, abs(outputs.predicted[test.inputs] - expected), expected)
+
+
+def _moved(test: FrozenTest, outputs: Outputs, originals: np.ndarray, *, directed: bool) -> Faults:
+    target, before, after = test.settings.target, outputs.predicted[originals], outputs.predicted[test.inputs]
+    wrong_way = -1 if test.settings.direction == "up" else 1
+    if outputs.kind == "values":
+        if target is not None:
+            raise _no_classes(test, target)
+        return _beyond_tolerance(test, wrong_way * (after - before) if directed else abs(after - before), before)
+    if directed and target is None:
+        raise InputError(
+            f"{test.id}: the model gives {outputs.kind} of classes. Name the class to watch with target=, or for a "
+            "regression use Model(model, outputs='values')."
+        )
+    watched = _position(test, outputs, target, "target") if directed else before
+    change = outputs.probability(test.inputs, watched) - outputs.probability(originals, watched)
+    sizes = wrong_way * change if directed else abs(change)
+    return (sizes > test.settings.tolerance + _SLACK) & (directed | (before != after)), sizes
+
+
+def _beyond_tolerance(test: FrozenTest, distances: np.ndarray, references: np.ndarray) -> Faults:
+    scales = np.ones_like(references) if test.settings.absolute else abs(references)
+    fails = distances > test.settings.tolerance * scales + _SLACK * abs(references)
+    return fails, distances / np.where(scales > 0, scales, 1)
+
+
+def _position(test: FrozenTest, outputs: Outputs, label: object, role: str) -> int:
+    if (position := outputs.position(label)) is not None:
+        return position
+    if role == "label" and not outputs.all_classes_known:
+        return -1  # a label that the model never gives is simply missed
+    raise InputError(
+        f"{test.id}: the {role} {label!r} is none of the model's classes ({str(outputs.classes[:20])[1:-1]}). Correct "
+        "it, or name the classes with Model(model, class_names=...)."
+    )
+
+
+def _no_classes(test: FrozenTest, name: object) -> InputError:
+    return InputError(
+        f"{test.id}: the model's outputs were read as a regression's values, and {name!r} is a class or no number. "
+        "For a classifier with one output, use Model(model, outputs='logits')."
+    )
+
+
+def _case_of(test: FrozenTest, example: int) -> int:
+    return int(np.searchsorted(test.starts, example, side="right")) - 1

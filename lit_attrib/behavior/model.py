@@ -1,0 +1,134 @@
+"""The model under test, from any framework."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, get_args
+
+import numpy as np
+
+from lit_attrib.behavior.inputs import Inputs
+from lit_attrib.behavior.outputs import Kind, Outputs
+from lit_attrib.behavior.reading import Rows, read_outputs, rows_of
+from lit_attrib.exceptions import InputError, one_line, whole_number
+
+Predict = Callable[[list[Any]], Any]
+
+
+class Model:
+    """A model with options, for the built-in judges. Wherever a model goes, one without options goes too.
+
+    Args:
+        predict: A function from a list of inputs to a prediction for each; a torch module or LightningModule; a
+            scikit-learn estimator; or a transformers classification pipeline.
+        prepare: Turns a list of inputs into the batch that `predict` takes.
+        class_names: The classes in the order of the outputs, if the model does not carry them.
+        outputs: Whether it gives "logits", "probabilities", "labels" or a regression's "values".
+        batch_size: The most inputs in one call.
+        datamodule: Its batch-transfer hooks are applied before a LightningModule.
+    """
+
+    def __init__(
+        self,
+        predict: Any,
+        *,
+        prepare: Predict | None = None,
+        class_names: Sequence[Any] | None = None,
+        outputs: Kind = "auto",
+        batch_size: int = 256,
+        datamodule: Any = None,
+    ) -> None:
+        if isinstance(predict, type) or not (callable(predict) or hasattr(predict, "predict")):
+            raise InputError(f"A model is a predict function, a torch module or an estimator, not {predict!r:.60}.")
+        if outputs not in get_args(Kind):
+            raise InputError(f"outputs must be one of {', '.join(get_args(Kind))}, not {outputs!r}.")
+        self._model, self._prepare, self._kind = predict, prepare, outputs
+        self._class_names = None if class_names is None else np.array(class_names, dtype=object).tolist()
+        self._batch_size = whole_number("batch_size", batch_size, least=1)
+        self._module = None
+        if (torch := sys.modules.get("torch")) and isinstance(predict, torch.nn.Module):
+            from lit_attrib.behavior.modules import ModuleAdapter
+
+            self._module = ModuleAdapter(predict, prepare, datamodule)
+
+    def outputs(self, inputs: Inputs, numbers: np.ndarray, advance: Callable[[int], None]) -> Outputs:
+        """Predict the inputs with these `numbers`. One that the model cannot take spoils no other."""
+        batches: list[Rows] = []
+        problems: dict[int, Exception] = {}
+        with self._ready() as predict:
+            for start in range(0, len(numbers), self._batch_size):
+                batch = numbers[start : start + self._batch_size].tolist()
+                if not isinstance(rows := _attempt(predict, inputs, batch), Exception):
+                    batches.append(rows)
+                else:
+                    singles = [rows] if len(batch) == 1 else [_attempt(predict, inputs, [number]) for number in batch]
+                    batches += [one for one in singles if not isinstance(one, Exception)]
+                    problems |= {n: e for n, e in zip(batch, singles, strict=True) if isinstance(e, Exception)}
+                if not batches and len(problems) >= min(len(numbers), 32):
+                    raise InputError(
+                        f"The model fails on all of its first inputs ({one_line(rows)}). It is given a list of each "
+                        "example's data. To turn that into what it takes, use Model(model, prepare=...)."
+                    ) from rows
+                advance(len(batch))
+        kind = self._kind if self._module is None else self._module.kind or self._kind
+        outputs = read_outputs(batches, kind, self._class_names, _carried_names(self._model))
+        notes = {number: f"the model raised {one_line(error)}" for number, error in problems.items()}
+        return outputs.placed(numbers[~np.isin(numbers, list(problems))], len(inputs), notes)
+
+    @contextmanager
+    def _ready(self) -> Iterator[Predict]:
+        if self._module is not None:
+            with self._module.evaluating():
+                yield self._module
+        elif torch := sys.modules.get("torch"):
+            with torch.no_grad():
+                yield self._call
+        else:
+            yield self._call
+
+    def _call(self, inputs: list[Any]) -> Any:
+        model, batch = self._model, inputs if self._prepare is None else self._prepare(inputs)
+        if getattr(model, "task", None) in ("text-classification", "sentiment-analysis", "image-classification"):
+            return model(batch, top_k=len(model.model.config.id2label), batch_size=len(inputs))
+        if callable(model):
+            return model(batch)
+        if self._prepare is None and not isinstance(inputs[0], str):
+            batch = _as_table(inputs, getattr(model, "feature_names_in_", None))
+        wants_scores = hasattr(model, "predict_proba") and self._kind in ("auto", "probabilities")
+        return model.predict_proba(batch) if wants_scores else model.predict(batch)
+
+
+def _attempt(predict: Predict, inputs: Inputs, numbers: list[int]) -> Any:
+    try:
+        output = predict([inputs[number] for number in numbers])
+    except InputError:
+        raise
+    except Exception as error:
+        return error.with_traceback(None)  # whose frames would keep the batch's activations alive
+    return rows_of(output, len(numbers))
+
+
+def _as_table(rows: list[Any], columns: Any) -> Any:
+    if isinstance(rows[0], np.ndarray):
+        return np.stack(rows)
+    import pandas as pd
+
+    frame = pd.DataFrame([_with_nan(row) for row in rows])
+    if columns is None:
+        return frame.to_numpy()
+    return frame[list(columns)] if isinstance(rows[0], dict) else frame.set_axis(columns, axis=1)
+
+
+def _with_nan(row: Any) -> Any:
+    if isinstance(row, dict):
+        return dict(zip(row, _with_nan(list(row.values())), strict=True))
+    return [np.nan if cell is None else cell for cell in row] if isinstance(row, list) else row
+
+
+def _carried_names(model: Any) -> list[Any] | None:
+    owner = getattr(model, "__self__", model)  # of estimator.predict_proba, say
+    for attribute in ("classes_", "class_names", "classes"):
+        if isinstance(names := getattr(owner, attribute, None), list | tuple | np.ndarray):
+            return np.array(names, dtype=object).tolist()
+    by_number = getattr(getattr(getattr(owner, "model", owner), "config", None), "id2label", None)
+    return [by_number[number] for number in sorted(by_number)] if by_number else None

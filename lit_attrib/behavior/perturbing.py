@@ -1,0 +1,53 @@
+"""From inputs and a change to the cases of an invariance or directional test."""
+
+import copy
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from PIL import Image
+
+from lit_attrib.behavior.schemas import Example, File, as_array
+from lit_attrib.exceptions import InputError, whole_number
+
+
+def perturb(
+    inputs: Iterable[Any], change: Callable[..., Any], /, *args: Any, variants: int = 1, **options: Any
+) -> list[list[Example]]:
+    """A case for each input: the input, then `variants` results of `change(input, *args, **options)`.
+
+    `inputs` holds texts, images, rows or `Example`s of them, or is a DataFrame. Images become `File`s. Where `change`
+    returns None or changes nothing, the case will count as not applicable.
+
+    >>> [[example.data for example in case] for case in perturb(["Fine"], str.upper)]
+    [['Fine', 'FINE']]
+    """
+    variants = whole_number("variants", variants, least=1)
+    if isinstance(inputs, str | Mapping):
+        raise InputError("perturb takes a list of inputs. Put this one in a list.")
+    cases = []
+    for given in inputs.to_dict("records") if hasattr(inputs, "to_dict") and hasattr(inputs, "columns") else inputs:
+        example = given if isinstance(given, Example) else Example(given)
+        original = _plain(example.data)
+        changed = [change(copy.deepcopy(original), *args, **options) for _ in range(variants)]
+        others = [Example(_storable(original if one is None else _plain(one))) for one in changed]
+        cases.append([replace(example, data=_storable(original)), *others])
+    return cases
+
+
+def _plain(data: Any) -> Any:
+    """A table's row as a dict or a list, with None for what is missing. Anything else as it is."""
+    if getattr(data, "ndim", None) == 1:
+        data = data.to_dict() if hasattr(data, "to_dict") else as_array(data).tolist()
+    if isinstance(data, dict):
+        return {key: _cell(value) for key, value in data.items()}
+    return [_cell(value) for value in data] if isinstance(data, list) else data
+
+
+def _cell(value: Any) -> Any:
+    return None if isinstance(value, float) and value != value else value
+
+
+def _storable(data: Any) -> Any:
+    return File(data) if isinstance(data, Image.Image | os.PathLike) or getattr(data, "ndim", 0) > 1 else data

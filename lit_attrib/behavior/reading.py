@@ -1,0 +1,122 @@
+"""Telling what a model returned. It is decided once, from all batches, so that their size changes nothing."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lit_attrib.behavior.outputs import Kind, Outputs
+from lit_attrib.behavior.schemas import as_array
+from lit_attrib.exceptions import InputError
+
+Rows = np.ndarray | list[Any]
+_FORMS = "Return a list or an array with, for each input, a label, a number, a row of scores or {class: probability}."
+
+
+def rows_of(output: Any, size: int) -> Rows:
+    """One batch's predictions, copied, since a model may reuse its buffer."""
+    output = output["logits"] if isinstance(output, Mapping) and "logits" in output else output
+    rows: Rows
+    if isinstance(output, list):
+        rows = [as_array(row).tolist() if hasattr(row, "__array__") else row for row in output]
+    elif hasattr(output, "__array__") and (array := as_array(output)).ndim:
+        rows = array.copy() if array.dtype.kind in "iuf" else array.tolist()
+    else:
+        raise InputError(f"Given a list of {size} inputs, the model returned {output!r:.60}. {_FORMS}")
+    if len(rows) != size:
+        raise InputError(f"Given a list of {size} inputs, the model returned {len(rows)} predictions. {_FORMS}")
+    return rows
+
+
+def read_outputs(batches: list[Rows], kind: Kind, given: list[Any] | None, carried: list[Any] | None) -> Outputs:
+    """The `given` class names must fit the outputs. Those that the model `carried` are used if they do."""
+    try:
+        numbers, named = _joined(batches)
+    except (ValueError, TypeError, KeyError):
+        raise InputError(f"The model's predictions differ in form, or have none that is known. {_FORMS}") from None
+    if numbers.ndim == 2 and numbers.shape[1] == 1 and named is None:
+        numbers = numbers[:, 0]
+    if numbers.ndim > 2 or (numbers.ndim == 2 and kind in ("values", "labels")):
+        raise InputError(f"The model gives {numbers.shape[1:]} numbers per input. Return those of one output only.")
+    if named is not None:
+        return _scores(numbers, kind, _in_order(named, given or carried), named)
+    if (
+        kind == "labels"
+        or numbers.dtype == object
+        or (kind == "auto" and numbers.ndim == 1 and numbers.dtype.kind in "iu")
+    ):
+        return _labels(numbers.tolist(), given or carried)
+    numbers = numbers.astype(np.float64)
+    if numbers.ndim == 1:
+        known = numbers[np.isfinite(numbers)]
+        if kind == "auto" and len(known) and known.min() >= 0 and known.max() <= 1:
+            raise InputError(
+                "The model gives one number per input, always from 0 to 1, which may be a probability or a "
+                "regression's value. Say which: Model(model, outputs='probabilities'), 'values', 'logits' or 'labels'."
+            )
+        if kind in ("auto", "values"):
+            return Outputs("values", np.where(np.isfinite(numbers), numbers, np.nan))
+        numbers = np.stack([1 - numbers if kind == "probabilities" else np.zeros_like(numbers), numbers], axis=1)
+    count = numbers.shape[1]
+    if given is not None and len(given) != count:
+        raise InputError(f"class_names has {len(given)} names, and the model has {count} classes. Give one for each.")
+    names = given or (carried if carried and len(carried) == count else list(range(count)))
+    return _scores(numbers, kind, names, names)
+
+
+def _joined(batches: list[Rows]) -> tuple[np.ndarray, list[Any] | None]:
+    """Numbers, or labels as objects; and the columns' classes, if the predictions name them."""
+    if all(isinstance(batch, np.ndarray) for batch in batches):
+        return np.concatenate(batches), None
+    rows = [_unwrapped(row) for batch in batches for row in (batch if isinstance(batch, list) else batch.tolist())]
+    first = next((row for row in rows if row is not None), 0.0)
+    if isinstance(first, Mapping):
+        names = list({name: None for row in rows for name in row or ()})
+        return np.array([[row.get(name, 0) if row else None for name in names] for row in rows], dtype=float), names
+    if isinstance(first, list | tuple):
+        return np.array([[None] * len(first) if row is None else row for row in rows], dtype=float), None
+    if not all(isinstance(row, str | int | float | None) for row in rows):
+        raise TypeError
+    if any(isinstance(row, str | bool) for row in rows):
+        return np.array(rows, dtype=object), None
+    whole = all(isinstance(row, int) for row in rows)
+    return np.array(rows, dtype=int if whole else float), None
+
+
+def _unwrapped(row: Any) -> Any:
+    """A transformers pipeline gives {"label", "score"} for its best class, or a list of them for all."""
+    if isinstance(row, list) and row and isinstance(row[0], Mapping):
+        return {entry["label"]: entry["score"] for entry in row} if len(row) > 1 else row[0]["label"]
+    return row["label"] if isinstance(row, Mapping) and row.keys() == {"label", "score"} else row
+
+
+def _in_order(named: list[Any], known: list[Any] | None) -> list[Any]:
+    """Predictions may list their classes best first, which must not decide the classes' numbers."""
+    return known if known and set(known) == set(named) else sorted(named, key=str)
+
+
+def _scores(scores: np.ndarray, kind: Kind, classes: list[Any], columns: list[Any]) -> Outputs:
+    if classes != columns:
+        scores = scores[:, [columns.index(name) for name in classes]]
+    known = scores[~np.isnan(scores).any(axis=1) & ~np.isposinf(scores).any(axis=1)]
+    in_range = bool(((known >= -1e-6) & (known <= 1 + 1e-6)).all())
+    if kind == "auto":  # as loose as a softmax in bfloat16 needs
+        kind = "probabilities" if in_range and (abs(known.sum(axis=1) - 1) <= 0.01).all() else "logits"
+    if kind == "logits":
+        with np.errstate(invalid="ignore"):
+            scores = np.exp(scores - scores.max(axis=1, keepdims=True))
+            scores /= scores.sum(axis=1, keepdims=True)
+    elif not in_range:
+        raise InputError("outputs='probabilities', but the model gives numbers outside 0 to 1. Are they 'logits'?")
+    predicted = np.where(np.isfinite(scores).all(axis=1), scores.argmax(axis=1), np.nan)
+    return Outputs(kind, predicted, scores, classes)
+
+
+def _labels(labels: list[Any], names: list[Any] | None) -> Outputs:
+    seen = sorted({label for label in labels if label is not None and label == label}, key=str)
+    classes = Outputs("labels", np.empty(0), None, names or seen, all_classes_known=bool(names))
+    positions = {label: classes.position(label) for label in seen}
+    if unknown := [label for label, position in positions.items() if position is None]:
+        raise InputError(f"The model predicts {unknown[0]!r}, which is none of its classes {names}. Set class_names.")
+    predicted = np.array([positions.get(label) for label in labels], dtype=float)
+    return Outputs("labels", predicted, None, classes.classes, classes.all_classes_known)

@@ -1,0 +1,105 @@
+"""The result of running a suite."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lit_attrib.behavior import exports, tables
+from lit_attrib.behavior.outputs import Outputs
+from lit_attrib.behavior.scored import ScoredTest
+from lit_attrib.behavior.settings import BUILT_IN
+from lit_attrib.behavior.suite import Suite
+from lit_attrib.reports.behavior_terminal import print_lines, print_table
+from lit_attrib.storage.behavior_results import check_suffix, write_report
+from lit_attrib.storage.files import PathLike
+from lit_attrib.storage.text import write_csv
+
+_USUAL_TYPES = {"mft": "minimum_functionality", "inv": "invariance", "dir": "directional"}
+_MOST_NAMED = 20
+
+
+class Results:
+    """`tests` holds each test's counts, failure rate and cases, by its id."""
+
+    def __init__(self, suite: Suite, scored: list[ScoredTest], outputs: Outputs | None) -> None:
+        self._suite, self._scored, self._outputs = suite, scored, outputs
+        self.tests = {test.id: test for test in scored}
+
+    @property
+    def status(self) -> str:
+        """One of passed, failed and errored. It is errored too if not one case applied."""
+        found = {test.status for test in self._scored}
+        if "errored" in found or found == {"not_applicable"}:
+            return "errored"
+        return "failed" if "failed" in found else "passed"
+
+    @property
+    def failure_rate(self) -> float:
+        """Over all cases that passed or failed."""
+        judged = sum(test.passed + test.failed for test in self._scored)
+        return sum(test.failed for test in self._scored) / judged if judged else math.nan
+
+    @property
+    def never_expected(self) -> list[Any]:
+        """The model's classes that are no example's label."""
+        if self._outputs is None:
+            return []
+        labels = (example.get("label") for test in self._suite.tests for example in test.examples)
+        named = (one for label in labels for one in (label if isinstance(label, list) else [label]))
+        return self._classes_but(self._outputs, set(map(self._outputs.position, named)))
+
+    @property
+    def never_predicted(self) -> list[Any]:
+        if self._outputs is None:
+            return []
+        return self._classes_but(self._outputs, set(np.unique(self._outputs.predicted).tolist()))
+
+    def coverage(self) -> tables.Rows:
+        """A table of capability by test type, header first, with a column for each built-in judge, used or not."""
+        used = sorted({test.test_type for test in self._scored})
+        unused = [name for kind, name in _USUAL_TYPES.items() if kind not in map(BUILT_IN.get, used)]
+        return tables.coverage(self._scored, used + unused)
+
+    def show(self, worst: int = 3) -> None:
+        """Print the `worst` cases of each test, the coverage and a row per test."""
+        print_table("Worst cases", tables.worst_cases(self._scored, worst))
+        print_table("Coverage: failed cases", self.coverage())
+        gaps = {"expected": self.never_expected, "predicted": self.never_predicted}
+        print_lines(f"Classes never {kind}: {_listed(names)}" for kind, names in gaps.items() if names)
+        print_table("Tests", tables.summary(self._scored))
+        statuses = [test.status for test in self._scored]
+        counts = ", ".join(f"{statuses.count(status)} {status.replace('_', ' ')}" for status in sorted(set(statuses)))
+        read = "" if self._outputs is None else f" The model's outputs were read as {self._outputs.kind}."
+        print_lines([f"Tests: {counts}.{read}"])
+
+    def save(self, path: PathLike) -> None:
+        """Write every case's outcome as .json or .csv, or a JUnit report as .xml."""
+        suffix = check_suffix(path := Path(path).expanduser())
+        if suffix == ".csv":
+            write_csv(path, exports.CSV_HEADER, exports.csv_rows(self._scored))
+        elif suffix == ".xml":
+            exports.junit(path, self._scored)
+        else:
+            write_report(path, self.to_dict())
+
+    def to_dict(self, *, cases: bool = True) -> dict[str, Any]:
+        """What the JSON file holds."""
+        return {
+            "suite_hash": self._suite.hash,
+            "status": self.status,
+            "failure_rate": exports.or_none(self.failure_rate),
+            "never_expected": self.never_expected,
+            "never_predicted": self.never_predicted,
+            "tests": {test.id: exports.record(test, cases=cases) for test in self._scored},
+        }
+
+    @staticmethod
+    def _classes_but(outputs: Outputs, positions: set[Any]) -> list[Any]:
+        return [name for position, name in enumerate(outputs.classes) if position not in positions]
+
+
+def _listed(names: list[Any]) -> str:
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(map(str, names[:_MOST_NAMED])) + more

@@ -1,0 +1,113 @@
+"""Predicting as a LightningModule's own evaluation step does, which may be more than calling `forward`."""
+
+import copy
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import torch
+from lightning_utilities import apply_to_collection
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from lit_attrib.behavior.outputs import Kind
+from lit_attrib.capture import hooks
+from lit_attrib.capture.evaluator import Evaluator
+from lit_attrib.capture.predictions import REGRESSION_LOSSES, Predictions
+from lit_attrib.capture.sources import Source
+from lit_attrib.capture.view import View
+from lit_attrib.exceptions import InputError
+
+_ONE_OUTPUT: dict[str | None, Kind] = {
+    **dict.fromkeys(REGRESSION_LOSSES, "values"),
+    **dict.fromkeys(["binary_cross_entropy", "binary_cross_entropy_with_logits"], "logits"),
+}
+
+
+class StepRoute:
+    """Tries the step once, on a copy and with made-up labels. If `forward` agrees with it, `forward` is used."""
+
+    def __init__(self, module: Any, datamodule: Any, forward: Callable[[Any, Any, int], Any]) -> None:
+        self._module, self._datamodule, self._forward = module, datamodule, forward
+        self._hooked = any(hooks.overrides(owner, h) for owner in (module, datamodule) for h in hooks.TRANSFER_HOOKS)
+        self._evaluator: Evaluator | None = None
+        self._label: Tensor | None = None  # one that the step accepts, if it has to be used
+        self._tried = False
+        self.kind: Kind | None = None
+
+    def predict(self, inputs: list[Any], prepare: Callable[[list[Any]], Any]) -> Any:
+        if not self._tried:
+            self._try_step(prepare([copy.deepcopy(inputs[0]), copy.deepcopy(inputs[-1])]))
+            self._tried = True
+            self._evaluator = None if self._label is None else self._evaluator
+        if self._label is not None:
+            # A step's squeeze() would take a lone sample's row away.
+            padded = inputs if len(inputs) > 1 else [inputs[0], copy.deepcopy(inputs[0])]
+            return self._step(prepare(padded), len(padded), self._label).logits[: len(inputs)]
+        batch = prepare(inputs)
+        if self._hooked:
+            labelled = _labelled(batch, torch.zeros(len(inputs), dtype=torch.long))
+            moved = hooks.batch_transfer(self._module, self._datamodule)(labelled)
+            batch = {key: moved[key] for key in moved if key != "labels"} if isinstance(moved, Mapping) else moved[0]
+        return self._forward(self._module, batch, len(inputs))
+
+    def release(self) -> None:
+        """Drop the copy, whose weights would be stale by the next run."""
+        self._evaluator = None
+
+    def _try_step(self, pair: Any) -> None:
+        direct, labels = None, [torch.tensor(0), torch.tensor(0.0), torch.zeros(1)]
+        with suppress(Exception):
+            direct = self._forward(self._copy().module.eval(), copy.deepcopy(pair), 2).reshape(2, -1)
+            labels.append(torch.zeros(direct.shape[1]))
+        label, said = self._first_accepted(pair, labels) if self._evaluator else (None, None)
+        if said is None:
+            return
+        logits = said.logits.reshape(2, -1)
+        if logits.shape[1] > 1 and said.loss_name in _ONE_OUTPUT:
+            raise InputError(
+                f"The step scores {logits.shape[1]} outputs apart, by {said.loss_name}, and the built-in judges take "
+                "one class or value per input. Give a predict function that returns one of them, or register a judge."
+            )
+        kind: Kind | None = _ONE_OUTPUT.get(said.loss_name) if logits.shape[1] == 1 else "auto"
+        # With one output and no known loss, only the user can say what forward returns.
+        if direct is None or self._hooked or (kind is not None and not _same(direct, logits)):
+            self._label, self.kind = label, kind
+        elif kind != "auto":
+            self.kind = kind
+
+    def _first_accepted(self, pair: Any, labels: list[Tensor]) -> tuple[Tensor | None, Predictions | None]:
+        for label in labels:
+            with suppress(Exception):
+                said, again = (self._step(copy.deepcopy(pair), 2, label + shift) for shift in (0, 1))
+                # A margin loss builds the label into its logits, and a made-up one would distort them.
+                return (label, said) if _same(said.logits, again.logits) else (None, None)
+        return None, None
+
+    def _step(self, batch: Any, size: int, label: Tensor) -> Predictions:
+        dtype = self._module.dtype
+        batch = apply_to_collection(batch, Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x)
+        with warnings.catch_warnings(action="ignore"):  # about labels that are ours, not the user's
+            return next(self._copy().predictions(_OneBatch(_labelled(batch, torch.stack([label] * size)), size)))
+
+    def _copy(self) -> Evaluator:
+        if self._evaluator is None:
+            self._evaluator = Evaluator(self._module, Source(DataLoader([]), self._datamodule, "validate"))  # type: ignore[arg-type]
+        return self._evaluator
+
+
+class _OneBatch(View):
+    def __init__(self, batch: Any, size: int) -> None:
+        self._batch = batch, size
+
+    def sized_batches(self) -> Iterator[tuple[Any, int]]:
+        yield self._batch
+
+
+def _labelled(batch: Any, labels: Tensor) -> Any:
+    return {**batch, "labels": labels} if isinstance(batch, Mapping) else [batch, labels]
+
+
+def _same(first: Tensor, second: Tensor) -> bool:
+    return first.shape == second.shape and torch.allclose(first.to(second), second, equal_nan=True)

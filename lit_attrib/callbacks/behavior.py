@@ -1,0 +1,127 @@
+"""BehaviorMonitor."""
+
+import copy
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from lightning.pytorch import LightningModule, Trainer
+
+from lit_attrib.behavior import display
+from lit_attrib.behavior.model import Model
+from lit_attrib.behavior.results import Results
+from lit_attrib.behavior.running import left_to_built_in_judges, run
+from lit_attrib.behavior.suite import Suite
+from lit_attrib.capture.callback import Callback
+from lit_attrib.capture.hooks import datamodule_of
+from lit_attrib.capture.isolation import seeded
+from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.reports.board import Board
+from lit_attrib.storage.results import RESULTS, free_folder
+
+_WORST = 5
+
+
+class BehaviorMonitor(Callback):
+    """Runs a frozen suite after each validation or test pass, and logs its failure rates and worst cases.
+
+    Args:
+        suite: A `behavior.Suite`, its folder, or the folder of the tests that it was generated from.
+        predict: A function (module, inputs) -> predictions, for a module that cannot take the inputs itself.
+        judges: By test type, a function (module, case) -> whether it passed. It replaces the built-in judge.
+        name: Tells apart callbacks with different suites; keys become `val_<name>_behavior/failure_rate`.
+        dirpath: Where the passes' folders go; by default `behavior` in the Trainer's log folder.
+        every_n_epochs: How often `fit` saves results and draws pictures. Its last pass always does.
+        options: For `behavior.Model`: `prepare`, `class_names`, `outputs` and `batch_size`.
+    """
+
+    skip_in_subset_fits = True
+
+    def __init__(
+        self,
+        suite: Suite | str | Path,
+        *,
+        predict: Callable[..., Any] | None = None,
+        judges: Mapping[str, Callable[..., Any]] | None = None,
+        name: str | None = None,
+        dirpath: str | Path | None = None,
+        every_n_epochs: int = 10,
+        **options: Any,
+    ) -> None:
+        if name is not None and not re.fullmatch(r"[\w-]+", name):
+            raise InputError(f"name is part of keys and folders. Use letters, digits, _ and -, not {name!r}.")
+        self._suite, self._predict, self._judges = Suite.of(suite), predict, dict(judges or {})
+        left_to_built_in_judges(self._suite, self._judges)
+        Model(list.copy, **options)  # so that bad options fail here
+        self._name, self._dirpath, self._options = name, dirpath, options
+        self._every_n_epochs = whole_number("every_n_epochs", every_n_epochs, least=1)
+        self._model: Model | None = None
+        self._unsaved: Board | None = None
+        self._silent = False
+        self.results: Results | None = None
+
+    def may_log(self, key: str) -> bool:
+        return bool(re.match(r"val_[\w-]*behavior(_tests)?/", key))
+
+    def measuring_only(self) -> Self:
+        """A copy that only logs, for a subset fit in which something monitors one of our keys."""
+        twin = copy.copy(self)
+        twin._silent, twin._unsaved = True, None
+        return twin
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        # Asked here, on every rank, because log_dir is a collective call.
+        in_logs = Path(trainer.log_dir or trainer.default_root_dir) / "behavior"
+        self._root, self._model = Path(self._dirpath or in_logs).expanduser().absolute(), None
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._model = None
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        with torch.inference_mode(False), torch.no_grad(), seeded(0):
+            # Also in the sanity check, so that a model and a suite that do not fit cost no epoch.
+            with trainer.precision_plugin.forward_context():
+                results = self._run(trainer, pl_module)
+            if not trainer.sanity_checking:
+                self.results = results
+                self._report(trainer, pl_module, results)
+
+    def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.on_validation_epoch_end(trainer, pl_module)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._save()
+
+    def _run(self, trainer: Trainer, module: LightningModule) -> Results:
+        """Every rank runs all cases, so all have the same figures and none waits in a collective call."""
+        if self._model is None:
+            datamodule = datamodule_of(trainer)
+            model = module if self._predict is None else partial(self._predict, module)
+            self._model = Model(model, datamodule=datamodule, **self._options)
+        return run(self._suite, self._model, judges={kind: partial(f, module) for kind, f in self._judges.items()})
+
+    def _report(self, trainer: Trainer, pl_module: LightningModule, results: Results) -> None:
+        prefix = ("test" if trainer.testing else "val") + (f"_{self._name}" if self._name else "")
+        options: dict[str, Any] = {"dtype": torch.float32, "device": pl_module.device}
+        for name, value in display.scalars(results).items():
+            pl_module.log(f"{prefix}_{name}", torch.tensor(value, **options), sync_dist=trainer.world_size > 1)
+        if self._silent or not trainer.is_global_zero:
+            return
+        if errored := next((test for test in results.tests.values() if test.errored), None):
+            reason = errored.worst(1)[0].error
+            warnings.warn(f"Some behavioural cases could not be judged. In {errored.id}, {reason}.", stacklevel=1)
+        folder = free_folder(self._root / f"{prefix}_epoch{trainer.current_epoch:03d}_step{trainer.global_step}")
+        self._unsaved = Board(trainer.loggers, folder, tag=f"{prefix}_{{}}".format, step=trainer.global_step)
+        display.write_tables(results, self._unsaved, _WORST)
+        if trainer.state.fn != "fit" or (trainer.current_epoch + 1) % self._every_n_epochs == 0:
+            self._save()
+
+    def _save(self) -> None:
+        board, self._unsaved = self._unsaved, None
+        if board is not None and self.results is not None:
+            self.results.save(board.folder / RESULTS)
+            display.draw_pictures(self.results, board, _WORST)

@@ -1,0 +1,47 @@
+"""A board for a run that has no Trainer, and so may have no torch."""
+
+import io
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.text.metadata import create_summary_metadata
+from tensorboard.summary.writer.event_file_writer import EventFileWriter
+from tensorboard.util.tensor_util import make_tensor_proto
+
+from lit_attrib.reports.board import Board
+
+
+@contextmanager
+def standalone_board(folder: Path) -> Iterator[Board]:
+    with closing(EventFileWriter(str(folder))) as events:
+        yield _EventBoard(folder, events)
+
+
+class _EventBoard(Board):
+    """Its own writer, with the three methods of torch's SummaryWriter that behavioural results need."""
+
+    def __init__(self, folder: Path, events: EventFileWriter) -> None:
+        super().__init__([], folder)
+        self._writers, self._events = [self], events
+
+    def add_scalar(self, tag: str, value: float, step: int) -> None:
+        self._add(step, tag=tag, simple_value=value)
+
+    def add_text(self, tag: str, text: str, step: int) -> None:
+        metadata = create_summary_metadata(None, None)
+        self._add(step, tag=f"{tag}/text_summary", metadata=metadata, tensor=make_tensor_proto([text.encode()]))
+
+    def add_image(self, tag: str, pixels: np.ndarray, step: int, dataformats: str) -> None:
+        Image.fromarray(pixels).save(png := io.BytesIO(), "png")
+        sizes = dict(zip(["height", "width", "colorspace"], pixels.shape, strict=True))
+        self._add(step, tag=tag, image=Summary.Image(encoded_image_string=png.getvalue(), **sizes))
+
+    def _add(self, step: int, **value: Any) -> None:
+        self._events.add_event(Event(wall_time=time.time(), step=step, summary=Summary(value=[value])))
