@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from lit_attrib import behavior
+from lit_attrib.behavior.importing import beside
 from lit_attrib.exceptions import InputError, whole_number
 
 _STATUS = {"passed": 0, "failed": 1, "errored": 2}
@@ -47,7 +48,8 @@ def add_commands(parser: ArgumentParser) -> ArgumentParser:
 
 def _execute(work: Callable[[Namespace], str], arguments: Namespace) -> int:
     try:
-        with warnings.catch_warnings():
+        # As `python -m` does, so that both ways of starting find the user's project.
+        with beside(Path.cwd()), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _complain(f"Warning: {message}")
             return _STATUS[work(arguments)]
     except (InputError, OSError) as error:
@@ -76,6 +78,7 @@ def _generate(arguments: Namespace) -> str:
 def _run(arguments: Namespace) -> str:
     """judge a model on the frozen cases"""
     from lit_attrib.behavior.locations import CONF
+    from lit_attrib.reports.behavior_terminal import print_lines
     from lit_attrib.storage.behavior_results import check_suffix
 
     worst = whole_number("--show", arguments.show, least=0)
@@ -84,9 +87,10 @@ def _run(arguments: Namespace) -> str:
     suite = behavior.Suite(arguments.suite) if arguments.suite else behavior.Suite.of(arguments.directory)
     suite = suite.select(ids=arguments.id, types=arguments.type, capabilities=arguments.capability)
     results = behavior.run(suite, arguments.conf or arguments.directory / CONF, progress=True)
-    results.show(worst)
     for path in arguments.output:
         results.save(path)
+    print_lines([f"Suite: {suite.folder}", ""])
+    results.show(worst)
     if arguments.tensorboard:
         from lit_attrib.behavior import display
         from lit_attrib.reports.behavior_events import standalone_board

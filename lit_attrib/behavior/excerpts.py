@@ -50,11 +50,24 @@ def marked(original: str, variant: str) -> tuple[str, str]:
     ('[[Ann]] is kind.', '[[Bo]] is kind.')
     """
     old, new = _TOKENS.findall(original), _TOKENS.findall(variant)
-    sides: tuple[list[str], list[str]] = [], []
-    for action, *ends in difflib.SequenceMatcher(None, old, new).get_opcodes():
-        for side, text in zip(sides, ["".join(old[ends[0] : ends[1]]), "".join(new[ends[2] : ends[3]])], strict=True):
-            side.append(_shortened(text, 2 * _CONTEXT) if action == "equal" else f"[[{text}]]" if text else "")
-    return "".join(sides[0]), "".join(sides[1])
+    # The common ends are set aside first: difflib is slow on long texts, or else blind to their frequent words.
+    head = _common_start(old, new)
+    tail = _common_start(old[head:][::-1], new[head:][::-1])
+    start, end = "".join(old[:head]), "".join(old[len(old) - tail :])
+    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
+    steps = difflib.SequenceMatcher(None, old, new).get_opcodes()
+    middle = [("".join(old[a:b]), "".join(new[c:d])) for _, a, b, c, d in steps]
+    pairs = [(start, start), *middle, (end, end)]
+    return "".join(_piece(own, other) for own, other in pairs), "".join(_piece(own, other) for other, own in pairs)
+
+
+def _common_start(first: list[str], second: list[str]) -> int:
+    differences = (place for place, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
+    return next(differences, min(len(first), len(second)))
+
+
+def _piece(own: str, other: str) -> str:
+    return _shortened(own, 2 * _CONTEXT) if own == other else f"[[{own}]]" if own else ""
 
 
 def _shortened(text: str, most: int) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from lit_attrib.behavior.checks import check_case, check_header
 from lit_attrib.behavior.schemas import Example, File
+from lit_attrib.behavior.settings import Settings
 from lit_attrib.exceptions import InputError
 from lit_attrib.storage.behavior_files import KEY, FileWriter
 
@@ -24,7 +25,8 @@ def freeze(
             check_case(frozen[-1])
         except InputError as error:
             raise InputError(f"case {number}: {error}") from None
-    test = {"name": name, "test_type": test_type, **_plain(options, files)}
+    Settings.of(options := _plain(options, files))
+    test = {"name": name, "test_type": test_type, **options}
     rows = (example["data"] for case in frozen for example in (case if isinstance(case, list) else [case]))
     # JSON's objects have no order, and editors sort them. A model may rely on that of a table's columns.
     if columns := list({key: None for row in rows if isinstance(row, dict) and KEY not in row for key in row}):

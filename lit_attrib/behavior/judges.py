@@ -29,14 +29,16 @@ def check_judgeable(test: FrozenTest) -> None:
 
 def judge(test: FrozenTest, outputs: Outputs) -> Verdicts:
     kind, starts = BUILT_IN[test.test_type], test.starts[:-1]
-    if kind == "mft":
-        applies = np.ones(len(test.inputs), dtype=bool)
+    missing = np.isnan(outputs.predicted[test.inputs])
+    applies = np.ones_like(missing)
+    if missing.all():
+        fails, sizes = ~missing, np.zeros(len(missing))
+    elif kind == "mft":
         fails, sizes = _off_value(test, outputs) if outputs.kind == "values" else _off_label(test, outputs)
     else:
         originals = np.repeat(test.inputs[starts], np.diff(test.starts))
         applies = test.inputs != originals
         fails, sizes = _moved(test, outputs, originals, directed=kind == "dir")
-    missing = np.isnan(outputs.predicted[test.inputs])
     fails &= applies
     errored, applicable, failed = (np.logical_or.reduceat(flags, starts) for flags in (missing, applies, fails))
     outcomes = np.select([errored, ~applicable, failed], [ERRORED, NOT_APPLICABLE, FAILED], PASSED)

@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from lit_attrib.behavior import frameworks
 from lit_attrib.behavior.inputs import Inputs
 from lit_attrib.behavior.outputs import Kind, Outputs
 from lit_attrib.behavior.reading import Rows, read_outputs, rows_of
@@ -42,7 +43,8 @@ class Model:
             raise InputError(f"A model is a predict function, a torch module or an estimator, not {predict!r:.60}.")
         if outputs not in get_args(Kind):
             raise InputError(f"outputs must be one of {', '.join(get_args(Kind))}, not {outputs!r}.")
-        self._model, self._prepare, self._kind = predict, prepare, outputs
+        self._model, self._prepare, self._datamodule = predict, prepare, datamodule
+        self._kind = frameworks.kind_of(predict) if outputs == "auto" else outputs
         self._class_names = None if class_names is None else np.array(class_names, dtype=object).tolist()
         self._batch_size = whole_number("batch_size", batch_size, least=1)
         self._module = None
@@ -71,7 +73,8 @@ class Model:
                     ) from rows
                 advance(len(batch))
         kind = self._kind if self._module is None else self._module.kind or self._kind
-        outputs = read_outputs(batches, kind, self._class_names, _carried_names(self._model))
+        carried = frameworks.class_names(self._model) or frameworks.class_names(self._datamodule)
+        outputs = read_outputs(batches, kind, self._class_names, carried)
         notes = {number: f"the model raised {one_line(error)}" for number, error in problems.items()}
         return outputs.placed(numbers[~np.isin(numbers, list(problems))], len(inputs), notes)
 
@@ -88,14 +91,13 @@ class Model:
 
     def _call(self, inputs: list[Any]) -> Any:
         model, batch = self._model, inputs if self._prepare is None else self._prepare(inputs)
-        if getattr(model, "task", None) in ("text-classification", "sentiment-analysis", "image-classification"):
-            return model(batch, top_k=len(model.model.config.id2label), batch_size=len(inputs))
+        if frameworks.is_pipeline(model):
+            return frameworks.call_pipeline(model, batch)
         if callable(model):
             return model(batch)
-        if self._prepare is None and not isinstance(inputs[0], str):
-            batch = _as_table(inputs, getattr(model, "feature_names_in_", None))
+        table = frameworks.as_table(inputs, model) if self._prepare is None else batch
         wants_scores = hasattr(model, "predict_proba") and self._kind in ("auto", "probabilities")
-        return model.predict_proba(batch) if wants_scores else model.predict(batch)
+        return model.predict_proba(table) if wants_scores else model.predict(table)
 
 
 def _attempt(predict: Predict, inputs: Inputs, numbers: list[int]) -> Any:
@@ -106,29 +108,3 @@ def _attempt(predict: Predict, inputs: Inputs, numbers: list[int]) -> Any:
     except Exception as error:
         return error.with_traceback(None)  # whose frames would keep the batch's activations alive
     return rows_of(output, len(numbers))
-
-
-def _as_table(rows: list[Any], columns: Any) -> Any:
-    if isinstance(rows[0], np.ndarray):
-        return np.stack(rows)
-    import pandas as pd
-
-    frame = pd.DataFrame([_with_nan(row) for row in rows])
-    if columns is None:
-        return frame.to_numpy()
-    return frame[list(columns)] if isinstance(rows[0], dict) else frame.set_axis(columns, axis=1)
-
-
-def _with_nan(row: Any) -> Any:
-    if isinstance(row, dict):
-        return dict(zip(row, _with_nan(list(row.values())), strict=True))
-    return [np.nan if cell is None else cell for cell in row] if isinstance(row, list) else row
-
-
-def _carried_names(model: Any) -> list[Any] | None:
-    owner = getattr(model, "__self__", model)  # of estimator.predict_proba, say
-    for attribute in ("classes_", "class_names", "classes"):
-        if isinstance(names := getattr(owner, attribute, None), list | tuple | np.ndarray):
-            return np.array(names, dtype=object).tolist()
-    by_number = getattr(getattr(getattr(owner, "model", owner), "config", None), "id2label", None)
-    return [by_number[number] for number in sorted(by_number)] if by_number else None

@@ -43,7 +43,7 @@ class Outputs:
             return None
         if label in self._positions:
             return self._positions[label]
-        countable = self.all_classes_known and isinstance(self.classes[0], str)
+        countable = self.all_classes_known and all(isinstance(name, str) for name in self.classes[:1])
         return int(label) if countable and label in range(len(self.classes)) else None
 
     def prediction(self, number: int) -> Any:

@@ -38,6 +38,8 @@ def perturb(
 
 def _plain(data: Any) -> Any:
     """A table's row as a dict or a list, with None for what is missing. Anything else as it is."""
+    if isinstance(data, File) and not isinstance(data.content, tuple):
+        data = data.content
     if getattr(data, "ndim", None) == 1:
         data = data.to_dict() if hasattr(data, "to_dict") else as_array(data).tolist()
     if isinstance(data, dict):

@@ -1,6 +1,7 @@
 """Telling what a model returned. It is decided once, from all batches, so that their size changes nothing."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -39,17 +40,21 @@ def read_outputs(batches: list[Rows], kind: Kind, given: list[Any] | None, carri
     if numbers.ndim > 2 or (numbers.ndim == 2 and kind in ("values", "labels")):
         raise InputError(f"The model gives {numbers.shape[1:]} numbers per input. Return those of one output only.")
     if named is not None:
-        return _scores(numbers, kind, _in_order(named, given or carried), named)
+        # Named scores need not sum to 1: they may be the best few, or of classes that do not exclude each other.
+        kind = "probabilities" if kind == "auto" and _in_unit_range(numbers) else kind
+        classes = _in_order(named, given or carried)
+        return _scores(numbers[:, [named.index(name) for name in classes]], kind, classes)
     if (
         kind == "labels"
         or numbers.dtype == object
         or (kind == "auto" and numbers.ndim == 1 and numbers.dtype.kind in "iu")
     ):
-        return _labels(numbers.tolist(), given or carried)
+        return _labels(numbers.tolist(), given, carried)
     numbers = numbers.astype(np.float64)
     if numbers.ndim == 1:
-        known = numbers[np.isfinite(numbers)]
-        if kind == "auto" and len(known) and known.min() >= 0 and known.max() <= 1:
+        if kind == "auto" and not np.isfinite(numbers).any():
+            return Outputs(kind, np.full(len(numbers), np.nan))  # of no kind, and an error in every case
+        if kind == "auto" and _in_unit_range(numbers):
             raise InputError(
                 "The model gives one number per input, always from 0 to 1, which may be a probability or a "
                 "regression's value. Say which: Model(model, outputs='probabilities'), 'values', 'logits' or 'labels'."
@@ -61,7 +66,7 @@ def read_outputs(batches: list[Rows], kind: Kind, given: list[Any] | None, carri
     if given is not None and len(given) != count:
         raise InputError(f"class_names has {len(given)} names, and the model has {count} classes. Give one for each.")
     names = given or (carried if carried and len(carried) == count else list(range(count)))
-    return _scores(numbers, kind, names, names)
+    return _scores(numbers, kind, names)
 
 
 def _joined(batches: list[Rows]) -> tuple[np.ndarray, list[Any] | None]:
@@ -95,28 +100,33 @@ def _in_order(named: list[Any], known: list[Any] | None) -> list[Any]:
     return known if known and set(known) == set(named) else sorted(named, key=str)
 
 
-def _scores(scores: np.ndarray, kind: Kind, classes: list[Any], columns: list[Any]) -> Outputs:
-    if classes != columns:
-        scores = scores[:, [columns.index(name) for name in classes]]
-    known = scores[~np.isnan(scores).any(axis=1) & ~np.isposinf(scores).any(axis=1)]
-    in_range = bool(((known >= -1e-6) & (known <= 1 + 1e-6)).all())
-    if kind == "auto":  # as loose as a softmax in bfloat16 needs
-        kind = "probabilities" if in_range and (abs(known.sum(axis=1) - 1) <= 0.01).all() else "logits"
+def _in_unit_range(numbers: np.ndarray) -> bool:
+    known = numbers[np.isfinite(numbers)]
+    return bool(((known >= -1e-6) & (known <= 1 + 1e-6)).all())
+
+
+def _scores(scores: np.ndarray, kind: Kind, classes: list[Any]) -> Outputs:
+    if kind == "auto":
+        sums = scores[(scores < np.inf).all(axis=1)].sum(axis=1)  # a logit may be -inf, but neither inf nor NaN
+        # As loose as a softmax in bfloat16 needs.
+        kind = "probabilities" if _in_unit_range(scores) and (abs(sums - 1) <= 0.01).all() else "logits"
     if kind == "logits":
         with np.errstate(invalid="ignore"):
             scores = np.exp(scores - scores.max(axis=1, keepdims=True))
             scores /= scores.sum(axis=1, keepdims=True)
-    elif not in_range:
+    elif not _in_unit_range(scores):
         raise InputError("outputs='probabilities', but the model gives numbers outside 0 to 1. Are they 'logits'?")
-    predicted = np.where(np.isfinite(scores).all(axis=1), scores.argmax(axis=1), np.nan)
-    return Outputs(kind, predicted, scores, classes)
+    sound = np.isfinite(scores).all(axis=1)
+    return Outputs(kind, np.where(sound, scores.argmax(axis=1), np.nan), np.where(sound[:, None], scores, 0), classes)
 
 
-def _labels(labels: list[Any], names: list[Any] | None) -> Outputs:
+def _labels(labels: list[Any], given: list[Any] | None, carried: list[Any] | None) -> Outputs:
     seen = sorted({label for label in labels if label is not None and label == label}, key=str)
-    classes = Outputs("labels", np.empty(0), None, names or seen, all_classes_known=bool(names))
-    positions = {label: classes.position(label) for label in seen}
+    names = given or carried
+    outputs = Outputs("labels", np.empty(0), None, names or seen, all_classes_known=bool(names))
+    positions = {label: outputs.position(label) for label in seen}
     if unknown := [label for label, position in positions.items() if position is None]:
-        raise InputError(f"The model predicts {unknown[0]!r}, which is none of its classes {names}. Set class_names.")
-    predicted = np.array([positions.get(label) for label in labels], dtype=float)
-    return Outputs("labels", predicted, None, classes.classes, classes.all_classes_known)
+        if given is None:
+            return _labels(labels, None, None)
+        raise InputError(f"The model predicts {unknown[0]!r}, which is none of class_names, {given[:20]}. Add it.")
+    return replace(outputs, predicted=np.array([positions.get(label) for label in labels], dtype=float))

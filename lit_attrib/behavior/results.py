@@ -1,6 +1,7 @@
 """The result of running a suite."""
 
 import math
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +69,9 @@ class Results:
         print_table("Coverage: failed cases", self.coverage())
         gaps = {"expected": self.never_expected, "predicted": self.never_predicted}
         print_lines(f"Classes never {kind}: {_listed(names)}" for kind, names in gaps.items() if names)
-        print_table("Tests", tables.summary(self._scored))
+        header, *rows = tables.summary(self._scored)
+        for module, own in groupby(rows, lambda row: row[0].partition("::")[0]):
+            print_table(module, [header, *([name.partition("::")[2], *cells] for name, *cells in own)])
         statuses = [test.status for test in self._scored]
         counts = ", ".join(f"{statuses.count(status)} {status.replace('_', ' ')}" for status in sorted(set(statuses)))
         read = "" if self._outputs is None else f" The model's outputs were read as {self._outputs.kind}."

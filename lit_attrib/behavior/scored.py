@@ -79,13 +79,14 @@ class ScoredTest:
     def case(self, number: int) -> Case:
         span, outputs = self._test.span(number), self._outputs
         inputs, severities = self._test.inputs[span].tolist(), self._verdicts.severities[span].tolist()
+        labels = [example.get("label") for example in self._test.examples[span]]
         failed = self._verdicts.outcomes[number] == FAILED
         return Case(
             number,
             OUTCOMES[self._verdicts.outcomes[number]],
             max(severities) if failed else None,
             [self._inputs.as_text(one) for one in inputs],
-            [example.get("label") for example in self._test.examples[span]],
+            [label if label == label else None for label in labels],  # model_test's files may hold NaN
             [None if outputs is None else outputs.prediction(one) for one in inputs],
             [self._probability(one) for one in inputs],
             severities.index(max(severities)) if failed else len(inputs) - 1,

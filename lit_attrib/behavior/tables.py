@@ -13,7 +13,7 @@ Rows = list[list[Any]]
 
 def summary(tests: Sequence[ScoredTest]) -> Rows:
     """The first three columns are model_test's. Score is the share that passed of the cases that passed or failed."""
-    header = ["Name", "Count", "Score", "Failed", "N/A", "Errors", "Failure rate (95%)", "Allowed", "Result"]
+    header = ["Name", "Count", "Score", "Fail", "N/A", "Error", "Failure rate (95%)", "Max", "Result"]
     rows = [
         [
             *(

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+from types import MethodType
 from typing import Any, Self
 
 import torch
@@ -100,7 +101,8 @@ class BehaviorMonitor(Callback):
         """Every rank runs all cases, so all have the same figures and none waits in a collective call."""
         if self._model is None:
             datamodule = datamodule_of(trainer)
-            model = module if self._predict is None else partial(self._predict, module)
+            # Bound as a method, through which the model finds the module's class names.
+            model = module if self._predict is None else MethodType(self._predict, module)
             self._model = Model(model, datamodule=datamodule, **self._options)
         return run(self._suite, self._model, judges={kind: partial(f, module) for kind, f in self._judges.items()})
 

@@ -1,14 +1,13 @@
-"""Tables and progress bars in which a test case's text can do nothing but be read."""
+"""Tables and progress bars in which a test case's text can do nothing but be read.
+
+rich is imported late, because importing it draws from `random`.
+"""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
-
-from rich import box, progress
-from rich.console import Console
-from rich.table import Column, Table
 
 _PIPE_WIDTH = 200  # a log file has no edge to wrap at
 
@@ -24,13 +23,18 @@ def printable(text: str) -> str:
 
 def print_table(title: str, rows: Sequence[Sequence[Any]]) -> None:
     """The header comes first. A table with nothing else is not printed."""
+    from rich.console import Console
+    from rich.table import Column, Table
+
     header, *body = ([_shown(cell) for cell in row] for row in rows)
+    console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else _PIPE_WIDTH)
     columns = (Column(name, overflow="fold") for name in header)
-    table = Table(*columns, title=title, title_justify="left", box=box.SIMPLE_HEAD, collapse_padding=True)
+    table = Table(*columns, box=None, padding=(0, 1, 0, 0) if console.width < 100 else (0, 2, 0, 0), pad_edge=False)
     for row in body:
         table.add_row(*row)
     if body:
-        _console().print(table)
+        console.print(_shown(title), style="underline")
+        console.print(table, "")
 
 
 def print_lines(lines: Iterable[str]) -> None:
@@ -41,10 +45,13 @@ def print_lines(lines: Iterable[str]) -> None:
 @contextmanager
 def bars(*, shown: bool) -> Iterator[Callable[[str, int], Callable[[int], None]]]:
     """Yields a function (title, total) that adds a bar on standard error, and returns the function that advances it."""
-    console = Console(stderr=True)
-    if not (shown and console.is_terminal):
+    if not (shown and sys.stderr.isatty()):
         yield lambda title, total: lambda count: None
         return
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
     columns = (
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
@@ -57,7 +64,3 @@ def bars(*, shown: bool) -> Iterator[Callable[[str, int], Callable[[int], None]]
 def _shown(value: Any) -> str:
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     return printable(str(value)).encode(encoding, "backslashreplace").decode(encoding)
-
-
-def _console() -> Console:
-    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else _PIPE_WIDTH)
