@@ -11,6 +11,7 @@ from lit_attrib.behavior.results import Results
 from lit_attrib.reports.behavior_pictures import cases_figure, is_picture
 from lit_attrib.reports.board import Board
 
+_MOST_LISTED = 50  # cases; a board shows 100 rows, and every failing test should have some of them
 _MOST_DRAWN = 20  # tests; a figure takes a fifth of a second
 
 
@@ -26,7 +27,9 @@ def scalars(results: Results) -> dict[str, float]:
 
 def write_tables(results: Results, board: Board, worst: int) -> None:
     tests = list(results.tests.values())
-    found = {"tests": tables.summary(tests), "coverage": results.coverage(), "worst": tables.worst_cases(tests, worst)}
+    failing = sorted((test for test in tests if test.failed or test.errored), key=lambda test: -test.failed / len(test))
+    cases = tables.worst_cases(failing, min(worst, max(1, _MOST_LISTED // max(1, len(failing)))))
+    found = {"tests": tables.summary(tests), "coverage": results.coverage(), "worst": cases}
     for name, (header, *rows) in found.items():
         board.table(f"behavior/{name}", header, rows, as_file=False)
 

@@ -32,7 +32,9 @@ def is_pipeline(model: Any) -> bool:
 def call_pipeline(pipeline: Any, inputs: list[Any]) -> Any:
     """Left to itself, it would give only its best class, and run one input at a time."""
     pads = getattr(getattr(pipeline, "tokenizer", None), "pad_token", True)
-    return pipeline(inputs, top_k=len(pipeline.model.config.id2label), batch_size=len(inputs) if pads else 1)
+    classes = len(pipeline.model.config.id2label)
+    rows = pipeline(inputs, top_k=classes, batch_size=len(inputs) if pads else 1)
+    return rows if classes > 1 else [row[0]["score"] for row in rows]
 
 
 def as_table(rows: list[Any], estimator: Any) -> Any:

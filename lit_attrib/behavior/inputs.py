@@ -57,5 +57,5 @@ def _text(value: Any, *, quoted: bool) -> str:
     if isinstance(value, dict) and KEY in value:
         return f"{value[KEY]}[{value['row']}]" if "row" in value else value[KEY]
     if isinstance(value, float):
-        value = float(f"{value:.15g}")  # 90 * 1.1 reads better as 99.0
+        return f"{value:.15g}"  # 90 * 1.1 reads better as 99
     return value if isinstance(value, str) and not quoted else json.dumps(value, ensure_ascii=False, sort_keys=True)

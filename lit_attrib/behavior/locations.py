@@ -22,7 +22,7 @@ def frozen_folder(path: Path) -> Path:
     """The suite that was generated from the tests in `path`, or else `path` itself."""
     if json_files(default_folder(path)):
         return default_folder(path)
-    sources = [file for file in visible_files(path, "*.py") if not file.name.endswith("conf.py")]
+    sources = visible_files(path, "test*.py")
     if sources and not any(file.with_suffix(".json").exists() for file in sources):
         raise InputError(
             f"The tests in {path} have no frozen suite in {default_folder(path).absolute()}. Generate it first, from "

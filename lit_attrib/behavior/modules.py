@@ -44,7 +44,8 @@ class ModuleAdapter:
                 yield
         finally:
             for layer, mode in modes.items():
-                layer.training = mode
+                if layer.training != mode:
+                    layer.train(mode)  # not the bare flag: a LoRA layer unmerges its weights here
             if self._route is not None:
                 self._route.release()
 

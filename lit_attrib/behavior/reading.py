@@ -40,10 +40,7 @@ def read_outputs(batches: list[Rows], kind: Kind, given: list[Any] | None, carri
     if numbers.ndim > 2 or (numbers.ndim == 2 and kind in ("values", "labels")):
         raise InputError(f"The model gives {numbers.shape[1:]} numbers per input. Return those of one output only.")
     if named is not None:
-        # Named scores need not sum to 1: they may be the best few, or of classes that do not exclude each other.
-        kind = "probabilities" if kind == "auto" and _in_unit_range(numbers) else kind
-        classes = _in_order(named, given or carried)
-        return _scores(numbers[:, [named.index(name) for name in classes]], kind, classes)
+        return _named_scores(dict(zip(named, numbers.T, strict=True)), kind, given or carried or [])
     if (
         kind == "labels"
         or numbers.dtype == object
@@ -95,9 +92,17 @@ def _unwrapped(row: Any) -> Any:
     return row["label"] if isinstance(row, Mapping) and row.keys() == {"label", "score"} else row
 
 
-def _in_order(named: list[Any], known: list[Any] | None) -> list[Any]:
-    """Predictions may list their classes best first, which must not decide the classes' numbers."""
-    return known if known and set(known) == set(named) else sorted(named, key=str)
+def _named_scores(columns: dict[Any, np.ndarray], kind: Kind, known: list[Any]) -> Outputs:
+    # They need not sum to 1: they may be the best few, or of classes that do not exclude each other.
+    if kind == "auto":
+        kind = "probabilities" if all(map(_in_unit_range, columns.values())) else "logits"
+    if len(columns) == 1:  # or that class would always win, and no change could fail
+        ((name, scores),) = columns.items()
+        other = known[1 - known.index(name)] if len(known) == 2 and name in known else f"not {name}"
+        columns[other] = 1 - scores if kind == "probabilities" else np.zeros_like(scores)
+    # Predictions may list their classes best first, which must not decide the classes' numbers.
+    classes = known if set(known) == set(columns) else sorted(columns, key=str)
+    return _scores(np.stack([columns[name] for name in classes], axis=1), kind, classes)
 
 
 def _in_unit_range(numbers: np.ndarray) -> bool:

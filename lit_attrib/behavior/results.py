@@ -68,7 +68,8 @@ class Results:
         print_table("Worst cases", tables.worst_cases(self._scored, worst))
         print_table("Coverage: failed cases", self.coverage())
         gaps = {"expected": self.never_expected, "predicted": self.never_predicted}
-        print_lines(f"Classes never {kind}: {_listed(names)}" for kind, names in gaps.items() if names)
+        if lines := [f"Classes never {kind}: {_listed(names)}" for kind, names in gaps.items() if names]:
+            print_lines([*lines, ""])
         header, *rows = tables.summary(self._scored)
         for module, own in groupby(rows, lambda row: row[0].partition("::")[0]):
             print_table(module, [header, *([name.partition("::")[2], *cells] for name, *cells in own)])

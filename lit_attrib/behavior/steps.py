@@ -71,8 +71,14 @@ class StepRoute:
                 "one class or value per input. Give a predict function that returns one of them, or register a judge."
             )
         kind: Kind | None = _ONE_OUTPUT.get(said.loss_name) if logits.shape[1] == 1 else "auto"
+        differs = direct is not None and not self._hooked and not _same(direct, logits)
+        if kind == "values" and differs and direct is not None and direct.shape == logits.shape:
+            raise InputError(
+                "forward and the evaluation step give different values, so one of them rescales its inputs or its "
+                "outputs. Give a predict function that returns the values that your tests are about."
+            )
         # With one output and no known loss, only the user can say what forward returns.
-        if direct is None or self._hooked or (kind is not None and not _same(direct, logits)):
+        if direct is None or self._hooked or (kind is not None and differs):
             self._label, self.kind = label, kind
         elif kind != "auto":
             self.kind = kind

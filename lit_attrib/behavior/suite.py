@@ -82,7 +82,7 @@ class Suite:
             digest = hashlib.sha256()
             for test in sorted(self._all, key=lambda test: test.id):
                 settings = asdict(test.settings) | {"capability": None, "max_failure_rate": None}
-                digest.update(json.dumps([test.id, test.test_type, settings, test.cases], sort_keys=True).encode())
+                digest.update(_canonical([test.id, test.test_type, settings, test.cases]))
             self._hash = digest.hexdigest()
         return self._hash
 
@@ -102,11 +102,17 @@ class Suite:
                     examples.append(example)
                 starts.append(len(examples))
         except InputError as error:
-            name = test.get("name", f"test {place}") if isinstance(test, dict) else f"test {place}"
+            name = (isinstance(test, dict) and test.get("name")) or f"test {place}"
             raise InputError(f"{file}, {name}{where.format(len(starts) - 1)}: {error}.") from None
         test_id = f"{file.relative_to(self.folder).with_suffix('.py').as_posix()}::{test['name']}"
         kind, cases = test["test_type"], test["examples"]
         return FrozenTest(test_id, kind, settings, cases, examples, np.array(inputs), np.array(starts))
+
+
+def _canonical(content: Any) -> bytes:
+    """With sorted keys, and with 1 for 1.0, as tools such as jq rewrite it."""
+    whole = json.loads(json.dumps(content), parse_float=lambda text: int(x) if (x := float(text)).is_integer() else x)
+    return json.dumps(whole, sort_keys=True).encode()
 
 
 def _names(test: FrozenTest) -> dict[str, list[str]]:

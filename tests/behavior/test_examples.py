@@ -11,7 +11,7 @@ from lit_attrib import behavior
 from lit_attrib.data import MNIST5k
 from lit_attrib.models import CNN
 from lit_attrib.reports.board import Board
-from tests.behavior.helpers import generated
+from tests.behavior.helpers import generated, only, suite_of
 from tests.run.conftest import run  # noqa: F401
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
@@ -38,7 +38,7 @@ def test_the_image_example(monkeypatch):
 
 
 def test_the_sentiment_example_on_a_small_model_of_the_same_name():
-    from transformers import DistilBertConfig, DistilBertForSequenceClassification, DistilBertTokenizer
+    from transformers import DistilBertConfig, DistilBertForSequenceClassification, DistilBertTokenizer, pipeline
 
     folder = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "that", "was", "excellent", "awful", "album"]
@@ -55,6 +55,11 @@ def test_the_sentiment_example_on_a_small_model_of_the_same_name():
         net(tokenizer(one, return_tensors="pt").input_ids).logits.softmax(1)[0, 1].item() for one in case.inputs
     ]
     assert case.probabilities == pytest.approx(expected, abs=1e-5)
+
+    scorer = DistilBertForSequenceClassification(DistilBertConfig(num_labels=1, **sizes)).eval()
+    model = behavior.Model(pipeline("text-classification", scorer, tokenizer=tokenizer), outputs="probabilities")
+    case = only(behavior.run(suite_of("dir", [["awful", "album"]], direction="up", target=1), model)).case(0)
+    assert case.probabilities[0] == pytest.approx(scorer(torch.tensor([[2, 8, 3]])).logits.sigmoid().item(), abs=1e-5)
 
 
 def test_the_experiment(run, monkeypatch, capsys):  # noqa: F811

@@ -84,6 +84,7 @@ def test_judges_agree_with_a_plain_loop(seed, batch_size, tolerance):
         lambda p: np.log([1 - p, p]),
         lambda p: np.array([3, 3 + special.logit(p)]),
         lambda p: {"yes": p, "no": 1 - p},
+        lambda p: {"yes": p},
         lambda p: {"yes": p} if p > 0.5 else {"no": 1 - p},
         lambda p: [{"label": "yes", "score": p}, {"label": "no", "score": 1 - p}],
         lambda p: {"label": "yes" if p > 0.5 else "no", "score": max(p, 1 - p)},

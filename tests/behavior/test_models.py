@@ -101,6 +101,9 @@ def test_the_loss_tells_one_logit_from_a_probability_and_from_a_value():
         assert_says(module, torch.cat([1 - p, p], dim=1))
     value = lit(1, forward=lambda s, x: s.net(x).sigmoid(), validation_step=step(lambda s, x, y: F.mse_loss(s(x), y)))
     assert cases(value)[0] == pytest.approx(value(X)[:, 0].tolist())
+    in_own_units = step(lambda s, x, y: F.mse_loss(s.net(x), y / 100))
+    with pytest.raises(InputError, match="different values"):
+        cases(lit(1, forward=lambda s, x: 100 * s.net(x), validation_step=in_own_units))
     with pytest.raises(InputError, match="scores 3 outputs apart"):
         cases(lit(3, forward=plain_forward, validation_step=with_logits))
 
@@ -113,6 +116,16 @@ def test_eval_mode_without_gradients_and_each_layers_mode_comes_back():
     with pytest.raises(InputError, match="fails on all"):
         cases(net, ["text"])
     assert [layer.training for layer in net.modules()] == [True, True, False, True] and gradients == [False]
+
+
+def test_a_layer_that_acts_on_its_mode_is_told():
+    class Merging(nn.Linear):
+        def train(self, mode=True):
+            self.merged = not mode
+            return super().train(mode)
+
+    cases(layer := Merging(5, 2))
+    assert layer.training and not layer.merged
 
 
 def test_keyword_inputs_token_ids_and_named_logits():

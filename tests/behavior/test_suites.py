@@ -14,7 +14,7 @@ from tests.behavior.helpers import generated, only, suite_of, write
 ROWS = """
 @mark.directional(direction="up", capability="größe")
 def test_rows():
-    return perturb([{"z": 3, "a": 50, "é": 0}, {"z": 9, "a": 2, "é": 0}], table.shift, "z", 1)
+    return perturb([{"z": 3, "a": 50.0, "é": 0}, {"z": 9, "a": 2, "é": 0}], table.shift, "z", 1)
 """
 
 
@@ -26,7 +26,7 @@ def by_position(rows):
     "save",
     [
         lambda content: json.dumps(content, indent=1, ensure_ascii=False).replace("\n", "\r\n").encode("utf-8-sig"),
-        lambda content: json.dumps(content, sort_keys=True).encode(),
+        lambda content: json.dumps(content, sort_keys=True).replace("50.0", "50").encode(),
         lambda content: json.dumps(content, indent="\t", ensure_ascii=False).encode("utf-16"),
     ],
 )
