@@ -17,7 +17,7 @@ _GROUPS = ("stages", "model", "data", "trainer", "callbacks", "logger", "retrain
 _SETTINGS = ("name", "seed", "output_dir", "batch_size", "num_queries", "checkpoint", "min_accuracy", "max_ece")
 _BANK = ("dir", "num_subsets", "ratio", "runs_per_subset", "weights", "keep")
 _KEYS = {
-    "": _GROUPS + _SETTINGS,
+    "": (*_GROUPS, *_SETTINGS, "counterfactuals"),
     "retrain": (*_BANK, "devices", "stack", "accelerator", "threads"),
     "lds": ("target", "aggregation", "resamples"),
 }

@@ -9,6 +9,7 @@ from lit_attrib.exceptions import InputError, whole_number
 from lit_attrib.stages.attribute import attribute, attributors
 from lit_attrib.stages.config import check, unknown
 from lit_attrib.stages.evaluate import evaluate
+from lit_attrib.stages.explain import explain
 from lit_attrib.stages.fit import fit
 from lit_attrib.stages.lds import lds
 from lit_attrib.stages.retrain import retrain
@@ -23,6 +24,7 @@ STAGES: dict[str, tuple[Callable[[Run], None], list[str]]] = {
     "attribute": (attribute, ["fit"]),
     "retrain": (retrain, []),
     "lds": (lds, []),
+    "explain": (explain, []),
 }
 
 

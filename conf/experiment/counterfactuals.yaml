@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /stages: explain
+  - override /data: module  # the benchmark brings its own data and classifier
+
+name: counterfactuals

@@ -1,0 +1,142 @@
+"""Benchmark."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import nn
+
+from lit_attrib.capture.isolation import seeded
+from lit_attrib.counterfactuals.cache import trained_classifier
+from lit_attrib.counterfactuals.classifier import FrozenClassifier
+from lit_attrib.counterfactuals.data import VAL_SIZE, GlyphData
+from lit_attrib.counterfactuals.explainers.base import ExplainerBase
+from lit_attrib.counterfactuals.explainers.registry import make_explainer
+from lit_attrib.counterfactuals.judge import Judge
+from lit_attrib.counterfactuals.loggers import BasicLogger
+from lit_attrib.counterfactuals.problem import LEVELS, pose, samples_to_explain
+from lit_attrib.counterfactuals.tally import FIGURES, SCORE_ERROR, Tally
+from lit_attrib.exceptions import InputError, one_line, whole_number
+from lit_attrib.reports.counterfactuals import tracked
+from lit_attrib.storage.files import PathLike
+
+
+class Benchmark:
+    """Scores counterfactual explainers by how many different edits they find on which a classifier and the truth part.
+
+    Args:
+        batch_size: How many samples an explainer gets at once. It changes no figure of ours.
+        num_workers: Unused, as the data is in memory. It is there for scripts written for Bex.
+        n_samples: How many samples to explain at each of eight levels of confidence. 0 explains all 4,000.
+        corr_level: How often a sample's font gives its label away: 0.5 or 0.95.
+        n_corr: How many fonts do so: 6 or 10.
+        seed: Decides the data, the classifier and the explainers' draws.
+        logger: BasicLogger or a subclass, of which each run makes one; or None, to write nothing.
+        data_path: Where trained classifiers are kept; by default in the user's cache folder.
+        download: Unused, as nothing is downloaded.
+        classifier: One of your own, trained on `GlyphData`, from images (N, 1, 32, 32) to logits (N, 2).
+    """
+
+    @torch.inference_mode(False)
+    def __init__(
+        self,
+        batch_size: int = 12,
+        num_workers: int = 8,
+        n_samples: int = 100,
+        corr_level: float = 0.95,
+        n_corr: int = 10,
+        seed: int = 0,
+        logger: Callable[..., BasicLogger] | None = BasicLogger,
+        data_path: PathLike | None = None,
+        download: bool = True,
+        *,
+        classifier: nn.Module | None = None,
+    ) -> None:
+        self._batch_size, self._n_samples = whole_number("batch_size", batch_size, least=1), _per_level(n_samples)
+        if logger is not None and not callable(logger):
+            raise InputError("logger must be a class such as BasicLogger, of which each run makes one, or None.")
+        if classifier is not None and not isinstance(classifier, nn.Module):
+            raise InputError(f"classifier must be a trained torch.nn.Module, not {classifier!r}.")
+        self._logger, self._data = logger, GlyphData(n_corr=n_corr, corr_level=corr_level, seed=seed)
+        if classifier is None:
+            classifier = FrozenClassifier(trained_classifier(self._data, data_path))
+        self._classifier = classifier
+        self._rows: list[dict[str, Any]] = []
+
+    @torch.inference_mode(False)
+    def run(
+        self,
+        explainer: str | type[ExplainerBase],
+        output_path: PathLike | None = None,
+        device: str | torch.device = "",
+        **kwargs: Any,
+    ) -> None:
+        """Score one explainer, given by name or as a class, whose constructor gets `kwargs`.
+
+        The logger writes to `output_path`. An empty `device` means CUDA if there is any.
+        """
+        where = _device(device)
+        with seeded(self._data.seed), _arithmetic(one_thread=isinstance(self._classifier, FrozenClassifier)):
+            name, method = make_explainer(explainer, kwargs)
+            judge = Judge(name, method, pose(self._data, self._classifier, where))
+            samples = samples_to_explain(judge.problem.val_logits, self._data.val_labels, self._n_samples)
+            logger = self._logger and self._logger(self._attributes(name, method), output_path)
+            tally = Tally()
+            for batch in tracked(samples.split(self._batch_size), name):
+                outcomes, scores, images = judge(batch)
+                tally.add(outcomes, scores)
+                if logger:
+                    logger.accumulate(Tally().add(outcomes, scores).figures(), images)
+            self._rows.append({"explainer": name} | tally.summary())  # first, so that a failing logger loses nothing
+            if logger:
+                logger.summary = tally.summary()
+                logger.log()
+
+    def runs(self, exp_list: Iterable[Mapping[str, Any]], **kwargs: Any) -> None:
+        """Call `run` with each mapping's arguments, and with `kwargs` where it has none of that name."""
+        for arguments in exp_list:
+            if not isinstance(arguments, Mapping) or "explainer" not in arguments:
+                raise InputError(f"runs takes dicts such as {{'explainer': 'dive', 'lr': 0.1}}, not {arguments!r}.")
+            self.run(**{**kwargs, **arguments})
+
+    def summarize(self) -> pd.DataFrame:
+        """A row for each run so far."""
+        return pd.DataFrame(self._rows, columns=["explainer", *FIGURES, SCORE_ERROR])
+
+    def _attributes(self, name: str, method: ExplainerBase) -> dict[str, Any]:
+        setting = {key: getattr(self._data, key) for key in ("n_corr", "corr_level", "seed")}
+        ours = {"explainer": name, **setting, "batch_size": self._batch_size, "num_samples": self._n_samples}
+        plain = {key: value for key, value in vars(method).items() if isinstance(value, str | int | float)}
+        return ours | {key: value for key, value in plain.items() if key not in ours and not key.startswith("_")}
+
+
+@contextmanager
+def _arithmetic(*, one_thread: bool) -> Iterator[None]:
+    threads = torch.get_num_threads()
+    # Our classifier's steps are so short that threads which share a core with anything else do little but wait.
+    torch.set_num_threads(1 if one_thread else threads)
+    try:
+        # TF32 is coarse enough to flip an unsure sample that no one has edited.
+        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _per_level(n_samples: int) -> int:
+    most = VAL_SIZE // len(LEVELS)
+    if isinstance(n_samples, int) and n_samples < 0:
+        return 0
+    if whole_number("n_samples", n_samples, least=0) > most:
+        raise InputError(f"n_samples is per level of confidence, so at most {most}, not {n_samples}. 0 takes all.")
+    return int(n_samples)
+
+
+def _device(name: str | torch.device) -> torch.device:
+    wanted = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, dtype=torch.float64, device=wanted).device  # the explainers need float64
+    except (RuntimeError, AssertionError, TypeError) as error:  # a build without CUDA asserts
+        raise InputError(f"The device {name!r} cannot be used ({one_line(error)}). Leave it out.") from error

@@ -1,0 +1,74 @@
+"""Training a setting's classifier once, and finding it again."""
+
+from pathlib import Path
+from typing import Any
+
+import pooch
+from lightning.pytorch import Trainer
+
+from lit_attrib.capture.isolation import seeded
+from lit_attrib.counterfactuals.classifier import GlyphClassifier
+from lit_attrib.counterfactuals.data import GlyphData
+from lit_attrib.exceptions import InputError, one_line
+from lit_attrib.plugins.environment import IndependentEnvironment
+from lit_attrib.reports.progress import say
+from lit_attrib.retrain.describe import digest
+from lit_attrib.retrain.environment import fit_environment
+from lit_attrib.storage.files import Format, PathLike
+from lit_attrib.storage.model_file import read_own, write_model
+from lit_attrib.storage.recipe import recipe_hash
+from lit_attrib.storage.tensors import Damaged
+
+# Its version must rise with any change to the renderer, the network or its training that `_recipe` does not show.
+FORMAT = Format("lit_attrib.glyph_classifier", 1)
+EPOCHS, PEAK_LR = 4, 5e-3
+
+
+def trained_classifier(data: GlyphData, folder: PathLike | None) -> GlyphClassifier:
+    recipe = _recipe(data)
+    path = _writable(folder) / f"{recipe_hash(recipe)}.safetensors"
+    with seeded(data.seed):
+        module = GlyphClassifier(PEAK_LR)
+    try:
+        state, stored = read_own(path)
+    except Damaged:
+        state, stored = {}, {}
+    if stored == recipe:
+        module.load_state_dict(state)
+        return module
+    again = f" again, because {path} is damaged" if path.exists() else ""
+    say(f"Training the classifier for n_corr={data.n_corr}, corr_level={data.corr_level}, seed={data.seed}{again}.")
+    _fit(module, data)
+    write_model(path, module.state_dict(), recipe)
+    return module
+
+
+def _recipe(data: GlyphData) -> dict[str, Any]:
+    return {
+        "format": str(FORMAT),
+        "n_corr": data.n_corr,
+        "corr_level": data.corr_level,
+        "seed": data.seed,
+        "epochs": EPOCHS,
+        "peak_lr": PEAK_LR,
+        "batch_size": data.batch_size,
+        # Another release of matplotlib, Pillow or NumPy may draw other glyphs or samples.
+        "data": digest([data.train_latents, data.train_labels, *data.generator.buffers()]),
+    }
+
+
+def _writable(folder: PathLike | None) -> Path:
+    path = pooch.os_cache("lit_attrib") / "counterfactuals" if folder is None else Path(folder).expanduser()
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"The cache {path} cannot be made ({one_line(error)}). Give another data_path.") from error
+    return path
+
+
+def _fit(module: GlyphClassifier, data: GlyphData) -> None:
+    # On one CPU thread, so that a seed means the same classifier with any number of cores or GPUs.
+    with fit_environment(threads=1), seeded(data.seed):
+        plugins: list[Any] = [IndependentEnvironment()]
+        trainer = Trainer(accelerator="cpu", devices=1, max_epochs=EPOCHS, barebones=True, plugins=plugins)
+        trainer.fit(module, data.train_dataloader())

@@ -1,0 +1,69 @@
+"""The classifier f that is explained, unless the user brings one."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils import fuse_conv_bn_eval
+
+_CONVOLUTIONS = ((1, 16, 5), (16, 32, 3), (32, 64, 3))  # inputs, outputs and kernel size; each halves the image
+
+
+class GlyphClassifier(LightningModule):
+    def __init__(self, lr: float) -> None:
+        super().__init__()
+        self.lr = lr
+        self.convolutions = nn.ModuleList(nn.Conv2d(*sizes, stride=2, padding=sizes[2] // 2) for sizes in _CONVOLUTIONS)
+        self.norms = nn.ModuleList(nn.BatchNorm2d(outputs) for _, outputs, _ in _CONVOLUTIONS)
+        self.hidden, self.head = nn.Linear(64 * 4 * 4, 64), nn.Linear(64, 2)
+        self.convolutions.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, images: Tensor) -> Tensor:
+        for convolution, norm in zip(self.convolutions, self.norms, strict=True):
+            images = norm(convolution(images)).relu_()
+        return self.head(self.hidden(images.flatten(1)).relu_())
+
+    def training_step(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> Tensor:
+        images, labels = batch
+        return F.cross_entropy(self(images), labels)
+
+    def configure_optimizers(self) -> Any:
+        optimizer = torch.optim.AdamW(self.parameters())
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, self.lr, int(self.trainer.estimated_stepping_batches))
+        return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+
+
+class FrozenClassifier(nn.Module):
+    """The function that a trained GlyphClassifier computes, rearranged for explainers.
+
+    Gradients reach the image sooner, and no matrix product is left. Those round by the size of the batch, and fifty
+    steps of an optimiser would blow that up into other counterfactuals.
+    """
+
+    def __init__(self, trained: GlyphClassifier) -> None:
+        super().__init__()
+        pairs: Iterable[tuple[Any, Any]] = zip(trained.eval().convolutions, trained.norms, strict=True)
+        first, second, third = (fuse_conv_bn_eval(*pair) for pair in pairs)
+        # A backward pass into a single channel wastes the CPU's vectors, so 2 x 2 pixels become four channels.
+        blocked = _convolution(F.pixel_unshuffle(F.pad(first.weight, (0, 1, 0, 1)), 2), first.bias, padding=1)
+        hidden = _convolution(trained.hidden.weight.view(64, 64, 4, 4), trained.hidden.bias, padding=0)
+        self.layers, self.head = nn.ModuleList([blocked, second, third, hidden]), trained.head
+        self.requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, images: Tensor) -> Tensor:
+        if len(images) == 1:  # for which torch picks other kernels
+            return self(images.expand(2, -1, -1, -1))[:1]
+        features = F.pixel_unshuffle(images, 2).contiguous(memory_format=torch.channels_last)
+        for layer in self.layers:
+            features = layer(features).relu_()
+        return (features.flatten(1)[:, None] * self.head.weight).sum(dim=2) + self.head.bias
+
+
+def _convolution(weight: Tensor, bias: Tensor, padding: int) -> nn.Conv2d:
+    outputs, inputs, size, _ = weight.shape
+    layer = nn.Conv2d(inputs, outputs, size, padding=padding, device="meta")
+    layer.load_state_dict({"weight": weight.detach(), "bias": bias.detach()}, assign=True)
+    return layer

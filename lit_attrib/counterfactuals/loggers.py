@@ -1,0 +1,86 @@
+"""BasicLogger."""
+
+import itertools
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from lit_attrib.counterfactuals.tally import FIGURES
+from lit_attrib.exceptions import InputError, one_line
+from lit_attrib.reports.counterfactuals import counterfactual_figure, own_board
+from lit_attrib.storage.files import Format, PathLike
+from lit_attrib.storage.text import write_csv
+
+__all__ = ["BasicLogger"]
+
+_FORMAT = Format("lit_attrib.counterfactuals", 1)
+_FILES = ("results.csv", "counterfactuals.png")
+
+
+class BasicLogger:
+    """Writes one run's figures and pictures to files and to TensorBoard. Subclass it to send them elsewhere.
+
+    Args:
+        attributes: The run's configuration.
+        path: A folder, by default output/<time>. If an earlier run's results are there, <path>-2 is used, and so on.
+        n_batches: How many batches' pictures to keep.
+
+    Attributes:
+        metrics: For each figure, a list with an entry per batch. A subclass may replace it.
+        summary: The whole run's figures, which the benchmark sets before it calls `log`.
+    """
+
+    def __init__(self, attributes: dict[str, Any], path: PathLike | None, n_batches: int = 5) -> None:
+        self.attributes, self.path, self.n_batches = attributes, str(_claim(path)), n_batches
+        self.metrics: dict[str, Any] = {}
+        self.summary: dict[str, float] = {}
+        self.images: list[dict[str, Tensor]] = []
+
+    def accumulate(self, data: dict[str, float], images: dict[str, Tensor]) -> None:
+        """Take one batch's figures, and its kept counterfactuals "cfs" row by row with their originals "samples".
+
+        `images` is empty if the batch had no success.
+        """
+        for name, value in data.items():
+            self.metrics.setdefault(name, []).append(value)
+        if images and len(self.images) < self.n_batches:
+            self.images.append(images)
+
+    def create_cf_figure(self) -> Figure:
+        """The originals, each beside its counterfactuals."""
+        pairs = [pair for batch in self.images for pair in zip(batch["samples"], batch["cfs"], strict=True)]
+        arrays = [(sample[0].numpy(), edited[0].numpy()) for sample, edited in pairs]
+        return counterfactual_figure(str(self.attributes.get("explainer", "")), arrays)
+
+    def log(self) -> None:
+        """Replace `metrics` by their averages, and write results.csv and counterfactuals.png."""
+        # A mean of batches' means depends on the batch size, so the run's own figures take its place.
+        self.metrics = {name: float(np.mean(values)) for name, values in self.metrics.items()} | self.summary
+        row = self.attributes | self.metrics | {"format": str(_FORMAT)}
+        write_csv(Path(self.path, "results.csv"), [str(name) for name in row], [list(row.values())])
+        with own_board(Path(self.path)) as board:
+            board.figure("counterfactuals", self.create_cf_figure())
+            board.scalars({tag: self.metrics[name] for name, tag in FIGURES.items() if name in self.metrics})
+
+
+def _claim(path: PathLike | None) -> Path:
+    """Make the run's folder. One that the user names may exist, as long as it holds no results."""
+    first = Path("output", time.strftime("%Y-%m-%d_%H-%M-%S")) if path is None else Path(path).expanduser()
+    later = (first.absolute().with_name(f"{first.absolute().name}-{number}") for number in itertools.count(2))
+    folders = itertools.chain([first], later)
+    while True:
+        folder = next(folders)
+        if path is not None and folder.is_dir() and not any((folder / name).exists() for name in _FILES):
+            return folder
+        try:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):  # making it is what claims it, also against another process
+                folder.mkdir()
+                return folder
+        except OSError as error:
+            raise InputError(f"{folder} cannot be made ({one_line(error)}). Give another output_path.") from error
