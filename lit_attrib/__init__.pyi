@@ -7,8 +7,11 @@ from .callbacks.confusion import ConfusionMonitor as ConfusionMonitor
 from .callbacks.diagnostics import Diagnostics as Diagnostics
 from .callbacks.false_positives import FalsePositiveWriter as FalsePositiveWriter
 from .callbacks.stopping import ThresholdStopping as ThresholdStopping
+from .causes.auditing import audit as audit
+from .causes.blaming import blame as blame
 from .datamodeling.functions import calculate_lds_groundtruth as calculate_lds_groundtruth
 from .datamodeling.functions import linear_datamodeling_score as linear_datamodeling_score
+from .datamodeling.ranking import leaderboard as leaderboard
 from .datamodeling.score import lds as lds
 from .datamodeling.truth import ground_truth as ground_truth
 from .metrics.calibration_errors import ExpectedCalibrationError as ExpectedCalibrationError

@@ -29,18 +29,31 @@ class Gradients:
         by_term = zip(*(part.terms for part in parts), strict=True)
         return cls([[torch.cat(factor) for factor in zip(*term, strict=True)] for term in by_term])
 
+    def __getitem__(self, rows: slice) -> "Gradients":
+        return Gradients([[factor[rows] for factor in term] for term in self.terms])
+
     def blocks(self) -> Iterator["Gradients"]:
-        for start in range(0, len(self), BLOCK_ROWS):
-            yield Gradients([[factor[start : start + BLOCK_ROWS] for factor in term] for term in self.terms])
+        return (self[start : start + BLOCK_ROWS] for start in range(0, len(self), BLOCK_ROWS))
 
-    def mean_square(self) -> float:
-        """The mean squared norm of a row."""
-        return sum(float(reduce(Tensor.mul, (f.square().sum(dim=1) for f in term)).mean()) for term in self.terms)
+    def squares(self) -> Tensor:
+        """Each row's squared norm."""
+        return reduce(Tensor.add, (reduce(Tensor.mul, (f.square().sum(dim=1) for f in term)) for term in self.terms))
 
-    def inner(self, other: Self) -> Tensor:
+    def inner(self, other: "Gradients") -> Tensor:
         """All inner products: (rows, other's rows)."""
-        products = self.terms[0][0].new_zeros(len(self), len(other))
+        products = self.terms[0][0].new_empty(len(self), len(other))
         for block, rows in zip(self.blocks(), products.split(BLOCK_ROWS), strict=True):
-            for mine, theirs in zip(block.terms, other.terms, strict=True):
-                rows += reduce(Tensor.mul_, (a @ b.T for a, b in zip(mine, theirs, strict=True)))
+            rows.copy_(block._inner(other))
         return products
+
+    def gram(self) -> Tensor:
+        """The inner products with itself. Only the upper triangle is filled, which halves the work."""
+        products, step = self.terms[0][0].new_zeros(len(self), len(self)), BLOCK_ROWS // 2
+        for start in range(0, len(self), step):
+            products[start : start + step, start:] = self[start : start + step]._inner(self[start:])
+        return products
+
+    def _inner(self, other: "Gradients") -> Tensor:
+        pairs = zip(self.terms, other.terms, strict=True)
+        terms = (reduce(Tensor.mul_, (a @ b.T for a, b in zip(*pair, strict=True))) for pair in pairs)
+        return reduce(Tensor.add_, terms)

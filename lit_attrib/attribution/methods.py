@@ -9,10 +9,15 @@ from typing import Any
 import torch
 from lightning.pytorch import LightningModule
 
+from lit_attrib.attribution.auto import auto
 from lit_attrib.attribution.baselines import grad_dot, random
-from lit_attrib.attribution.influence import influence
+from lit_attrib.attribution.influence import ekfac, influence
+from lit_attrib.attribution.kernel_ensemble import kernel_ensemble
 from lit_attrib.attribution.problem import AttributionProblem
+from lit_attrib.attribution.solving import solve
+from lit_attrib.attribution.tracin import tracin
 from lit_attrib.attribution.trak import trak
+from lit_attrib.attribution.unrolled import unrolled
 from lit_attrib.capture.isolation import seeded
 from lit_attrib.capture.predictions import Target, target_name
 from lit_attrib.capture.reader import Extract
@@ -20,10 +25,12 @@ from lit_attrib.capture.sources import Data
 from lit_attrib.exceptions import InputError, whole_number
 from lit_attrib.retrain.loop import SubsetRetrainLoop
 from lit_attrib.storage.files import PathLike
-from lit_attrib.storage.scores import Scores, as_matrix, load_scores, wrong_shape
+from lit_attrib.storage.scores import Scores, checked_name, load_scores
 
 Attributor = Callable[..., Any]
-METHODS: dict[str, Attributor] = {"random": random, "grad_dot": grad_dot, "influence": influence, "trak": trak}
+METHODS: dict[str, Attributor] = {
+    m.__name__: m for m in (auto, kernel_ensemble, unrolled, influence, ekfac, trak, tracin, grad_dot, random)
+}
 
 
 def attribute(
@@ -38,13 +45,15 @@ def attribute(
     parameters: str | Sequence[str] | None = None,
     seed: int = 0,
     device: torch.device | str | None = None,
+    path: PathLike | None = None,
     **options: Any,
 ) -> Scores:
     """Score how much each training sample helps each query. The module is left as it is.
 
     Args:
-        attributor: "random", "grad_dot", "influence" or "trak"; a function from an `AttributionProblem` to a
-            (train, queries) tensor; or a .pt, .npy or .safetensors file of scores.
+        attributor: "auto", "kernel_ensemble", "unrolled", "influence", "ekfac", "trak", "tracin", "grad_dot" or
+            "random"; a function from an `AttributionProblem` to a (train, queries) tensor; or a .pt, .npy or
+            .safetensors file of scores.
         trained_module: The module, trained on all of `train_data`.
         train_data: A DataLoader, a LightningDataModule, or None for the module's own loader.
         queries: The same. A datamodule gives its test data, else its validation data.
@@ -55,24 +64,18 @@ def attribute(
             all that require a gradient.
         seed: For whatever the method draws.
         device: Where to compute. By default the module's own GPU, else the first of `loop` or of the machine.
+        path: A .safetensors file to save them to. Scores too large for memory need one, and are written in blocks.
         **options: For the method, such as `damping=`.
 
     Returns:
         Scores with a row for each sample of the training dataset, 0 for those outside the loader's sampler.
     """
-    name, method = target_name(target), resolve(attributor, options)
+    target_name(target)
+    method, path = resolve(attributor, options), path and checked_name(path)
     with seeded(whole_number("seed", seed, least=0)), torch.inference_mode(False):
         how: dict[str, Any] = {"extract": extract, "parameters": parameters, "seed": seed, "device": device}
         problem = AttributionProblem(trained_module, train_data, queries, target, loop, **how)
-        result = method(problem, **options)
-    values, shape = as_matrix(result, "The attributor's scores"), (problem.train_size, len(problem.queries))
-    if values.shape == (len(problem.train), shape[1]) != shape:
-        values = values.new_zeros(shape).index_copy_(0, problem.train.indices, values)
-    if values.shape != shape:
-        raise wrong_shape(values, *shape)
-    if isinstance(result, Scores):
-        return result if result.values.shape == shape else Scores(values, result.target)
-    return Scores(values, name)
+        return solve(problem, method, options, path, divisible=method in METHODS.values())
 
 
 def resolve(attributor: Attributor | PathLike, options: dict[str, Any]) -> Attributor:

@@ -1,20 +1,23 @@
 """What an attributor gets to work with."""
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
-import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
+from lit_attrib.attribution.anatomy import Anatomy
 from lit_attrib.capture.evaluator import Evaluator
 from lit_attrib.capture.hooks import require_module, weights_by_name
 from lit_attrib.capture.isolation import private_copy
 from lit_attrib.capture.predictions import Target
 from lit_attrib.capture.reader import Extract
-from lit_attrib.capture.sampling import dataset_size, sampling_of
+from lit_attrib.capture.sampling import dataset_size
 from lit_attrib.capture.sources import Data, query_source, training_source
 from lit_attrib.capture.view import View
 from lit_attrib.exceptions import InputError, one_line
@@ -52,11 +55,10 @@ class AttributionProblem:
         train_source, queries_source = training_source(train_data, module), query_source(queries, module)
         if loop is not None:
             require_same_split(loop.recipe, train_source.loader.dataset)
-        sampling = sampling_of(train_source.loader)
-        self.train = View(train_source.loader, np.unique(sampling.rows), sampling.batch_size)
-        self.queries = View.of(queries_source.loader)
+        self.train, self.queries = View.distinct(train_source.loader), View.of(queries_source.loader)
         self.train_size, self.seed = dataset_size(train_source.loader), seed
         self._target, self._loop = target, loop
+        self._details: dict[str, str] = {}  # for the scores
         self._on_queries = Evaluator(module, queries_source, extract, _device(device, module, loop))
         self.module = self._on_queries.module
         if parameters is not None:
@@ -83,15 +85,35 @@ class AttributionProblem:
 
         They come from a stream of the seed that no ground truth uses. The trained weights are put back at the end.
         """
+        bank = self._require_loop().extra_models(count)
+        with self._other_weights() as load:
+            for subset, path in enumerate(bank.paths):
+                load(bank.state_dict(subset), path)
+                yield bank.subset_indices[subset]
+
+    def _about(self, queries: Tensor) -> Self:
+        """The same problem, with only the queries at these positions."""
+        part = copy.copy(self)
+        part.queries = self.queries.picked(queries)
+        return part
+
+    def _require_loop(self) -> SubsetRetrainLoop:
         if self._loop is None:
             raise InputError("This attributor trains extra models. Pass loop=, the SubsetRetrainLoop that makes them.")
-        bank, trained = self._loop.extra_models(count), private_copy(self.module.state_dict())
+        return self._loop
+
+    @contextmanager
+    def _other_weights(self) -> Iterator[Callable[[Mapping[str, Tensor], object], None]]:
+        """A function that loads weights into `module`, given their origin. The trained ones are put back at the end."""
+        trained = private_copy(self.module.state_dict())
         try:
-            for subset, path in enumerate(bank.paths):
-                self._on_queries.load(bank.state_dict(subset), path)
-                yield bank.subset_indices[subset]
+            yield self._on_queries.load
         finally:
             self._on_queries.load(trained, "the trained module")
+
+    @cached_property
+    def _anatomy(self) -> Anatomy:
+        return Anatomy.of(self._on_train, self.train)
 
 
 def _device(wanted: torch.device | str | None, module: LightningModule, loop: SubsetRetrainLoop | None) -> torch.device:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from lit_attrib.attribution.gradients import Gradients
-from lit_attrib.attribution.kernels import inverse_products, positive, sample_rows
+from lit_attrib.attribution.kernels import Directions, positive, sample_rows
 from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.attribution.workbench import Workbench
 from lit_attrib.capture.predictions import Predictions
@@ -21,9 +21,8 @@ def trak(problem: AttributionProblem, *, damping: float = 1.0, extra_models: int
     bench = Workbench(problem, extra_models)
     products, errors = torch.zeros(()), torch.zeros(())
     for seed in bench.ensemble():
+        errors = errors + torch.sigmoid(-bench.train_predictions().margin()).cpu()
         products = products + _products(bench, len(problem.train), damping, seed)
-        with torch.no_grad():
-            errors = errors + torch.cat([torch.sigmoid(-batch.margin()).cpu() for batch in bench.train_predictions()])
     return products * errors[:, None].to(products) / bench.models**2
 
 
@@ -31,8 +30,15 @@ def _products(bench: Workbench, train_size: int, damping: float, seed: int) -> T
     samples, _ = sample_rows(torch.ones(train_size), seed)
     rows = Gradients.join(bench.train_gradients(_margin, samples))
     share = len(samples) / train_size  # of F'F that these rows make up
-    train = rows.blocks() if share == 1 else bench.train_gradients(_margin)
-    return share * inverse_products(train, rows, bench.query_gradients(), share * damping * rows.mean_square())
+    damping *= share * float(rows.squares().mean())
+    directions = Directions(bench.query_gradients()).through_inverse(rows, damping, share)
+    products = rows.terms[0][0].new_empty(train_size, bench.queries, device="cpu")
+    products[samples] = torch.cat([directions.inner(block).cpu() for block in rows.blocks()])
+    if len(others := torch.isin(torch.arange(train_size), samples, invert=True).nonzero()[:, 0]):
+        products[others] = torch.cat(
+            [directions.inner(block).cpu() for block in bench.train_gradients(_margin, others)]
+        )
+    return products
 
 
 def _margin(batch: Predictions, rows: slice) -> Tensor:

@@ -37,6 +37,12 @@ class View:
         sampling = sampling_of(loader)
         return cls(loader, sampling.rows, sampling.batch_size)
 
+    @classmethod
+    def distinct(cls, loader: DataLoader[Any]) -> Self:
+        """The same, each once and in the dataset's order."""
+        sampling = sampling_of(loader)
+        return cls(loader, np.unique(sampling.rows), sampling.batch_size)
+
     def __len__(self) -> int:
         """The number of samples."""
         return len(self.indices)

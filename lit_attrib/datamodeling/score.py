@@ -30,6 +30,7 @@ class LDS:
     p_values: Tensor = field(repr=False)
     predicted: Tensor = field(repr=False)  # (subsets, queries)
     actual: Tensor = field(repr=False)  # (subsets, queries), runs averaged
+    _resampled: np.ndarray = field(repr=False)  # the mean under each bootstrap draw
 
 
 def lds(scores: Any, truth: GroundTruth | tuple[Any, Any], *, resamples: int = 1000, seed: int = 0) -> LDS:
@@ -60,11 +61,11 @@ def lds(scores: Any, truth: GroundTruth | tuple[Any, Any], *, resamples: int = 1
     finite = (predicted.isfinite() & actual.isfinite()).all(dim=0).numpy()
     per_query = np.where(finite, ranks.spearman(predicted.numpy(), actual.numpy()), np.nan)
     defined = ~np.isnan(per_query)
-    interval, p_value = _uncertainty(predicted.numpy()[:, defined], actual.numpy()[:, defined], resamples, seed)
-    ceiling = _ceiling(truth)
+    resampled, p_value = _uncertainty(predicted.numpy(), actual.numpy(), defined, resamples, seed)
+    mean, ceiling = float(ranks.defined_mean(per_query)), _ceiling(truth)
     return LDS(
-        mean=float(ranks.defined_mean(per_query)),
-        interval=interval,
+        mean=mean,
+        interval=ranks.centred_interval(resampled, mean),
         ceiling=ceiling,
         p_value=p_value,
         undefined=int((~defined).sum()),
@@ -74,6 +75,7 @@ def lds(scores: Any, truth: GroundTruth | tuple[Any, Any], *, resamples: int = 1
         p_values=torch.from_numpy(ranks.spearman_p_values(per_query, len(subsets))),
         predicted=predicted,
         actual=actual,
+        _resampled=resampled,
     )
 
 
@@ -103,12 +105,14 @@ def _check_shape(scores: Tensor, subsets: list[Tensor], queries: int, train_size
 
 
 def _uncertainty(
-    predicted: np.ndarray, actual: np.ndarray, resamples: int, seed: int
-) -> tuple[tuple[float, float], float]:
-    if not predicted.size or not resamples:
-        return (math.nan, math.nan), math.nan
-    interval = ranks.mean_spearman_interval(predicted, actual, resamples=resamples, seed=seed)
-    return interval, ranks.mean_spearman_p_value(predicted, actual, resamples=resamples, seed=seed)
+    predicted: np.ndarray, actual: np.ndarray, defined: np.ndarray, resamples: int, seed: int
+) -> tuple[np.ndarray, float]:
+    if not defined.any() or not resamples:
+        return np.full(resamples, np.nan), math.nan
+    # Undefined queries stay, as constants, so that all scores on one ground truth meet the same resamples.
+    resampled = ranks.bootstrap_mean_spearman(np.where(defined, predicted, 0), actual, resamples=resamples, seed=seed)
+    pairs = predicted[:, defined], actual[:, defined]
+    return resampled, ranks.mean_spearman_p_value(*pairs, resamples=resamples, seed=seed)
 
 
 def _reasons(defined: np.ndarray, finite: np.ndarray, ceiling: float, truth: GroundTruth) -> dict[str, str]:

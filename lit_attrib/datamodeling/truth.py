@@ -1,10 +1,7 @@
 """Ground truth: what each retrained model makes of each query."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from queue import SimpleQueue
 
 import torch
 from lightning.pytorch import LightningModule
@@ -12,17 +9,16 @@ from torch import Tensor
 
 from lit_attrib.capture.evaluator import Evaluator
 from lit_attrib.capture.hooks import overrides, require_module
-from lit_attrib.capture.predictions import Predictions, Target, target_name
+from lit_attrib.capture.predictions import Target, target_name
 from lit_attrib.capture.reader import Extract
 from lit_attrib.capture.sources import Data, Source, query_source, training_source
 from lit_attrib.capture.view import View
+from lit_attrib.datamodeling.outputs import Reader, each_model, from_outputs, from_weights
 from lit_attrib.exceptions import InputError
-from lit_attrib.reports.progress import progress_bar
 from lit_attrib.retrain.devices import DeviceOption, Devices
 from lit_attrib.retrain.fingerprints import fingerprint, require_same_split
 from lit_attrib.storage.bank import Fit, ModelBank
 from lit_attrib.storage.files import PathLike, atomic_write
-from lit_attrib.storage.tensors import Damaged
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,62 +71,26 @@ def ground_truth(
     name = target_name(target)
     require_module(module, "module")
     bank = bank if isinstance(bank, ModelBank) else ModelBank(bank)
+    view, readers = query_readers(bank, module, queries, extract, Devices.parse(devices, accelerator))
+    values = torch.full((bank.num_subsets, bank.runs_per_subset, len(view)), torch.nan, dtype=torch.float64)
+    missing = dict.fromkeys(bank.fits)
+    for fit, batches in each_model(bank, readers, "Ground truth"):
+        values[fit] = torch.cat([batch.target(target).detach().cpu() for batch in batches])
+        del missing[fit]
+    return GroundTruth(values, bank.subset_indices, view.indices, bank.train_size, name, tuple(missing))
+
+
+def query_readers(
+    bank: ModelBank, module: LightningModule, queries: Data, extract: Extract | None, devices: Devices
+) -> tuple[View, list[Reader]]:
+    """The queries, and for each device a reader of the bank's predictions on them."""
     source = query_source(queries, module)
     view = View.of(source.loader)
     _check_queries(bank, source, module)
     if "keep" in bank.recipe:
-        readers = [_from_outputs(bank, target)]
-    else:
-        places = Devices.parse(devices, accelerator).gpus() or [torch.device("cpu")]
-        readers = [_from_weights(bank, Evaluator(module, source, extract, place), view, target) for place in places]
-    values = torch.full((bank.num_subsets, bank.runs_per_subset, len(view)), torch.nan, dtype=torch.float64)
-    missing = []
-    with progress_bar("Ground truth", len(bank)) as show:
-        for done, (fit, row) in enumerate(zip(bank.fits, _shared_out(bank.fits, readers), strict=True), start=1):
-            if row is None:
-                missing.append(fit)
-            else:
-                values[fit] = row
-            show(done)
-    if len(missing) == len(bank):
-        raise InputError(f"{bank.path} has no finished, undamaged model. Run the retraining again.")
-    if missing:
-        lacking = f"{len(missing)} of {len(bank)} models are missing or damaged, the first being {missing[0]}"
-        warnings.warn(f"The bank is partial: {lacking}. Run the retraining again to complete it.", stacklevel=2)
-    return GroundTruth(values, bank.subset_indices, view.indices, bank.train_size, name, tuple(missing))
-
-
-def _shared_out(fits: list[Fit], readers: list[Callable[[Fit], Tensor]]) -> Iterator[Tensor | None]:
-    """Each fit's targets, or None if it is damaged. Threads suffice, because each mostly waits for its GPU."""
-    idle: SimpleQueue[Callable[[Fit], Tensor]] = SimpleQueue()
-    for reader in readers:
-        idle.put(reader)
-
-    def read(fit: Fit) -> Tensor | None:
-        reader = idle.get()
-        try:
-            return reader(fit)
-        except Damaged:
-            return None
-        finally:
-            idle.put(reader)
-
-    yield read(fits[0])  # alone, because the first pass decodes the queries under the global seed
-    # Each step sets the process's stance and puts back what it found, which between threads must be this.
-    with torch.compiler.set_stance("force_eager"), ThreadPoolExecutor(len(readers)) as threads:
-        yield from (threads.map if len(readers) > 1 else map)(read, fits[1:])
-
-
-def _from_weights(bank: ModelBank, evaluator: Evaluator, view: View, target: Target) -> Callable[[Fit], Tensor]:
-    def targets_of(fit: Fit) -> Tensor:
-        evaluator.load(bank.state_dict(*fit), f"{fit} in {bank.path}")
-        return evaluator.targets(view, target)
-
-    return targets_of
-
-
-def _from_outputs(bank: ModelBank, target: Target) -> Callable[[Fit], Tensor]:
-    return lambda fit: Predictions.from_tensors(bank.tensors(*fit)).target(target)
+        return view, [from_outputs(bank)]
+    places = devices.gpus() or [torch.device("cpu")]
+    return view, [from_weights(bank, Evaluator(module, source, extract, place), view) for place in places]
 
 
 def _check_queries(bank: ModelBank, source: Source, module: LightningModule) -> None:
@@ -145,5 +105,5 @@ def _check_queries(bank: ModelBank, source: Source, module: LightningModule) -> 
         warnings.warn(
             "These queries are the validation data that chose each fit's best checkpoint, which flatters the models "
             "on them. Use other queries, such as test data.",
-            stacklevel=3,
+            stacklevel=4,
         )

@@ -40,15 +40,15 @@ def mean_spearman_p_value(x: np.ndarray, y: np.ndarray, *, resamples: int, seed:
     return float((1 + as_extreme.sum()) / (1 + resamples))
 
 
-def mean_spearman_interval(x: np.ndarray, y: np.ndarray, *, resamples: int, seed: int) -> tuple[float, float]:
-    """A 95% bootstrap interval for the mean correlation."""
-    means = bootstrap_mean_spearman(x, y, resamples=resamples, seed=seed)
-    means = means[~np.isnan(means)]  # from draws of one observation over and over
-    if not len(means):
-        return -1.0, 1.0
+def centred_interval(resampled: np.ndarray, estimate: float, *, bound: float = 1) -> tuple[float, float]:
+    """The 95% interval of an estimate within +-`bound`, from its bootstrap draws."""
+    if not len(resampled) or np.isnan(estimate):
+        return np.nan, np.nan
+    resampled = resampled[~np.isnan(resampled)]  # from draws of one observation over and over
+    if not len(resampled):
+        return -float(bound), float(bound)
     # A resample has fewer distinct observations, which lowers a rank correlation by as much as this interval is wide.
-    centred = means - np.median(means) + spearman(x, y).mean()
-    low, high = np.quantile(centred, [0.025, 0.975]).clip(-1, 1)
+    low, high = np.quantile(resampled - np.median(resampled) + estimate, [0.025, 0.975]).clip(-bound, bound)
     return float(low), float(high)
 
 

@@ -1,8 +1,7 @@
 """Figures of retraining and of the linear datamodeling score."""
 
-from collections.abc import Sequence
-
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -20,21 +19,22 @@ def loss_figure(low: np.ndarray, median: np.ndarray, high: np.ndarray, models: i
     return figure
 
 
-def comparison_figure(names: Sequence[str], means: np.ndarray, intervals: np.ndarray, ceiling: float) -> Figure:
-    """A bar for each attributor's LDS, with its interval (attributors, 2), and the noise ceiling."""
-    figure = Figure((7, 1.4 + 0.5 * len(names)), dpi=120, layout="constrained")
-    axes, rows = figure.subplots(), np.arange(len(names))
-    axes.barh(rows, np.nan_to_num(means), height=0.6, color=BLUE, alpha=0.75)
-    axes.hlines(rows, *intervals.T, color="black", linewidth=2)
-    for row, (mean, (low, high)) in enumerate(zip(means, intervals, strict=True)):
-        label = "undefined" if np.isnan(mean) else f"{mean:.3f}  [{low:.3f}, {high:.3f}]"
-        axes.text(1.02, row, label, va="center", transform=axes.get_yaxis_transform())
+def leaderboard_figure(board: pd.DataFrame) -> Figure:
+    """A bar for each attributor's LDS, with its interval, its cost and the noise ceiling."""
+    figure = Figure((8.5, 1.4 + 0.5 * len(board)), dpi=120, layout="constrained")
+    axes, rows, ceiling = figure.subplots(), np.arange(len(board)), board["ceiling"].iloc[0]
+    axes.barh(rows, board["lds"].fillna(0), height=0.6, color=BLUE, alpha=0.75)
+    axes.hlines(rows, board["low"], board["high"], color="black", linewidth=2)
+    for row, one in enumerate(board.itertuples()):
+        label = "undefined" if np.isnan(one.lds) else f"{one.lds:.3f}  [{one.low:.3f}, {one.high:.3f}]"
+        cost = "" if np.isnan(one.seconds) else f"\n{one.seconds:,.1f} s, {one.peak_megabytes:,.0f} MB"
+        axes.text(1.02, row, label + cost, va="center", transform=axes.get_yaxis_transform())
     if not np.isnan(ceiling):
         axes.axvline(ceiling, color=GREY, linestyle="--", label=f"noise ceiling {ceiling:.3f}")
         axes.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderaxespad=0)
     axes.axvline(0, color=GREY, linewidth=0.8)
-    axes.set_yticks(rows, names, parse_math=False)
-    axes.set(xlim=(np.nanmin([-0.02, *intervals[:, 0]]) - 0.02, 1), ylim=(len(names) - 0.5, -0.5))
+    axes.set_yticks(rows, board.index, parse_math=False)
+    axes.set(xlim=(np.nanmin([-0.02, *board["low"]]) - 0.02, 1), ylim=(len(board) - 0.5, -0.5))
     axes.set_xlabel("LDS, with its 95% interval")
     return figure
 

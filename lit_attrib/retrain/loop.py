@@ -7,8 +7,9 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
+import torch
 from lightning.pytorch import LightningModule
-from torch import nn
+from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from lit_attrib.capture.hooks import overrides, require_module
@@ -25,13 +26,14 @@ from lit_attrib.retrain.filling import OnProgress, bank_at, fill
 from lit_attrib.retrain.fingerprints import fingerprint
 from lit_attrib.retrain.fitter import Fitter, MakeLoader
 from lit_attrib.retrain.job import Job
-from lit_attrib.retrain.plan import Plan
+from lit_attrib.retrain.plan import Plan, Stream
 from lit_attrib.retrain.reloading import Reloader
 from lit_attrib.retrain.shards import Shard
 from lit_attrib.retrain.stack.choice import StackChoice
 from lit_attrib.retrain.stack.fit import fit_stack
 from lit_attrib.retrain.survey import Survey, survey
 from lit_attrib.retrain.trainers import MakeTrainer
+from lit_attrib.retrain.trajectory import Segment, trajectory
 from lit_attrib.retrain.work import Work
 from lit_attrib.storage.bank import ModelBank
 from lit_attrib.storage.files import PathLike
@@ -138,8 +140,24 @@ class SubsetRetrainLoop:
 
     def extra_models(self, count: int) -> ModelBank:
         """`count` more models of this recipe, on subsets that no ground truth uses. They are kept for next time."""
-        plan = replace(self._survey.fitter.plan, num_subsets=count, runs_per_subset=1, stream=1, given=None)
+        plan = replace(self._survey.fitter.plan, num_subsets=count, runs_per_subset=1, stream=Stream.EXTRA, given=None)
         return self._beside("extra", plan, "Extra models")
+
+    def _trajectory(
+        self, run: int, segments: int, device: torch.device, *, centred: bool
+    ) -> tuple[dict[str, Tensor], list[Segment]]:
+        fitter = self._survey.fitter
+        fitter = replace(fitter, plan=replace(fitter.plan, stream=Stream.TRAJECTORY, given=None))
+        with fit_environment(self._threads):
+            return trajectory(fitter, run, segments, device, centred=centred)
+
+    def _train_on(self, subsets: Sequence[Sequence[int]], title: str) -> ModelBank:
+        """A model for each row of dataset indices. Row k starts from the same weights in every call."""
+        fitter = self._survey.fitter
+        plan = replace(fitter.plan, runs_per_subset=1, stream=Stream.PROOF, groups=None)
+        return self._beside(
+            "proof/{recipe}", plan.over(fitter.data.sampling.rows, fitter.data.size, None, subsets), title
+        )
 
     def _beside(self, folder: str, plan: Plan, title: str) -> ModelBank:
         """A bank of the same training on other subsets, inside this one's folder."""

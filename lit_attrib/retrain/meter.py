@@ -18,18 +18,18 @@ class Meter(Callback):
         self._seed = seed
         self._step_losses: list[Tensor] = []
         self._epoch_losses: list[Tensor] = []
-        self._step_size_sum: float | None = 0.0
+        self.step_size_sum: float | None = 0.0
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Only now, because a factory or a setup hook may have seeded everything with one constant.
         seed_all(self._seed)
 
     def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
-        if self._step_size_sum is not None and isinstance(optimizer, torch.optim.SGD):
+        if self.step_size_sum is not None and isinstance(optimizer, torch.optim.SGD):
             group = optimizer.param_groups[0]
-            self._step_size_sum += float(group["lr"]) * (1 - group["dampening"]) / max(1 - group["momentum"], 1e-6)
+            self.step_size_sum += float(group["lr"]) * (1 - group["dampening"]) / max(1 - group["momentum"], 1e-6)
         else:
-            self._step_size_sum = None
+            self.step_size_sum = None
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
         if "losses_of_stack" in outputs:
@@ -44,4 +44,4 @@ class Meter(Callback):
             self._step_losses.clear()
 
     def history(self, copy: int = 0, stack: int = 1) -> History:
-        return History([float(losses[copy]) for losses in self._epoch_losses], self._step_size_sum or None, stack)
+        return History([float(losses[copy]) for losses in self._epoch_losses], self.step_size_sum or None, stack)

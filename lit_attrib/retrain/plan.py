@@ -23,18 +23,24 @@ class Purpose(IntEnum):
     TRAINING = 3
 
 
+class Stream(IntEnum):
+    """Who the models are for. An attributor's come from their own stream, so that it never sees its judge."""
+
+    TRUTH = 0
+    EXTRA = 1
+    TRAJECTORY = 2
+    PROOF = 3
+
+
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """A subset derives from (seed, subset) and a fit from (seed, subset, run), whatever the bank's size.
-
-    Ground truth uses `stream` 0. Models for an attributor come from another, so that it never sees its judge.
-    """
+    """A subset derives from (seed, subset) and a fit from (seed, subset, run), whatever the bank's size."""
 
     num_subsets: int
     ratio: float
     runs_per_subset: int
     seed: int
-    stream: int = 0
+    stream: Stream = Stream.TRUTH
     groups: np.ndarray | None = None  # a number from 0 for each training sample
     given: list[np.ndarray] | None = None  # the members of each subset
 
@@ -82,7 +88,7 @@ class Plan:
         return replace(self, num_subsets=len(given), given=[np.array([place[i] for i in s.tolist()]) for s in given])
 
     def recipe(self) -> dict[str, Any]:
-        recipe = {"ratio": float(self.ratio), "seed": self.seed, "stream": self.stream}
+        recipe = {"ratio": float(self.ratio), "seed": self.seed, "stream": int(self.stream)}
         chosen = {"groups": None if self.groups is None else [self.groups], "subsets": self.given}
         return recipe | {name: digest(arrays) for name, arrays in chosen.items() if arrays is not None}
 
@@ -115,4 +121,4 @@ class Plan:
         return int(self._sequence(purpose, *fit).generate_state(1)[0])
 
     def _sequence(self, purpose: Purpose, *place: int) -> np.random.SeedSequence:
-        return np.random.SeedSequence(self.seed, spawn_key=(self.stream, int(purpose), *place))
+        return np.random.SeedSequence(self.seed, spawn_key=(int(self.stream), int(purpose), *place))

@@ -1,7 +1,6 @@
 """Run each attributor on the full model."""
 
 import logging
-import time
 from typing import Any
 
 from lit_attrib.attribution import methods
@@ -16,11 +15,9 @@ def attribute(run: Run) -> None:
     target, seed = target_of(run.config), run.config.seed
     for name, (method, options) in attributors(run).items():
         log.info("Attributing with %s.", name)
-        start = time.perf_counter()
-        scores = methods.attribute(method, run.module, run.data, run.data, target, run.loop, seed=seed, **options)
-        run.results.setdefault("attribute", {})[name] = {"seconds": time.perf_counter() - start}
-        scores.save(run.folder / "scores" / f"{name}.safetensors")
-        run.scores[name] = scores
+        options = {"seed": seed, "path": run.folder / "scores" / f"{name}.safetensors"} | options
+        run.scores[name] = methods.attribute(method, run.module, run.data, run.data, target, run.loop, **options)
+        run.results.setdefault("attribute", {})[name] = dict(run.scores[name].details)
 
 
 def attributors(run: Run) -> dict[str, tuple[methods.Attributor, dict[str, Any]]]:
@@ -34,6 +31,6 @@ def attributors(run: Run) -> dict[str, tuple[methods.Attributor, dict[str, Any]]
             method, options = build(entry, f"attributor.{name}", _partial_=True), {}
         else:
             method, options = entry[kinds[0]], {key: value for key, value in entry.items() if key not in kinds}
-        own = {key: value for key, value in options.items() if key != "parameters"}
+        own = {key: value for key, value in options.items() if key not in ("parameters", "device")}
         found[name] = methods.resolve(method, own), options
     return found

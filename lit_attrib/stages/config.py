@@ -17,7 +17,8 @@ _GROUPS = ("stages", "model", "data", "trainer", "callbacks", "logger", "retrain
 _SETTINGS = ("name", "seed", "output_dir", "batch_size", "num_queries", "checkpoint", "min_accuracy", "max_ece")
 _BANK = ("dir", "num_subsets", "ratio", "runs_per_subset", "weights", "keep")
 _KEYS = {
-    "": (*_GROUPS, *_SETTINGS, "behavior", "counterfactuals"),
+    "": (*_GROUPS, *_SETTINGS, "behavior", "counterfactuals", "blame"),
+    "blame": ("cell", "errors", "top", "runs", "remove"),
     "retrain": (*_BANK, "devices", "stack", "accelerator", "threads", "workers_per_gpu", "executor", "shard"),
     "lds": ("target", "aggregation", "resamples"),
 }
@@ -31,7 +32,7 @@ def check(config: DictConfig) -> None:
         raise InputError("The experiment's file must begin with the line '# @package _global_', above any '---'.")
     interpolated = set(re.findall(r"\$\{(\w+)", OmegaConf.to_yaml(config)))  # a user's own variables
     for section, known in _KEYS.items():
-        for key in config[section] if section else config:
+        for key in config.get(section, ()) if section else config:
             if key not in known and (section or key not in interpolated):
                 raise unknown("config key", f"{section}.{key!s}".lstrip("."), known)
     for name in config.attributor:

@@ -1,20 +1,17 @@
 """Judge each attributor's scores against the bank."""
 
-import numpy as np
-
 from lit_attrib.datamodeling import score
+from lit_attrib.datamodeling.ranking import ranked
 from lit_attrib.datamodeling.truth import ground_truth
-from lit_attrib.reports.lds import comparison_figure, query_figure
+from lit_attrib.reports.blame import show_frame
+from lit_attrib.reports.lds import leaderboard_figure, query_figure
 from lit_attrib.stages.config import target_of
 from lit_attrib.stages.state import Run
-from lit_attrib.storage.bank import ModelBank
 
 
 def lds(run: Run) -> None:
     options = run.config.lds
-    shape = {key: run.config.retrain[key] for key in ("num_subsets", "runs_per_subset")}
-    bank = ModelBank(run.loop.dirpath, **shape)
-    truth = ground_truth(bank, run.make_module(), run.data, target_of(run.config), **run.devices)
+    truth = ground_truth(run.bank(), run.make_module(), run.data, target_of(run.config), **run.devices)
     truth.save(run.folder / "ground_truth.pt")
     results = {
         name: score.lds(scores, truth, resamples=options.resamples, seed=run.config.seed)
@@ -33,9 +30,8 @@ def lds(run: Run) -> None:
         run.board.figure(f"lds_queries/{name}", query_figure(name, truth.target, *arrays))
         run.board.histogram(f"lds_per_query/{name}", result.per_query.numpy())
     if results:
-        means = np.array([result.mean for result in results.values()])
-        intervals = np.array([result.interval for result in results.values()])
+        board = ranked(results, run.scores)
+        run.results["leaderboard"] = board.to_dict("index")
         run.board.scalars({"lds_summary/ceiling": run.results["ceiling"]})
-        run.board.figure(
-            "lds_summary/attributors", comparison_figure(list(results), means, intervals, run.results["ceiling"])
-        )
+        show_frame(run.board, "lds_summary/leaderboard", board)
+        run.board.figure("lds_summary/attributors", leaderboard_figure(board))

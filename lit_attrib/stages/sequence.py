@@ -8,6 +8,7 @@ from omegaconf import DictConfig
 from lit_attrib.exceptions import InputError, whole_number
 from lit_attrib.stages.attribute import attribute, attributors
 from lit_attrib.stages.behave import behave
+from lit_attrib.stages.blame import audit, blame
 from lit_attrib.stages.config import check, unknown
 from lit_attrib.stages.evaluate import evaluate
 from lit_attrib.stages.explain import explain
@@ -26,6 +27,8 @@ STAGES: dict[str, tuple[Callable[[Run], None], list[str]]] = {
     "attribute": (attribute, ["fit"]),
     "retrain": (retrain, []),
     "lds": (lds, []),
+    "blame": (blame, ["fit"]),
+    "audit": (audit, []),
     "explain": (explain, []),
 }
 

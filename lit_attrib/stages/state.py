@@ -16,6 +16,7 @@ from lit_attrib.reports.summary import Rows, headlines
 from lit_attrib.retrain.loop import SubsetRetrainLoop
 from lit_attrib.retrain.shards import Shard
 from lit_attrib.stages.config import build, flat_settings
+from lit_attrib.storage.bank import ModelBank
 from lit_attrib.storage.files import atomic_write
 from lit_attrib.storage.results import free_folder, write_results
 from lit_attrib.storage.scores import Scores
@@ -67,8 +68,9 @@ class Run:
         callbacks += build(self.settings["trainer"].get("callbacks") or [], "trainer.callbacks")
         # Bound late, because Hydra would turn live objects into config nodes.
         make = build(self.settings["trainer"], "trainer", _partial_=True)
+        saves = {"enable_checkpointing": True} if any(is_a(one, "ModelCheckpoint") for one in callbacks) else {}
         try:
-            trainer = make(logger=self.loggers or False, default_root_dir=self.folder, callbacks=callbacks)
+            trainer = make(logger=self.loggers or False, default_root_dir=self.folder, callbacks=callbacks, **saves)
         except (TypeError, ValueError) as error:
             raise InputError(f"The config's trainer cannot be built ({one_line(error)}). Check its keys.") from error
         if trainer.num_devices * trainer.num_nodes > 1:  # Lightning would run every stage again on each
@@ -80,6 +82,11 @@ class Run:
         """Those of this machine, for ground truth and attribution. A cluster's options say nothing about them."""
         options = self.settings["retrain"]
         return {} if options.get("executor") else {key: options[key] for key in ("devices", "accelerator")}
+
+    def bank(self) -> ModelBank:
+        """As much of it as the config asks for, finished or not."""
+        shape = {key: self.config.retrain[key] for key in ("num_subsets", "runs_per_subset")}
+        return ModelBank(self.loop.dirpath, **shape)
 
     def note_metrics(self, metrics: Mapping[str, Tensor]) -> None:
         self.results.setdefault("metrics", {}).update({key: float(value) for key, value in metrics.items()})

@@ -1,7 +1,8 @@
 """Attribution scores, and the files that hold them."""
 
+import json
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from lit_attrib.exceptions import InputError, one_line
+from lit_attrib.storage.columns import write_columns
 from lit_attrib.storage.files import Format, PathLike
 from lit_attrib.storage.tensors import as_tensor, read_metadata, read_tensors, write_tensors
 
@@ -23,10 +25,14 @@ _MAPPED_BYTES = 2**27  # larger files are mapped rather than read
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """`values[i, q]` is how much training sample i raises the target of query q."""
+    """`values[i, q]` is how much training sample i raises the target of query q.
+
+    `details` are what `attribute` noted: the `method`, its `seconds` and `peak_megabytes`, and `auto`'s `reason`.
+    """
 
     values: Tensor
     target: str = "unknown"
+    details: Mapping[str, Any] = field(default_factory=dict)
     _remap: Callable[[], Tensor] | None = field(default=None, repr=False)
 
     def blocks(self) -> Iterator[tuple[slice, slice, Tensor]]:
@@ -43,10 +49,30 @@ class Scores:
 
     def save(self, path: PathLike) -> None:
         """Write a .safetensors file that also states the orientation, sign and target."""
-        if Path(path).suffix.lower() != ".safetensors":
-            raise InputError(f"Scores are saved as safetensors, so end the name {path} in .safetensors.")
-        metadata = {"format": str(FORMAT), "orientation": TRAIN_BY_QUERIES, "sign": SIGN, "target": self.target}
-        write_tensors(path, {"scores": self.values}, metadata)
+        write_tensors(checked_name(path), {"scores": self.values}, _metadata(self.target, self.details))
+
+
+def checked_name(path: PathLike) -> PathLike:
+    if Path(path).suffix.lower() != ".safetensors":
+        raise InputError(f"Scores are saved as safetensors, so end the name {path} in .safetensors.")
+    return path
+
+
+def save_in_blocks(
+    path: PathLike,
+    shape: tuple[int, int],
+    blocks: Iterable[Tensor],
+    target: str,
+    details: Callable[[], Mapping[str, Any]],
+) -> Scores:
+    """The same file as `Scores.save` writes, from blocks of queries. `details` are asked for after the last."""
+    write_columns(path, "scores", shape, blocks, lambda: _metadata(target, details()))
+    return load_scores(path)
+
+
+def _metadata(target: str, details: Mapping[str, Any]) -> dict[str, str]:
+    stated = {"format": str(FORMAT), "orientation": TRAIN_BY_QUERIES, "sign": SIGN, "target": target}
+    return stated | {"details": json.dumps(dict(details))}
 
 
 def load_scores(path: PathLike, *, orientation: str | None = None, negate: bool = False) -> Scores:
@@ -64,12 +90,12 @@ def load_scores(path: PathLike, *, orientation: str | None = None, negate: bool 
     mapped = path.is_file() and path.stat().st_size > _MAPPED_BYTES
     content = read_tensors(path, mapped=mapped)
     metadata = read_metadata(path) if path.suffix.lower() == ".safetensors" else {}
-    target = "unknown"
+    target, details = "unknown", {}
     if metadata.get("format", "").startswith("lit_attrib."):
         FORMAT.check(metadata["format"], path)
         if orientation not in (None, metadata["orientation"]):
             raise InputError(f"{path} states that it is {metadata['orientation']!r}. Leave out orientation.")
-        target = metadata["target"]
+        target, details = metadata["target"], json.loads(metadata.get("details", "{}"))
     elif isinstance(content, Mapping) and ("all_modules" in content or path.name == _KRONFLUENCE):
         orientation = orientation or QUERIES_BY_TRAIN
         if len(content) > 1 and "all_modules" not in content:  # a matrix per layer
@@ -79,10 +105,12 @@ def load_scores(path: PathLike, *, orientation: str | None = None, negate: bool 
         values = as_matrix(_the_scores_in(content, path), f"The scores in {path}")
         return values.T if orientation == QUERIES_BY_TRAIN else values
 
-    scores = Scores(matrix(content), target, (lambda: matrix(read_tensors(path, mapped=True))) if mapped else None)
+    scores = Scores(
+        matrix(content), target, details, (lambda: matrix(read_tensors(path, mapped=True))) if mapped else None
+    )
     if path.suffix.lower() == ".mmap":
         _warn_of_unfinished_rows(scores, path)
-    return Scores(-scores.values, target) if negate else scores
+    return Scores(-scores.values, target, details) if negate else scores
 
 
 def _the_scores_in(content: Any, path: Path) -> Any:

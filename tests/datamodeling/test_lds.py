@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -57,7 +58,8 @@ def test_the_interval_covers_when_queries_share_their_noise():
         return x, x + rng.normal(size=(60, 1))
 
     true = np.mean([ranks.spearman(*world(seed)).mean() for seed in range(200, 700)])
-    intervals = [ranks.mean_spearman_interval(*world(seed), resamples=200, seed=0) for seed in range(200)]
+    draws = partial(ranks.bootstrap_mean_spearman, resamples=200, seed=0)
+    intervals = [ranks.centred_interval(draws(x, y), ranks.spearman(x, y).mean()) for x, y in map(world, range(200))]
     assert 0.9 <= np.mean([low <= true <= high for low, high in intervals]) <= 0.995
 
 

@@ -1,0 +1,3 @@
+kernel_ensemble:
+  method: kernel_ensemble
+  extra_models: 64

@@ -1,0 +1,4 @@
+unrolled:
+  method: unrolled
+  segments: 2
+  extra_models: 1

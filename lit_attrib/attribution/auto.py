@@ -1,0 +1,39 @@
+"""Choosing a method by the model and the data."""
+
+from collections.abc import Callable
+
+from torch import Tensor
+
+from lit_attrib.attribution.influence import influence
+from lit_attrib.attribution.kernel_ensemble import EXTRA_MODELS, kernel_ensemble
+from lit_attrib.attribution.problem import AttributionProblem
+from lit_attrib.attribution.unrolled import unrolled
+from lit_attrib.attribution.workbench import Workbench, trains_by_sgd
+from lit_attrib.reports.progress import say
+
+_FEWEST_MODELS = 8
+_BUDGET = 2**36  # trainable parameters x samples x extra models
+
+
+def auto(problem: AttributionProblem, *, extra_models: int | None = None) -> Tensor:
+    """The method that did best on models of this kind. It says which, and why."""
+    method, models, reason = _choose(problem)
+    problem._details.update(method=method.__name__, reason=reason)
+    say(f"auto: {method.__name__}, because {reason}.")
+    models = models if extra_models is None else extra_models
+    return method(problem) if models is None else method(problem, extra_models=models)
+
+
+def _choose(problem: AttributionProblem) -> tuple[Callable[..., Tensor], int | None, str]:
+    anatomy, samples = problem._anatomy, len(problem.train)
+    if problem.recipe is None:
+        return influence, None, "the better methods train extra models, which needs loop="
+    if anatomy.is_linear and trains_by_sgd(problem):
+        return unrolled, None, "one linear layer trained by SGD takes much the same path on every subset"
+    if anatomy.is_linear:
+        return influence, None, "the model is linear, and its optimiser is not the SGD that unrolled follows"
+    if Workbench(problem).is_regression():
+        return influence, None, "this is regression, and the kernel ensemble needs classes"
+    models = max(_FEWEST_MODELS, min(EXTRA_MODELS, _BUDGET // (anatomy.size * samples)))
+    size = f"{anatomy.size:,} parameters and {samples:,} samples allow {models} extra models"
+    return kernel_ensemble, models, f"a network ends somewhere else in every fit, and {size}"

@@ -1,0 +1,80 @@
+"""Running an attributor on a problem, whole or in blocks of queries."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import psutil
+import torch
+from torch import Tensor
+
+from lit_attrib.attribution.cost import measured
+from lit_attrib.attribution.problem import AttributionProblem
+from lit_attrib.capture.predictions import target_name
+from lit_attrib.exceptions import InputError
+from lit_attrib.reports.progress import say
+from lit_attrib.storage.files import PathLike
+from lit_attrib.storage.scores import Scores, as_matrix, save_in_blocks, wrong_shape
+
+BLOCK = 2**26  # scores computed at once, if they go to a file
+_BYTES = 16  # of a score in memory: a method holds a few float32 copies
+
+
+def solve(
+    problem: AttributionProblem,
+    method: Callable[..., Any],
+    options: dict[str, Any],
+    path: PathLike | None = None,
+    *,
+    divisible: bool = False,
+    only: Tensor | None = None,
+) -> Scores:
+    """The scores of all queries, or `only` of those at some positions.
+
+    A `divisible` method scores each query without regard to the others, and so can be given a few at a time.
+    """
+    if only is not None:
+        if divisible:
+            return solve(problem._about(only), method, options, divisible=True)
+        whole = solve(problem, method, options)
+        return replace(whole, values=whole.values[:, only], _remap=None)
+    rows, columns = shape = problem.train_size, len(problem.queries)
+    if divisible and path is None and _BYTES * rows * columns > psutil.virtual_memory().available:
+        raise InputError(
+            f"{rows:,} x {columns:,} scores do not fit in memory. Pass path='scores.safetensors', to write them in "
+            "blocks."
+        )
+    with measured(problem.module.device) as cost:
+
+        def details() -> dict[str, Any]:
+            return {"method": getattr(method, "__name__", "custom")} | problem._details | cost()
+
+        if divisible and path is not None and rows * columns > BLOCK:
+            return save_in_blocks(path, shape, _blocks(problem, method, options), target_name(problem._target), details)
+        result = method(problem, **options)
+        values = _in_dataset(result, problem)
+        if isinstance(result, Scores):  # from a file, whose making we did not see
+            scores = result if result.values.shape == shape else replace(result, values=values, _remap=None)
+        else:
+            scores = Scores(values, target_name(problem._target), details())
+    if path is not None:
+        scores.save(path)
+    return scores
+
+
+def _blocks(problem: AttributionProblem, method: Callable[..., Any], options: dict[str, Any]) -> Iterator[Tensor]:
+    blocks = torch.arange(len(problem.queries)).split(max(1, BLOCK // problem.train_size))
+    for number, positions in enumerate(blocks, start=1):
+        say(f"Scoring block {number} of {len(blocks)}.")
+        part = problem._about(positions)
+        yield _in_dataset(method(part, **options), part)
+
+
+def _in_dataset(result: Any, problem: AttributionProblem) -> Tensor:
+    """With a row for each sample of the training dataset."""
+    values, shape = as_matrix(result, "The attributor's scores"), (problem.train_size, len(problem.queries))
+    if values.shape == (len(problem.train), shape[1]) != shape:
+        return values.new_zeros(shape).index_copy_(0, problem.train.indices, values)
+    if values.shape != shape:
+        raise wrong_shape(values, *shape)
+    return values

@@ -1,0 +1,44 @@
+"""Differentiating through training, in a few segments of fixed curvature (after SOURCE, Bae et al. 2024)."""
+
+import torch
+from torch import Tensor
+
+from lit_attrib.attribution.curvature import curvature_rows
+from lit_attrib.attribution.kernels import Directions
+from lit_attrib.attribution.problem import AttributionProblem
+from lit_attrib.attribution.workbench import Workbench, descent, trains_by_sgd
+from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.retrain.trajectory import Segment
+
+
+def unrolled(problem: AttributionProblem, *, segments: int = 2, extra_models: int = 1) -> Tensor:
+    """How each sample's weight in training moves each query's target, to first order.
+
+    In a segment whose step sizes sum to s, a sample moves the weights by s x its descent direction / n, and that
+    segment and each later one shrink the move by (1 + s (G + weight decay))^-1, an implicit Euler step. The segments
+    are those of `extra_models` fits of the loop's recipe that draw a new subset in each epoch.
+    """
+    loop = problem._require_loop()
+    if not trains_by_sgd(problem):
+        raise InputError(f"unrolled follows SGD, and the recipe has {loop.recipe.get('optimizer.0')}. Use influence.")
+    whole_number("segments", segments, least=1)
+    total = torch.zeros(())
+    for number in range(whole_number("extra_models", extra_models, least=1)):
+        last, path = loop._trajectory(number, segments, problem.module.device, centred=problem._anatomy.is_linear)
+        total = total + _unroll(problem, last, path, problem.seed + number * segments)
+    return total / (extra_models * len(problem.train))
+
+
+def _unroll(problem: AttributionProblem, last: dict[str, Tensor], path: list[Segment], seed: int) -> Tensor:
+    bench, decay = Workbench(problem), (problem.recipe or {})["optimizer.0.weight_decay"]
+    total = torch.zeros(())
+    with problem._other_weights() as load:
+        load(last, "a fit of the loop")
+        directions = Directions(bench.query_gradients())
+        for number, (weights, steps) in enumerate(reversed(path)):
+            load(weights, "a fit of the loop")
+            directions = directions.through_inverse(curvature_rows(bench, seed + number), 1 / steps + decay, 1 / steps)
+            total = total + steps * torch.cat(
+                [directions.inner(block).cpu() for block in bench.train_gradients(descent)]
+            )
+    return total

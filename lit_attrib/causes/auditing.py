@@ -1,0 +1,117 @@
+"""What a bank says about each sample, with no more training."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from lightning.pytorch import LightningModule
+
+from lit_attrib.capture.evaluator import Evaluator
+from lit_attrib.capture.hooks import require_module
+from lit_attrib.capture.predictions import Predictions
+from lit_attrib.capture.reader import Extract
+from lit_attrib.capture.sources import Data, training_source
+from lit_attrib.capture.view import View
+from lit_attrib.causes.catalogue import Catalogue
+from lit_attrib.datamodeling.outputs import each_model, from_weights
+from lit_attrib.datamodeling.truth import query_readers
+from lit_attrib.exceptions import InputError
+from lit_attrib.metrics.luck import verdicts
+from lit_attrib.reports.blame import show_audit
+from lit_attrib.reports.board import Board
+from lit_attrib.retrain.devices import DeviceOption, Devices
+from lit_attrib.retrain.fingerprints import require_same_split
+from lit_attrib.storage.bank import Fit, ModelBank
+from lit_attrib.storage.files import PathLike
+from lit_attrib.storage.results import free_folder
+
+Models = Iterable[tuple[Fit, list[Predictions]]]
+
+
+@dataclass(frozen=True, eq=False)
+class Audit:
+    """Figures that need models which a sample was in, or was not in, are NaN if the bank has none.
+
+    Attributes:
+        train: The likeliest label errors first. `held_out_probability` is that of the label under the models that left
+            the sample out, `held_out_models` their number and `suggested` their class. `memorisation` is how much more
+            often the models that saw it are right (Feldman and Zhang 2020).
+        queries: The share of models that get each `wrong`; of that share's variance, the part due to the `seed`
+            rather than the subset; and the `verdict`.
+    """
+
+    train: pd.DataFrame
+    queries: pd.DataFrame
+    _train: Catalogue = field(repr=False)
+
+    def save(self, dirpath: PathLike, logger: Any = None) -> Path:
+        """Write the tables and the suspects' pictures into a new folder, and to `logger` if that is TensorBoard's."""
+        board = Board([logger], free_folder(Path(dirpath)))
+        self._show(board)
+        board.flush()
+        return board.folder
+
+    def _show(self, board: Board) -> None:
+        show_audit(board, self.train, self.queries, self._train.sample)
+
+
+def audit(
+    bank: ModelBank | PathLike,
+    module: LightningModule,
+    train_data: Data,
+    queries: Data,
+    *,
+    extract: Extract | None = None,
+    devices: DeviceOption = "auto",
+    accelerator: str = "auto",
+) -> Audit:
+    """Run each model of `bank` on the training data and the queries. The arguments are as in `ground_truth`."""
+    require_module(module, "module")
+    bank, places = bank if isinstance(bank, ModelBank) else ModelBank(bank), Devices.parse(devices, accelerator)
+    source = training_source(train_data, module)
+    dataset, view = source.loader.dataset, View.distinct(source.loader)
+    require_same_split(bank.recipe, dataset)
+    if bank.train_size not in (None, size := len(dataset)):  # type: ignore[arg-type]
+        raise InputError(f"The bank was trained on a dataset of {bank.train_size} samples, not {size}. Pass that one.")
+    evaluators = [Evaluator(module, source, extract, place) for place in places.gpus() or [torch.device("cpu")]]
+    readers = [from_weights(bank, evaluator.for_training_data(source, view), view) for evaluator in evaluators]
+    query_view, on_queries = query_readers(bank, module, queries, extract, places)
+    owners = [dataset, query_view.loader.dataset, train_data, module]
+    catalogue, train = _training_samples(bank, each_model(bank, readers, "Training samples"), view, owners)
+    return Audit(train, _queries(bank, each_model(bank, on_queries, "Queries"), query_view, owners), catalogue)
+
+
+def _training_samples(bank: ModelBank, models: Models, view: View, owners: list[Any]) -> tuple[Catalogue, pd.DataFrame]:
+    counts, rights, summed = torch.zeros(()), torch.zeros(()), torch.zeros(())
+    for fit, batches in models:
+        predictions = Predictions.join(batches)
+        logits, labels = (tensor.cpu() for tensor in predictions.classes())
+        inside = torch.isin(view.indices, bank.subset_indices[fit.subset])
+        sides = torch.stack([inside, ~inside]).double()
+        counts, rights = counts + sides, rights + sides * (logits.argmax(dim=1) == labels)
+        summed = summed + sides[1, :, None] * logits.softmax(dim=1)
+    catalogue, (seen, unseen) = Catalogue.read(predictions, view, owners), rights / counts
+    probability, order = (summed.gather(1, labels[:, None])[:, 0] / counts[1]).sort(stable=True)
+    return catalogue, catalogue.frame(
+        order,
+        suggested=np.where(counts[1, order] > 0, catalogue.named(summed.argmax(dim=1)[order]), ""),
+        held_out_probability=probability,
+        memorisation=(seen - unseen)[order],
+        held_out_models=counts[1, order].long(),
+    )
+
+
+def _queries(bank: ModelBank, models: Models, view: View, owners: list[Any]) -> pd.DataFrame:
+    wrong = np.full((bank.num_subsets, bank.runs_per_subset, len(view)), np.nan)
+    for fit, batches in models:
+        predictions = Predictions.join(batches)
+        logits, labels = predictions.classes()
+        wrong[fit] = (logits.argmax(dim=1) != labels).cpu().numpy()
+    share, seed, verdict = verdicts(wrong)
+    order = np.argsort(-share, kind="stable")
+    columns = {"wrong": share[order], "seed": seed[order], "verdict": verdict[order]}
+    return Catalogue.read(predictions, view, owners).frame(torch.from_numpy(order), **columns)

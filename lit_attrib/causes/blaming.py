@@ -1,0 +1,154 @@
+"""Which training samples are behind a model's mistakes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor
+
+from lit_attrib.attribution.methods import METHODS, Attributor, resolve
+from lit_attrib.attribution.problem import AttributionProblem
+from lit_attrib.attribution.solving import solve
+from lit_attrib.capture.isolation import seeded
+from lit_attrib.capture.reader import Extract
+from lit_attrib.capture.sources import Data
+from lit_attrib.causes.catalogue import Catalogue, class_number
+from lit_attrib.causes.proof import prove
+from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.reports.blame import show_blame
+from lit_attrib.reports.board import Board
+from lit_attrib.retrain.loop import SubsetRetrainLoop
+from lit_attrib.storage.files import PathLike
+from lit_attrib.storage.results import free_folder
+from lit_attrib.storage.scores import Scores
+
+
+@dataclass(frozen=True, eq=False)
+class Blame:
+    """Indices are positions in the datasets, and a negative score lowers the margin of the true class.
+
+    Attributes:
+        errors: A row for each mistake, worst first: query, label, prediction, confidence, margin, source.
+        samples: For each, the training samples that pushed "towards" the mistake and "back": query, pushed, rank,
+            index, label, score, source.
+        ranking: All training samples by their score summed over the mistakes, the most blamed first.
+        scores: (train, errors)
+    """
+
+    errors: pd.DataFrame
+    samples: pd.DataFrame = field(repr=False)
+    ranking: pd.DataFrame = field(repr=False)
+    scores: Scores = field(repr=False)
+    _problem: AttributionProblem = field(repr=False)
+    _train: Catalogue = field(repr=False)
+    _queries: Catalogue = field(repr=False)
+
+    def prove(self, *, remove: int | None = None, runs: int = 5) -> pd.DataFrame:
+        """Retrain on all data, without the blamed samples, and without as many random ones of the same classes.
+
+        Args:
+            remove: So many from the top of `ranking`. By default those that `samples` lists as pushing towards.
+            runs: How many seeds to train each way.
+
+        Returns:
+            Rows "nothing", "blamed" and "random": how many samples were `removed`; the errors' mean `margin`; its
+            `change` from "nothing" under the same seeds, within `low` and `high`; how many errors `flipped`, being
+            right in most runs; and the `accuracy` on all queries.
+        """
+        if remove is None:
+            blamed = self.samples.loc[self.samples["pushed"] == "towards", "index"].unique()
+        else:
+            blamed = self.ranking["index"].to_numpy()[: whole_number("remove", remove, least=1)]
+        errors = np.isin(self._queries.indices, self.errors["query"])
+        return prove(self._problem, self._train, blamed, errors, whole_number("runs", runs, least=2))
+
+    def save(self, dirpath: PathLike, logger: Any = None) -> Path:
+        """Write the tables and the picture rows into a new folder, and to `logger` if that is TensorBoard's."""
+        board = Board([logger], free_folder(Path(dirpath)))
+        self._show(board)
+        board.flush()
+        return board.folder
+
+    def _show(self, board: Board) -> None:
+        show_blame(board, self.errors, self.samples, self.ranking, self._queries.sample, self._train.sample)
+
+
+def blame(
+    trained_module: LightningModule,
+    train_data: Data,
+    queries: Data,
+    loop: SubsetRetrainLoop | None = None,
+    *,
+    attributor: Attributor | PathLike = "auto",
+    cell: Sequence[int | str] | None = None,
+    errors: int = 8,
+    top: int = 10,
+    extract: Extract | None = None,
+    parameters: str | Sequence[str] | None = None,
+    seed: int = 0,
+    device: torch.device | str | None = None,
+    **options: Any,
+) -> Blame:
+    """For the worst mistakes on `queries`, the training samples that pushed towards them and those that pushed back.
+
+    `cell` is (true class, predicted class), by number or name, to look only at that cell of the confusion matrix.
+    `errors` is the most mistakes to explain, and `top` the most samples to list on each side of one. All else is as in
+    `attribute`; `prove` needs `loop`.
+    """
+    method, errors, top = (
+        resolve(attributor, options),
+        whole_number("errors", errors, least=1),
+        whole_number("top", top, least=1),
+    )
+    with seeded(whole_number("seed", seed, least=0)), torch.inference_mode(False):
+        how: dict[str, Any] = {"extract": extract, "parameters": parameters, "seed": seed, "device": device}
+        problem = AttributionProblem(trained_module, train_data, queries, "margin", loop, **how)
+        owners = [problem.train.loader.dataset, problem.queries.loader.dataset, train_data, trained_module]
+        asked, predictions = Catalogue.of(problem._on_queries, problem.queries, owners)
+        train, _ = Catalogue.of(problem._on_train, problem.train, owners)
+        confidences, said = predictions.classes()[0].cpu().softmax(dim=1).max(dim=1)
+        margins = predictions.margin().cpu()
+        worst = _worst(asked, said, margins, cell)[:errors]
+        scores = solve(problem, method, options, divisible=method in METHODS.values(), only=worst)
+
+    found = asked.frame(
+        worst, prediction=asked.named(said[worst]), confidence=confidences[worst], margin=margins[worst]
+    )
+    found, values = found.rename(columns={"index": "query"}), scores.values[train.indices].double()
+    sides = [
+        _side(train, int(query), column, top, sign)
+        for query, column in zip(found["query"], values.T, strict=True)
+        for sign in (-1, 1)
+    ]
+    totals, order = values.sum(dim=1).sort(stable=True)
+    return Blame(
+        found, pd.concat(sides, ignore_index=True), train.frame(order, score=totals), scores, problem, train, asked
+    )
+
+
+def _worst(queries: Catalogue, said: Tensor, margins: Tensor, cell: Sequence[int | str] | None) -> Tensor:
+    wrong = said != queries.labels
+    if cell is not None:
+        if isinstance(cell, str) or not isinstance(cell, Sequence) or len(cell) != 2:
+            raise InputError(f"cell must be (true class, predicted class), not {cell!r}.")
+        label, prediction = (class_number(name, queries.names) for name in cell)
+        wrong &= (queries.labels == label) & (said == prediction)
+    if not wrong.any():
+        raise InputError(
+            f"The model makes no mistake{'' if cell is None else f' in the cell {tuple(cell)}'} on these "
+            f"{len(said)} queries. Give more queries{'' if cell is None else ', or another cell'}."
+        )
+    order = margins.argsort(stable=True)
+    return order[wrong[order]]
+
+
+def _side(train: Catalogue, query: int, scores: Tensor, top: int, sign: int) -> pd.DataFrame:
+    strongest = (sign * scores).argsort(descending=True, stable=True)[:top]
+    strongest = strongest[sign * scores[strongest] > 0]
+    place = {"query": query, "pushed": "back" if sign > 0 else "towards", "rank": np.arange(1, len(strongest) + 1)}
+    return pd.concat([pd.DataFrame(place), train.frame(strongest, score=scores[strongest])], axis=1)

@@ -1,0 +1,67 @@
+"""Checking blame by retraining without the blamed."""
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import stats
+
+from lit_attrib.attribution.problem import AttributionProblem
+from lit_attrib.capture.predictions import Predictions
+from lit_attrib.causes.catalogue import Catalogue
+from lit_attrib.exceptions import InputError
+
+
+def prove(
+    problem: AttributionProblem, train: Catalogue, blamed: np.ndarray, errors: np.ndarray, runs: int
+) -> pd.DataFrame:
+    """`blamed` are positions in the training dataset, and `errors` is a mask over the queries."""
+    if problem._loop is None:
+        raise InputError("A proof retrains the model. Give blame a SubsetRetrainLoop as loop=.")
+    indices, rng = train.indices.numpy(), np.random.default_rng(problem.seed)
+    removals = {
+        "nothing": [blamed[:0]] * runs,
+        "blamed": [blamed] * runs,
+        "random": [_of_same_classes(train, blamed, rng) for _ in range(runs)],
+    }
+    outcomes = {
+        name: _retrain(problem, [np.setdiff1d(indices, gone) for gone in removed], f"Without {name}")
+        for name, removed in removals.items()
+    }
+    rows, baseline = [], outcomes["nothing"][0][:, errors].mean(axis=1)
+    for name, (margins, right) in outcomes.items():
+        means = margins[:, errors].mean(axis=1)
+        change, spread = (means - baseline).mean(), stats.t.ppf(0.975, runs - 1) * stats.sem(means - baseline)
+        flipped = int((right[:, errors].mean(axis=0) > 0.5).sum())
+        rows.append(
+            [len(removals[name][0]), means.mean(), change, change - spread, change + spread, flipped, right.mean()]
+        )
+    columns = ["removed", "margin", "change", "low", "high", "flipped", "accuracy"]
+    return pd.DataFrame(rows, pd.Index(list(outcomes), name="without"), columns)
+
+
+def _of_same_classes(train: Catalogue, blamed: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    indices, labels = train.indices.numpy(), train.labels.numpy()
+    guilty, drawn = np.isin(indices, blamed), [blamed[:0]]
+    for label, count in zip(*np.unique(labels[guilty], return_counts=True), strict=True):
+        others = indices[~guilty & (labels == label)]
+        if len(others) < count:
+            raise InputError(
+                f"{count} samples of the class {train.names[label]!r} are blamed, which leaves only {len(others)} "
+                "to compare them with. Lower top or remove."
+            )
+        drawn.append(rng.choice(others, count, replace=False))
+    return np.concatenate(drawn)
+
+
+@torch.no_grad()
+def _retrain(problem: AttributionProblem, subsets: list[np.ndarray], title: str) -> tuple[np.ndarray, np.ndarray]:
+    """Each run's margin on each query, and whether it is right."""
+    bank, margins, right = problem._require_loop()._train_on(subsets, title), [], []
+    with problem._other_weights() as load:
+        for run, path in enumerate(bank.paths):
+            load(bank.state_dict(run), path)
+            predictions = Predictions.join(list(problem._on_queries.predictions(problem.queries)))
+            logits, labels = predictions.classes()
+            margins.append(predictions.margin().cpu().numpy())
+            right.append((logits.argmax(dim=1) == labels).cpu().numpy())
+    return np.stack(margins), np.stack(right)

@@ -1,0 +1,82 @@
+"""Mistakes beside the training samples behind them, and likely label errors."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+from PIL import Image
+
+from lit_attrib.reports.board import Board
+from lit_attrib.reports.samples import grid_figure
+
+Look = Callable[[int], Any]  # from a dataset index to its picture, or whatever else the input is
+_SIDE, _ROWS, _SUSPECTS = 5, 12, 24  # the most that are drawn
+_COLOURS = {"towards": "#b5372e", "back": "#2c7a4b"}
+
+
+def show_frame(board: Board, name: str, frame: pd.DataFrame) -> None:
+    header, *rows = as_rows(frame)
+    board.table(name, header, rows)
+
+
+def as_rows(frame: pd.DataFrame) -> list[list[Any]]:
+    """The header first. A named index becomes a column."""
+    frame = frame.reset_index(drop=frame.index.name is None)
+    return [list(frame.columns), *map(list, frame.itertuples(index=False))]
+
+
+def show_blame(
+    board: Board, errors: pd.DataFrame, samples: pd.DataFrame, ranking: pd.DataFrame, query: Look, train: Look
+) -> None:
+    pictured = isinstance(query(int(errors["query"].iloc[0])), Image.Image)
+    show_frame(board, "blame/errors", _with_text(errors, "query", query))
+    show_frame(board, "blame/samples", _with_text(samples, "index", train))
+    show_frame(board, "blame/ranking", ranking)
+    if pictured:
+        board.figure("blame/rows", _rows_figure(errors.head(_ROWS), samples[samples["rank"] <= _SIDE], query, train))
+
+
+def show_audit(board: Board, samples: pd.DataFrame, queries: pd.DataFrame, train: Look) -> None:
+    show_frame(board, "audit/train", samples)
+    show_frame(board, "audit/queries", queries)
+    suspects = samples.dropna().head(_SUSPECTS).to_dict("records")
+    pictures = [train(row["index"]) for row in suspects]
+    if pictures and all(isinstance(picture, Image.Image) for picture in pictures):
+        captions = [
+            f"{row['label'][:12]} (#{row['index']}), {row['held_out_probability']:.1%}\nlooks like {row['suggested'][:12]}"
+            for row in suspects
+        ]
+        title = "The likeliest label errors, with their label's held-out probability"
+        board.figure("audit/label_errors", grid_figure(title, pictures, captions))
+
+
+def _with_text(frame: pd.DataFrame, column: str, look: Look) -> pd.DataFrame:
+    inputs = [look(index) for index in frame[column].tolist()]
+    return frame.assign(text=inputs) if inputs and all(isinstance(given, str) for given in inputs) else frame
+
+
+def _rows_figure(errors: pd.DataFrame, samples: pd.DataFrame, query: Look, train: Look) -> Figure:
+    """On each row a mistake, the samples that pushed towards it, and those that pushed back."""
+    lefts, width, step = {"towards": 0.9, "back": _SIDE + 1.3}, 2 * _SIDE + 1.8, 1.3
+    figure = Figure((width, 0.4 + step * len(errors)), dpi=110)
+    axes = figure.add_axes((0, 0, 1, 1))
+
+    def tile(x: float, row: int, picture: Any, caption: str, colour: str) -> None:
+        if isinstance(picture, Image.Image):
+            across, down = (0.88 * side / max(picture.size) for side in picture.size)
+            axes.imshow(picture.convert("RGB"), extent=(x - across / 2, x + across / 2, step * row + down, step * row))
+        axes.text(x, step * row + 0.92, caption, ha="center", va="top", fontsize=8, color=colour, parse_math=False)
+
+    for row, error in enumerate(errors.to_dict("records")):
+        caption = f"{error['label'][:8]} (#{error['query']})\nas {error['prediction'][:8]}, {error['confidence']:.0%}"
+        tile(0.55, row, query(error["query"]), caption, "black")
+        for one in samples[samples["query"] == error["query"]].to_dict("records"):
+            caption = f"{one['label'][:8]} (#{one['index']})\n{one['score']:+.2g}"
+            tile(lefts[one["pushed"]] + one["rank"], row, train(one["index"]), caption, _COLOURS[one["pushed"]])
+    axes.text(0.55, -0.12, "Mistake", ha="center")
+    for side, title in {"towards": "Training samples that pushed towards it", "back": "Those that pushed back"}.items():
+        axes.text(lefts[side] + (_SIDE + 1) / 2, -0.12, title, ha="center", color=_COLOURS[side])
+    axes.set(xlim=(0, width), ylim=(step * len(errors), -0.4))
+    axes.set_axis_off()
+    return figure

@@ -1,0 +1,36 @@
+"""From the full model's mistakes to the training data behind them."""
+
+from lit_attrib.causes import auditing, blaming
+from lit_attrib.exceptions import InputError
+from lit_attrib.reports.blame import as_rows, show_frame
+from lit_attrib.stages.attribute import attributors
+from lit_attrib.stages.state import Run
+
+
+def blame(run: Run) -> None:
+    options, methods = dict(run.settings["blame"]), list(attributors(run).values())
+    if len(methods) != 1:
+        raise InputError(f"Blame takes one attributor, and the config has {len(methods)}. Add attributor=auto.")
+    (method, own), runs, remove = methods[0], options.pop("runs"), options.pop("remove")
+    found = blaming.blame(
+        run.module, run.data, run.data, run.loop, attributor=method, seed=run.config.seed, **options, **own
+    )
+    found._show(run.board)
+    run.results["blame"] = {"method": found.scores.details.get("method"), "errors": found.errors["query"].tolist()}
+    run.tables.append(as_rows(found.errors.drop(columns="source")))
+    if runs:
+        proof = found.prove(remove=remove, runs=runs)
+        show_frame(run.board, "blame/proof", proof)
+        run.results["blame"]["proof"] = proof.to_dict("index")
+        run.tables.append(as_rows(proof))
+
+
+def audit(run: Run) -> None:
+    found = auditing.audit(run.bank(), run.make_module(), run.data, run.data, **run.devices)
+    found._show(run.board)
+    counts = found.queries["verdict"].value_counts()
+    run.results["audit"] = {"queries": counts.to_dict()}
+    run.tables += [
+        as_rows(found.train.drop(columns=["source", "held_out_models"]).head(5)),
+        as_rows(counts.to_frame("queries")),
+    ]
