@@ -8,6 +8,7 @@ Each side is a fresh process, timed from start to exit, with the data in memory 
 
 import argparse
 import importlib
+import os
 import subprocess
 import sys
 import tempfile
@@ -130,7 +131,11 @@ def measure(side: str, name: str, folder: Path, subsets: int) -> Timing:
 
     start = time.perf_counter()
     command = [sys.executable, __file__, name, f"--subsets={subsets}", f"--side={side}", f"--folder={folder}"]
-    warm = float(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split()[-1])
+    warm = float(
+        subprocess.run(
+            command, check=True, stdout=subprocess.PIPE, env=os.environ | {"TQDM_DISABLE": "1"}
+        ).stdout.split()[-1]
+    )
     seconds = time.perf_counter() - start
 
     net, accuracies = network(name).to(DEVICE).eval(), []

@@ -50,7 +50,7 @@ class Audit:
 
     def save(self, dirpath: PathLike, logger: Any = None) -> Path:
         """Write the tables and the suspects' pictures into a new folder, and to `logger` if that is TensorBoard's."""
-        board = Board([logger], free_folder(Path(dirpath)))
+        board = Board([logger], free_folder(Path(dirpath), "audit_train.csv"))
         self._show(board)
         board.flush()
         return board.folder

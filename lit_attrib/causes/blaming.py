@@ -69,7 +69,7 @@ class Blame:
 
     def save(self, dirpath: PathLike, logger: Any = None) -> Path:
         """Write the tables and the picture rows into a new folder, and to `logger` if that is TensorBoard's."""
-        board = Board([logger], free_folder(Path(dirpath)))
+        board = Board([logger], free_folder(Path(dirpath), "blame_errors.csv"))
         self._show(board)
         board.flush()
         return board.folder

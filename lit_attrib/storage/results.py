@@ -11,10 +11,10 @@ FORMAT = Format("lit_attrib.results", 1)
 RESULTS = "results.json"
 
 
-def free_folder(folder: Path) -> Path:
-    """`folder`, or if a finished run is there already, the first of folder-2, folder-3, ... that has none."""
+def free_folder(folder: Path, sign: str = RESULTS) -> Path:
+    """`folder`, or if the file `sign` shows results there, the first of folder-2, folder-3, ... that has none."""
     candidate, number = folder, 1
-    while (candidate / RESULTS).exists():
+    while (candidate / sign).exists():
         number += 1
         candidate = folder.with_name(f"{folder.name}-{number}")
     return candidate

@@ -1,0 +1,214 @@
+"""EK-FAC, TracIn, unrolling, the kernel ensemble and auto, against closed forms and against retraining."""
+
+from functools import partial
+
+import pytest
+import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
+from safetensors.torch import load_file
+from torch import nn
+from torch.nn import functional as F
+from torch.utils.data import DataLoader, TensorDataset
+
+from lit_attrib import attribute, ground_truth, lds, load_scores
+from lit_attrib.attribution import differentiator, kernel_ensemble, kronecker, solving
+from lit_attrib.exceptions import InputError
+from tests.attribution.test_methods import QX, QY, X, Y, agreement, formula, jacobian, linear, weighted
+from tests.retrain.test_stack import attention, convolutional, normed, tied, toy
+from tests.toys import Toy, loader, make_loop, smooth_net, trained
+
+QUERIES = loader(5, seed=1)
+
+
+def squared(module, batch, batch_idx):
+    return F.mse_loss(module(batch[0]), batch[1])
+
+
+@pytest.mark.parametrize("method", ["influence", "ekfac"])
+def test_ridge_regression_has_a_kronecker_curvature_and_exact_derivatives(method):
+    x, qx = (F.pad(inputs.double(), (0, 1), value=1) for inputs in (X, QX))
+    y, qy, ridge = F.one_hot(Y).double(), F.one_hot(QY).double(), 0.3
+
+    def fitted(weights):
+        return torch.linalg.solve(x.T * weights @ x / 36 + ridge * torch.eye(6), x.T * weights @ y / 36)
+
+    everyone = torch.ones(24, dtype=torch.float64)
+    module = toy(linear, training_step=squared, validation_step=squared)().double()
+    module.net.weight.data, module.net.bias.data = fitted(everyone)[:5].T.contiguous(), fitted(everyone)[5]
+    expected = torch.autograd.functional.jacobian(lambda w: -(qx @ fitted(w) - qy).square().mean(1), everyone).T
+    data, queries = DataLoader(TensorDataset(X, y), 7), DataLoader(TensorDataset(QX, qy), 2)
+    torch.testing.assert_close(
+        attribute(method, module, data, queries, "loss", damping=ridge).values, expected, atol=1e-7, rtol=1e-5
+    )
+
+
+def test_ekfac_of_a_convolution_against_its_definition():
+    net = nn.Sequential(
+        nn.Unflatten(1, (1, 1, 5)), nn.Conv2d(1, 2, (1, 3), padding=(0, 1)), nn.Tanh(), nn.Flatten(), nn.Linear(10, 1)
+    )
+    module, labels, query_labels = (
+        toy(lambda: net, validation_step=squared)().double(),
+        Y[:, None].double(),
+        QY[:, None].double(),
+    )
+    net[4].requires_grad_(False)
+
+    def by_filter(outputs):
+        rows = jacobian(module, outputs)
+        return torch.cat([rows[:, :6].view(-1, 2, 3), rows[:, 6:, None]], dim=2).flatten(1)
+
+    hidden = net[:2](X.double())
+    at_outputs = torch.autograd.grad(net[2:](hidden).sum(), hidden)[0][:, :, 0].mT.flatten(0, 1)
+    patches = F.pad(F.pad(X.double(), (1, 1)).unfold(1, 3, 1).flatten(0, 1), (0, 1), value=1)
+    basis = torch.kron(*(torch.linalg.eigh(side.T @ side)[1].contiguous() for side in (at_outputs, patches)))
+    diagonal = 2 * (by_filter(net(X.double())[:, 0]) @ basis).square().mean(0)
+    train, query = (
+        by_filter((net(x.double()) - y).square()[:, 0]) @ basis for x, y in [(X, labels), (QX, query_labels)]
+    )
+    data, queries = DataLoader(TensorDataset(X, labels), 7), DataLoader(TensorDataset(QX, query_labels), 2)
+    scores = attribute("ekfac", module, data, queries, "loss", damping=0.01)
+    torch.testing.assert_close(scores.values, train / (diagonal + 0.01) @ query.T / 24)
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.parametrize("make_net", [smooth_net, normed, convolutional, attention, tied])
+def test_heavily_damped_ekfac_misses_no_parameter(make_net, monkeypatch, caplog):
+    monkeypatch.setattr(kronecker, "_QUERY_NUMBERS", 200)
+    module = toy(make_net, validation_step=weighted)().double().eval()
+    scores = attribute("ekfac", module, loader(24), QUERIES, damping=1e9)
+    torch.testing.assert_close(24e9 * scores.values, formula("grad_dot", module, 0), atol=1e-4, rtol=1e-4)
+    if make_net in (smooth_net, normed):
+        assert ("no Kronecker factors for net.1," in caplog.text) == (make_net is normed)
+
+
+def test_influence_turns_to_ekfac_rather_than_project(monkeypatch):
+    monkeypatch.setattr(differentiator, "DENSE_WIDTH", 7)
+    module = Toy(make_net=convolutional)
+    assert torch.equal(*(attribute(name, module, loader(24), QUERIES).values for name in ("influence", "ekfac")))
+
+
+def test_a_parameter_without_a_gradient_is_named(caplog):
+    module = Toy()
+    module.spare = nn.Linear(2, 2)
+    attribute("grad_dot", module, loader(24), QUERIES)
+    assert "do not depend on spare.weight, spare.bias" in caplog.text
+
+
+def test_a_layer_whose_first_axis_only_looks_like_the_batch():
+    class SequenceFirst(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.each, self.head = nn.Linear(3, 4), nn.Linear(4, 3)
+
+        def forward(self, x):
+            return self.head(self.each(x.unfold(1, 3, 1).transpose(0, 1)).tanh().mean(dim=0))
+
+    module = toy(SequenceFirst, validation_step=weighted)().double()
+    scores = attribute("grad_dot", module, loader(24, batch_size=3), QUERIES)
+    torch.testing.assert_close(scores.values, formula("grad_dot", module, 0))
+
+
+def test_tracin_weighs_each_checkpoint_by_its_rate_and_counts_the_last_once(tmp_path):
+    def configure_optimizers(self):
+        optimizer = torch.optim.SGD(self.parameters(), lr=0.4)
+        return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)]
+
+    module = toy(validation_step=weighted, configure_optimizers=configure_optimizers)()
+    saver = ModelCheckpoint(tmp_path / "saved", "{epoch}", save_top_k=-1, save_last=True)
+    with pytest.warns(UserWarning, match="val_dataloader"):
+        trained(module, loader(24), 3, callbacks=[saver], enable_checkpointing=True)
+    scores, expected = attribute("tracin", module, loader(24), QUERIES, checkpoints=saver.dirpath), 0
+    for epoch, rate in enumerate([0.2, 0.1, 0.05]):
+        module.load_state_dict(torch.load(tmp_path / f"saved/epoch={epoch}.ckpt", weights_only=True)["state_dict"])
+        expected += rate * formula("grad_dot", module.double(), 0)
+    torch.testing.assert_close(scores.values, expected.float(), atol=1e-4, rtol=1e-4)
+    with pytest.raises(InputError, match=r"no \.ckpt file.*ModelCheckpoint"):
+        attribute("tracin", module, loader(24), QUERIES, checkpoints=tmp_path)
+
+
+def test_unrolling_approaches_the_derivative_through_gradient_descent():
+    """On data that repeats one block, with whole blocks as subsets, every epoch is one full-batch step."""
+    x, y, steps, rate = X[:12].repeat(2, 1), Y[:12].repeat(2), 100, 0.02
+
+    def targets(weights):
+        matrix, padded = torch.zeros(6, 3), F.pad(x, (0, 1), value=1)
+        for _ in range(steps):
+            matrix = matrix - rate * padded.T * weights @ ((padded @ matrix).softmax(1) - F.one_hot(y)) / 24
+        return (F.pad(QX, (0, 1), value=1) @ matrix).softmax(1)[range(5), QY].logit()
+
+    expected = torch.autograd.functional.jacobian(targets, torch.ones(24)).T
+    make_module, data = partial(Toy, rate, linear), DataLoader(TensorDataset(x, y), 12)
+    loop = make_loop(make_module, data, trainer={"max_epochs": steps}, groups=[0] * 12 + [1] * 12)
+    errors = [
+        (attribute("unrolled", make_module(), data, QUERIES, loop=loop, segments=segments).values - expected).norm()
+        / expected.norm()
+        for segments in (1, 4, 16)
+    ]
+    assert errors == sorted(errors, reverse=True) and errors[-1] < 0.03
+
+
+def test_the_kernel_ensembles_weights_are_those_of_refitted_regressions(monkeypatch):
+    """With two classes and one model, a score is the sample's weight in a kernel regression that it has joined."""
+    monkeypatch.setattr(kernel_ensemble, "_FLATTENED", 0)
+    make_module = partial(Toy, make_net=partial(nn.Linear, 5, 2))
+    data, queries = DataLoader(TensorDataset(X, Y % 2), 6), DataLoader(TensorDataset(QX, QY % 2), 5)
+    loop, module = make_loop(make_module, data), make_module()
+    scores = attribute("kernel_ensemble", module, data, queries, loop=loop, extra_models=1)
+
+    module.load_state_dict(loop.extra_models(1).state_dict(0))
+    members, sign, query_sign = loop.extra_models(1).subset_indices[0].tolist(), 2 * (Y % 2) - 1, 2 * (QY % 2) - 1
+    margins = module(X).diff()[:, 0].detach() * sign
+    rows, asked = (F.pad(x, (0, 1), value=1) * s[:, None] for x, s in [(X, sign), (QX, query_sign)])
+    noise, surprise = (
+        kernel_ensemble.noise_of(margins, margins.median()),
+        kernel_ensemble.surprise_of(margins, margins.median()),
+    )
+    noise = noise * rows[members].square().sum(1).mean()
+    for sample in range(24):
+        fit = [sample, *(member for member in members if member != sample)]
+        weights = torch.linalg.solve(rows[fit] @ rows[fit].T + noise[fit].diag(), rows[fit] @ asked.T)
+        torch.testing.assert_close(scores.values[sample], surprise[sample] * weights[0], atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("make_net", "choice", "least"),
+    [(linear, "unrolled", 0.9), (smooth_net, "kernel_ensemble", 0.7), (convolutional, "kernel_ensemble", 0.6)],
+)
+def test_auto_says_why_and_predicts_retraining(make_net, choice, least, capsys, monkeypatch):
+    make_module, data = partial(Toy, make_net=make_net), loader(120, batch_size=20, shuffle=True)
+    loop = make_loop(make_module, data, num_subsets=30, runs_per_subset=4, stack=120, trainer={"max_epochs": 30})
+    truth = ground_truth(loop.run(), make_module(), queries := loader(20, seed=1))
+    run = partial(
+        attribute, "auto", make_module(), data, queries, loop=loop, extra_models=1 if make_net is linear else 6
+    )
+    scores = run()
+    assert scores.details["method"] == choice and f"auto: {choice}, because" in capsys.readouterr().err
+    assert lds(scores, truth, resamples=0).mean > least
+    if make_net is smooth_net:  # as with more samples than one regression can take
+        monkeypatch.setattr(kernel_ensemble, "_OBSERVED", 40)
+        assert agreement(run().values, scores.values)[0] > 0.9
+
+
+def test_auto_without_a_loop_or_without_sgd():
+    assert "needs loop=" in attribute("auto", Toy(), loader(), QUERIES).details["reason"]
+    make_module = toy(linear, configure_optimizers=lambda self: torch.optim.Adam(self.parameters()))
+    run = partial(
+        attribute, trained_module=make_module(), train_data=loader(), queries=QUERIES, loop=make_loop(make_module)
+    )
+    assert run("auto", extra_models=0).details["method"] == "influence"
+    with pytest.raises(InputError, match=r"follows SGD.*Adam\. Use influence"):
+        run("unrolled")
+
+
+def test_scores_in_blocks_equal_those_in_one_piece(tmp_path, monkeypatch):
+    run = partial(attribute, "influence", Toy(), loader(24, sampler=range(4, 20)), loader(11, seed=1))
+    whole = run()
+    monkeypatch.setattr(solving, "BLOCK", 24 * 4)
+    blocks = run(path=tmp_path / "blocks.safetensors")
+    for values in (blocks.values, load_file(tmp_path / "blocks.safetensors")["scores"]):
+        torch.testing.assert_close(values, whole.values)
+    details = load_scores(tmp_path / "blocks.safetensors").details
+    assert details["method"] == "influence" and details["seconds"] > 0 and details["peak_megabytes"] > 50
+    monkeypatch.setattr(solving, "_BYTES", 2**50)
+    with pytest.raises(InputError, match="24 x 11 scores do not fit in memory. Pass path="):
+        run()
