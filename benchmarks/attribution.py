@@ -102,7 +102,7 @@ def best(name: str, candidates: Candidates, truth: object) -> Scores:
 
 def compare(name: str, args: argparse.Namespace) -> None:
     make_data = partial(MNIST, args.fashion) if args.fashion else partial(MNIST5k, seed=args.seed)
-    module, data, loop = reference(name, make_data, args.banks, seed=args.seed)
+    module, data, loop = reference(name, make_data, args.banks, seed=args.seed, num_subsets=args.subsets)
     truth = ground_truth(loop.run(), module, data)
     start, extra = time.perf_counter(), loop.extra_models(OUR_MODELS)
     print(
@@ -126,7 +126,8 @@ def compare(name: str, args: argparse.Namespace) -> None:
     if not args.no_peer:
         ours, theirs = table.loc[args.ours[0]], table.filter(like="dattri", axis=0).iloc[0]
         print(
-            f"{ours.name}: {ours.lds / theirs.lds:.2f}x the LDS of {theirs.name}, in {ours.seconds / theirs.seconds:.3f} of its time"
+            f"{ours.name}: {ours.lds / theirs.lds:.2f}x the LDS of {theirs.name}, "
+            f"in {ours.seconds / theirs.seconds:.3f} of its time"
         )
 
 
@@ -135,6 +136,7 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", default=["logreg", "mlp", "cnn"])
     parser.add_argument("--fashion", help="the folder of Fashion-MNIST's IDX files, to use in place of MNIST")
     parser.add_argument("--seed", type=int, default=2, help="the methods were developed on seed 1")
+    parser.add_argument("--subsets", type=int, default=100)
     parser.add_argument("--banks", type=Path, default=Path("runs/banks"))
     parser.add_argument("--ours", nargs="+", default=["auto", "influence", "ekfac", "trak"])
     parser.add_argument("--no-peer", action="store_true")

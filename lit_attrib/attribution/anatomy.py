@@ -27,13 +27,19 @@ class Anatomy:
         factored: Linear layers that see one row per sample. Their gradients are outer products, never formed.
         layered: Other layers that are called once, with the batch first, and whose weights are used nowhere else.
         rest: Any other parameter. These take a backward pass for each sample.
-        most_samples: The largest batch to differentiate.
+        batched: Whether this was seen on several samples. One cannot show which axis is the batch.
     """
 
     factored: dict[str, nn.Module]
     layered: dict[str, nn.Module]
     rest: dict[str, nn.Parameter]
-    most_samples: int
+    batched: bool
+
+    @property
+    def most_samples(self) -> int:
+        """The largest batch to differentiate. The cost per sample of `rest` grows with the batch."""
+        widest = max([1, *map(size_of, self.layered.values()), sum(map(torch.numel, self.rest.values()))])
+        return max(1, min(_NUMBERS // widest, _REST_BATCH if self.rest else _NUMBERS)) if self.batched else 1
 
     @property
     def unfactored_size(self) -> int:
@@ -71,11 +77,7 @@ class Anatomy:
             log.warning("The logits do not depend on %s, so attribution leaves that out.", listed(unused))
         taken = {id(parameter) for call in layers.values() for parameter in call.layer.parameters()}
         rest = {name: p for name, p in parameters.items() if name not in unused and id(p) not in taken}
-
-        widest = max([1, *map(size_of, layered.values()), sum(map(torch.numel, rest.values()))])
-        # One sample cannot show which axis is the batch. The cost per sample of `rest` grows with the batch.
-        most = 1 if len(values) == 1 else min(_NUMBERS // widest, _REST_BATCH if rest else _NUMBERS)
-        return cls(factored, layered, rest, max(1, most))
+        return cls(factored, layered, rest, len(values) > 1)
 
 
 def _call(layer: nn.Module, calls: list[tuple[Tensor, Tensor]], values: Tensor) -> Call | None:

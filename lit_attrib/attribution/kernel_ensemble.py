@@ -1,123 +1,102 @@
-"""The kernel ensemble: each subset model stands for a Gaussian process, in which a sample's effect has a closed form."""
+"""The kernel ensemble. Each subset model stands for a kernel regression, in which a sample's effect has a closed form.
+
+The constants were chosen on MNIST banks of another seed than any reported, and all optima were flat.
+"""
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import replace
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from lit_attrib.attribution.anatomy import Anatomy
+from lit_attrib.attribution.census import Census
 from lit_attrib.attribution.curvature import contrasts
 from lit_attrib.attribution.gradients import Gradients
-from lit_attrib.attribution.kernels import cholesky, sample_rows
+from lit_attrib.attribution.kernels import cholesky
 from lit_attrib.attribution.layers import size_of
 from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.attribution.workbench import Workbench, along
 from lit_attrib.exceptions import whole_number
+from lit_attrib.reports.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
 EXTRA_MODELS = 64
-C = dict(rows=3500, noise=1.0, top=True, flat=10, comp=0, T=1.0, tau=2.5, own=False, temp=2.0, full=False)
+_OBSERVED = 3000  # the narrowest leads of a subset; wider ones are so noisy that they decide next to nothing
+_FLATTENED, _KEPT = 20, 384  # principal components of a hidden layer's inputs
 
 
-def kernel_ensemble(problem: AttributionProblem, *, extra_models: int = 64) -> Tensor:
+def kernel_ensemble(problem: AttributionProblem, *, extra_models: int = EXTRA_MODELS) -> Tensor:
+    """A sample's mean weight on the query in the subset models' regressions, times the margin that it would add."""
     whole_number("extra_models", extra_models, least=1)
-    part = _part(problem._anatomy)
-    bench = Workbench(problem, part=part)
-    census = _Census.take(problem, bench, extra_models)
-    total = torch.zeros(())
-    for number, subset in enumerate(problem.subset_models(extra_models)):
-        members = torch.isin(problem.train.indices, subset).nonzero()[:, 0]
-        total = total + _regression_weights(bench, census, members, problem.seed + number)
-    C["last"] = total / extra_models, census
+    bench = Workbench(problem, part=_kernel_layers(problem._anatomy))
+    census, total = Census.take(problem, bench, extra_models), torch.zeros(())
+    with progress_bar("Kernel ensemble", extra_models) as show:
+        for done, subset in enumerate(problem.subset_models(extra_models), start=1):
+            total = total + _regression_weights(
+                bench, census, torch.isin(problem.train.indices, subset).nonzero()[:, 0]
+            )
+            show(done)
     return total * census.surprise()[:, None].to(total) / extra_models
 
 
-def _part(anatomy: Anatomy) -> Anatomy:
+def _kernel_layers(anatomy: Anatomy) -> Anatomy:
     for name, layer in anatomy.factored.items():
-        if 2 * size_of(layer) > anatomy.size and not C["full"]:
-            log.info("kernel_ensemble: the kernel is that of %s alone, which holds most of the parameters.", name)
-            return Anatomy({name: layer}, {}, {}, anatomy.most_samples if anatomy.most_samples == 1 else 2**31)
+        if anatomy.size / 2 < size_of(layer) < anatomy.size:
+            log.warning("kernel_ensemble takes its kernel from %s alone, which holds most of the parameters.", name)
+            return replace(anatomy, factored={name: layer}, layered={}, rest={})
     return anatomy
 
 
-@dataclass(frozen=True)
-class _Census:
-    trained_on: Tensor
-    held_out: Tensor
-    rivals: Tensor
-
-    @classmethod
-    def take(cls, problem: AttributionProblem, bench: Workbench, models: int) -> Self:
-        margins, counts, probabilities = torch.zeros(()), torch.zeros(()), torch.zeros(())
-        for subset in problem.subset_models(models):
-            inside = torch.isin(problem.train.indices, subset).double()
-            predictions, sides = bench.train_predictions(), torch.stack([inside, 1 - inside]) + 1e-6
-            logits, labels = (tensor.cpu() for tensor in predictions.classes())
-            margins, counts = margins + sides * predictions.margin().cpu(), counts + sides
-            probabilities = probabilities + sides[1, :, None] * logits.softmax(dim=1)
-        own = F.one_hot(labels, logits.shape[1])
-        trained_on, held_out = margins / counts
-        return cls(trained_on, held_out, own - F.normalize(probabilities * (1 - own), p=1, eps=1e-300))
-
-    def noise(self, margins: Tensor) -> Tensor:
-        typical = self.trained_on.median()
-        return (
-            C["noise"]
-            * torch.sigmoid(-typical.clamp(min=0) / C["temp"])
-            / torch.sigmoid(-margins.clamp(min=0) / C["temp"])
-        )
-
-    def surprise(self) -> Tensor:
-        return F.softplus(self.trained_on.median() + C["T"] - self.held_out, beta=1 / C["tau"])
-
-
-def _regression_weights(bench: Workbench, census: _Census, members: Tensor, seed: int) -> Tensor:
-    logits, labels = (tensor.cpu()[members] for tensor in bench.train_predictions().classes())
-    classes = logits.scatter(1, labels[:, None], torch.inf).argsort(dim=1, descending=True)
-    ranked = logits.gather(1, classes)
-    leads = ranked[:, :1] - ranked.flip(1).logcumsumexp(dim=1).flip(1)[:, 1:]
-    if not C["own"]:
-        leads = leads - leads[:, :1] + census.trained_on[members, None]
-    noise = census.noise(leads).flatten()
-    if C["top"]:
-        chosen, inflation = noise.topk(min(len(noise), C["rows"]), largest=False)[1].sort()[0], 1
-    else:
-        chosen, inflation = sample_rows(1 / noise, seed, C["rows"])
-    owners, choices = chosen // leads.shape[1], chosen % leads.shape[1]
-    observed = Gradients.join(
-        bench.train_gradients(along(contrasts(ranked[owners], classes[owners], choices)), members[owners])
-    )
-    flatten = _flattening(observed)
+def _regression_weights(bench: Workbench, census: Census, members: Tensor) -> Tensor:
+    """For each sample and query, their covariance over the sample's variance, given the subset's other observations."""
+    samples, directions, noise, is_margin = _observations(bench, census, members)
+    observed = Gradients.join(bench.train_gradients(along(directions), samples))
+    flatten = _flattening(observed, classes=directions.shape[1])
     observed, queries = flatten(observed), flatten(bench.query_gradients())
-    scale = observed.squares()[choices == 0].mean()
-    factor = cholesky(observed.gram(), scale * (noise[chosen] / inflation).to(scale))
-    half = torch.linalg.solve_triangular(factor, observed.inner(queries), upper=False)
+    unit = observed.squares()[is_margin].mean()
+    factor = cholesky(observed.gram(), unit * noise.to(unit))
+    whitened = torch.linalg.solve_triangular(factor, observed.inner(queries), upper=False)
 
-    weights = half.new_empty(len(census.rivals), len(queries), device="cpu")
-    inside = members[owners[choices == 0]]
-    weights[inside] = torch.linalg.solve_triangular(factor.T, half, upper=True).cpu()[choices == 0]
-    outside = torch.isin(torch.arange(len(weights)), inside, invert=True).nonzero()[:, 0]
-    start = 0
-    for block in map(flatten, bench.train_gradients(along(census.rivals[outside]), outside)):
-        rows = outside[start : start + len(block)]
-        start += len(block)
+    weights = whitened.new_empty(len(census.rivals), len(queries), device="cpu")
+    weights[samples[is_margin]] = torch.linalg.solve_triangular(factor.T, whitened, upper=True).cpu()[is_margin]
+    others = torch.isin(torch.arange(len(weights)), samples, invert=True).nonzero()[:, 0]
+    for block in map(flatten, bench.train_gradients(along(census.rivals[others]), others)):
+        rows, others = others[: len(block)], others[len(block) :]
         explained = torch.linalg.solve_triangular(factor, block.inner(observed).T, upper=False)
-        variance = (
-            block.squares() - explained.square().sum(dim=0) + scale * census.noise(census.trained_on[rows]).to(scale)
-        )
-        weights[rows] = ((block.inner(queries) - explained.T @ half) / variance[:, None]).cpu()
+        variance = block.squares() - explained.square().sum(dim=0) + unit * census.noise(census.seen[rows]).to(unit)
+        weights[rows] = ((block.inner(queries) - explained.T @ whitened) / variance[:, None]).cpu()
     return weights
 
 
-def _flattening(observed: Gradients) -> Callable[[Gradients], Gradients]:
-    if len(observed.terms) > 1 or len(observed.terms[0]) == 1 or not C["flat"]:
+def _observations(bench: Workbench, census: Census, members: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """What training held in place: each member's margin and, if they come close too, each rival against the later ones.
+
+    Returns each observation's sample, its direction in the logits, its noise, and whether it is the margin.
+    """
+    logits, labels = (tensor.cpu()[members] for tensor in bench.train_predictions().classes())
+    classes = logits.scatter(1, labels[:, None], torch.inf).argsort(dim=1, descending=True)
+    ranked = logits.gather(1, classes)
+    later = ranked.flip(1).logcumsumexp(dim=1).flip(1)[:, 1:]
+    leads = (census.seen[members, None] + later[:, :1] - later).flatten()  # of the true class over those
+    chosen = leads.argsort(stable=True)[:_OBSERVED].sort().values
+    owners, choices = chosen // later.shape[1], chosen % later.shape[1]
+    return (
+        members[owners],
+        contrasts(ranked[owners], classes[owners], choices),
+        census.noise(leads[chosen]),
+        choices == 0,
+    )
+
+
+def _flattening(observed: Gradients, classes: int) -> Callable[[Gradients], Gradients]:
+    """Level the strongest directions of a hidden layer's inputs, which the layers after it soon adapt to."""
+    (at_output, *inputs), *other_layers = observed.terms
+    if other_layers or not inputs or at_output.shape[1] == classes:
         return lambda gradients: gradients
-    inputs = observed.terms[0][1]
-    values, vectors = torch.linalg.eigh(inputs.T @ inputs)
-    transform = (vectors * (values + values[-1 - C["flat"]]).rsqrt())[:, -C["comp"] :]
+    variances, components = torch.linalg.eigh(inputs[0].T @ inputs[0])
+    level = variances[-_FLATTENED:][0].clamp(min=variances[-1] / 100)
+    transform = (components * (variances + level).rsqrt())[:, -_KEPT:]
     return lambda gradients: Gradients([[gradients.terms[0][0], gradients.terms[0][1] @ transform]])

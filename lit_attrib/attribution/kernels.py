@@ -37,7 +37,7 @@ class Directions:
 
 
 def cholesky(gram: Tensor, damping: float | Tensor) -> Tensor:
-    """The factor of `gram` + damping, from its upper triangle. In place, because this is the largest thing in memory."""
+    """The factor of `gram` + damping, from its upper triangle. In place, since nothing in memory is larger."""
     gram.diagonal().add_(damping)
     factor, failed = torch.linalg.cholesky_ex(gram.mT, out=(gram.mT, gram.new_empty((), dtype=torch.int32)))
     if failed:

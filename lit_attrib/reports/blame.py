@@ -44,7 +44,7 @@ def show_audit(board: Board, samples: pd.DataFrame, queries: pd.DataFrame, train
     pictures = [train(row["index"]) for row in suspects]
     if pictures and all(isinstance(picture, Image.Image) for picture in pictures):
         captions = [
-            f"{row['label'][:12]} (#{row['index']}), {row['held_out_probability']:.1%}\nlooks like {row['suggested'][:12]}"
+            f"{row['label'][:9]} (#{row['index']}), {row['held_out_probability']:.1%}\nlike {row['suggested'][:14]}"
             for row in suspects
         ]
         title = "The likeliest label errors, with their label's held-out probability"

@@ -113,15 +113,15 @@ def test_tracin_weighs_each_checkpoint_by_its_rate_and_counts_the_last_once(tmp_
         optimizer = torch.optim.SGD(self.parameters(), lr=0.4)
         return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)]
 
-    module = toy(validation_step=weighted, configure_optimizers=configure_optimizers)()
+    module = toy(validation_step=weighted, configure_optimizers=configure_optimizers)().double()
     saver = ModelCheckpoint(tmp_path / "saved", "{epoch}", save_top_k=-1, save_last=True)
     with pytest.warns(UserWarning, match="val_dataloader"):
-        trained(module, loader(24), 3, callbacks=[saver], enable_checkpointing=True)
+        trained(module, loader(24), 3, callbacks=[saver], enable_checkpointing=True, precision="64-true")
     scores, expected = attribute("tracin", module, loader(24), QUERIES, checkpoints=saver.dirpath), 0
     for epoch, rate in enumerate([0.2, 0.1, 0.05]):
         module.load_state_dict(torch.load(tmp_path / f"saved/epoch={epoch}.ckpt", weights_only=True)["state_dict"])
-        expected += rate * formula("grad_dot", module.double(), 0)
-    torch.testing.assert_close(scores.values, expected.float(), atol=1e-4, rtol=1e-4)
+        expected += rate * formula("grad_dot", module, 0)
+    torch.testing.assert_close(scores.values, expected)
     with pytest.raises(InputError, match=r"no \.ckpt file.*ModelCheckpoint"):
         attribute("tracin", module, loader(24), QUERIES, checkpoints=tmp_path)
 
@@ -147,9 +147,8 @@ def test_unrolling_approaches_the_derivative_through_gradient_descent():
     assert errors == sorted(errors, reverse=True) and errors[-1] < 0.03
 
 
-def test_the_kernel_ensembles_weights_are_those_of_refitted_regressions(monkeypatch):
+def test_the_kernel_ensembles_weights_are_those_of_refitted_regressions():
     """With two classes and one model, a score is the sample's weight in a kernel regression that it has joined."""
-    monkeypatch.setattr(kernel_ensemble, "_FLATTENED", 0)
     make_module = partial(Toy, make_net=partial(nn.Linear, 5, 2))
     data, queries = DataLoader(TensorDataset(X, Y % 2), 6), DataLoader(TensorDataset(QX, QY % 2), 5)
     loop, module = make_loop(make_module, data), make_module()
@@ -159,10 +158,8 @@ def test_the_kernel_ensembles_weights_are_those_of_refitted_regressions(monkeypa
     members, sign, query_sign = loop.extra_models(1).subset_indices[0].tolist(), 2 * (Y % 2) - 1, 2 * (QY % 2) - 1
     margins = module(X).diff()[:, 0].detach() * sign
     rows, asked = (F.pad(x, (0, 1), value=1) * s[:, None] for x, s in [(X, sign), (QX, query_sign)])
-    noise, surprise = (
-        kernel_ensemble.noise_of(margins, margins.median()),
-        kernel_ensemble.surprise_of(margins, margins.median()),
-    )
+    noise = 2.5 * torch.sigmoid(-margins.median().relu() / 2) / torch.sigmoid(-margins.relu() / 2)
+    surprise = 2.5 * torch.log1p(torch.exp((margins.median() - 1 - margins) / 2.5))
     noise = noise * rows[members].square().sum(1).mean()
     for sample in range(24):
         fit = [sample, *(member for member in members if member != sample)]
@@ -210,5 +207,5 @@ def test_scores_in_blocks_equal_those_in_one_piece(tmp_path, monkeypatch):
     details = load_scores(tmp_path / "blocks.safetensors").details
     assert details["method"] == "influence" and details["seconds"] > 0 and details["peak_megabytes"] > 50
     monkeypatch.setattr(solving, "_BYTES", 2**50)
-    with pytest.raises(InputError, match="24 x 11 scores do not fit in memory. Pass path="):
+    with pytest.raises(InputError, match=r"24 x 11 scores do not fit in memory\. Pass path="):
         run()

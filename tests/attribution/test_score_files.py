@@ -42,7 +42,7 @@ def test_orientation_is_stated_or_given_but_never_guessed():
     Scores(VALUES, "loss").save("ours.safetensors")
     with safe_open("ours.safetensors", "pt") as file:
         stated = {"orientation": "train,queries", "sign": "positive_helps", "target": "loss"}
-        assert file.metadata() == {"format": "lit_attrib.scores/1"} | stated
+        assert file.metadata() == {"format": "lit_attrib.scores/1", "details": "{}"} | stated
     assert load_scores("ours.safetensors").target == "loss"
     with pytest.raises(InputError, match="Leave out orientation"):
         load_scores("ours.safetensors", orientation="queries,train")

@@ -32,7 +32,7 @@ def test_against_a_loop_over_the_models_and_flipped_labels_come_first(tmp_path):
         right = (p.argmax(1) == label).float()
         expected = p[~seen, label].mean(), right[seen].mean() - right[~seen].mean(), (~seen).sum()
         assert (row["held_out_probability"], row["memorisation"], row["held_out_models"]) == pytest.approx(
-            expected, abs=1e-5
+            [float(figure) for figure in expected], abs=1e-5
         )
     assert roc_auc_score(found.train["index"] < 9, -found.train["held_out_probability"]) > 0.98
     assert found.train.set_index("index").loc[0, "suggested"] == "cat"
