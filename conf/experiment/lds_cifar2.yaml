@@ -4,7 +4,7 @@ defaults:
   - override /stages: lds
   - override /model: resnet9
   - override /data: cifar2
-  - override /attributor: [random, trak]
+  - override /attributor: [random, trak, auto]
 
 name: lds_cifar2
 batch_size: 64

@@ -2,7 +2,7 @@
 defaults:
   - override /stages: lds
   - override /model: logreg
-  - override /attributor: [random, grad_dot, influence]
+  - override /attributor: [random, grad_dot, influence, auto]
 
 name: lds_mnist
 batch_size: 32

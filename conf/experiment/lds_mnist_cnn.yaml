@@ -2,7 +2,7 @@
 defaults:
   - override /stages: lds
   - override /model: cnn
-  - override /attributor: [random, grad_dot, influence, trak]
+  - override /attributor: [random, grad_dot, influence, trak, auto]
 
 name: lds_mnist_cnn
 batch_size: 64

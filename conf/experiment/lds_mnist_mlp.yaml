@@ -2,7 +2,7 @@
 defaults:
   - override /stages: lds
   - override /model: mlp
-  - override /attributor: [random, grad_dot, influence, trak]
+  - override /attributor: [random, grad_dot, influence, trak, auto]
 
 name: lds_mnist_mlp
 batch_size: 64

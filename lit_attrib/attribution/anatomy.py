@@ -28,12 +28,14 @@ class Anatomy:
         layered: Other layers that are called once, with the batch first, and whose weights are used nowhere else.
         rest: Any other parameter. These take a backward pass for each sample.
         batched: Whether this was seen on several samples. One cannot show which axis is the batch.
+        is_linear: Whether all that trains is one linear layer, which gives the logits.
     """
 
     factored: dict[str, nn.Module]
     layered: dict[str, nn.Module]
     rest: dict[str, nn.Parameter]
     batched: bool
+    is_linear: bool
 
     @property
     def most_samples(self) -> int:
@@ -48,11 +50,6 @@ class Anatomy:
     @property
     def size(self) -> int:
         return sum(map(size_of, self.factored.values())) + self.unfactored_size
-
-    @property
-    def is_linear(self) -> bool:
-        """Whether all that trains is one linear layer."""
-        return len(self.factored) == 1 and not self.unfactored_size
 
     @classmethod
     @torch.enable_grad()
@@ -77,7 +74,8 @@ class Anatomy:
             log.warning("The logits do not depend on %s, so attribution leaves that out.", listed(unused))
         taken = {id(parameter) for call in layers.values() for parameter in call.layer.parameters()}
         rest = {name: p for name, p in parameters.items() if name not in unused and id(p) not in taken}
-        return cls(factored, layered, rest, len(values) > 1)
+        alone = [calls[layer][0][1] for layer in factored.values()] if len(layers) == 1 and not rest else []
+        return cls(factored, layered, rest, len(values) > 1, any(_same_classes(output, logits) for output in alone))
 
 
 def _call(layer: nn.Module, calls: list[tuple[Tensor, Tensor]], values: Tensor) -> Call | None:
@@ -95,6 +93,14 @@ def _call(layer: nn.Module, calls: list[tuple[Tensor, Tensor]], values: Tensor) 
     wanted = side_by_side(layer, dict(zip(own, expected, strict=True)))
     tolerance = max(1e-3, 4 * torch.finfo(wanted.dtype).eps)
     return call if (found - wanted).norm() <= tolerance * wanted.norm() else None
+
+
+def _same_classes(output: Tensor, logits: Tensor) -> bool:
+    """Equal but for a shift of each row, as after a log-softmax."""
+    if output.numel() != logits.numel():
+        return False
+    shift = logits.reshape(output.shape).float() - output.float()
+    return bool((shift - (shift[:, :1] if shift.shape[1] > 1 else 0)).abs().max() < 1e-3)
 
 
 def listed(names: list[str], most: int = 6) -> str:

@@ -35,5 +35,5 @@ def _choose(problem: AttributionProblem) -> tuple[Callable[..., Tensor], int | N
     if Workbench(problem).is_regression():
         return influence, None, "this is regression, and the kernel ensemble needs classes"
     models = max(_FEWEST_MODELS, min(EXTRA_MODELS, _BUDGET // (anatomy.size * samples)))
-    size = f"{anatomy.size:,} parameters and {samples:,} samples allow {models} extra models"
+    size = f"{anatomy.size:,} parameters on {samples:,} samples can afford {models} extra models"
     return kernel_ensemble, models, f"a network ends somewhere else in every fit, and {size}"

@@ -45,6 +45,18 @@ def contrasts(ranked_logits: Tensor, classes: Tensor, choices: Tensor) -> Tensor
     return torch.zeros_like(later).scatter_(1, classes, (position == 0) * 1.0 - later)
 
 
+def class_curvatures(outputs: Predictions) -> Tensor:
+    """Each sample's curvature in its logits: (samples, classes, classes)."""
+    p = outputs.classes()[0].softmax(dim=1)
+    return _loss_weights(outputs)[:, None, None] * (p.diag_embed() - p[:, :, None] * p[:, None])
+
+
+def _loss_weights(outputs: Predictions) -> Tensor:
+    """With equal logits a loss is its weight times log(classes), whatever the class weights and the smoothing."""
+    level = replace(outputs, logits=torch.zeros_like(outputs.logits))
+    return level.loss() / math.log(level.classes()[0].shape[1])
+
+
 def _of_cross_entropy(outputs: Predictions, seed: int, most: int | None) -> Terms:
     """In the logits, the curvature is the covariance diag(p) - p p' of a class drawn from p.
 
@@ -52,8 +64,7 @@ def _of_cross_entropy(outputs: Predictions, seed: int, most: int | None) -> Term
     p_k (1 - p_k / (p_k + later)) d d', where d is class k minus the mean of the later ones. The terms fall off fast.
     """
     logits, classes = outputs.classes()[0].cpu().sort(dim=1, descending=True)
-    # With equal logits a loss is its weight times log(classes), whatever the class weights and the smoothing.
-    sample_weights = replace(outputs, logits=torch.zeros_like(outputs.logits)).loss().cpu() / math.log(logits.shape[1])
+    sample_weights = _loss_weights(outputs).cpu()
     p = logits.softmax(dim=1)
     later = p.flip(1).cumsum(dim=1).flip(1)[:, 1:]
     weights = (sample_weights[:, None] * p[:, :-1] * later / (p[:, :-1] + later)).nan_to_num(0)

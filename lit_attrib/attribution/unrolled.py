@@ -5,6 +5,7 @@ from torch import Tensor
 
 from lit_attrib.attribution.curvature import curvature_rows
 from lit_attrib.attribution.kernels import Directions
+from lit_attrib.attribution.linear import MOST_CLASSES, LinearFlow
 from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.attribution.workbench import Workbench, descent, trains_by_sgd
 from lit_attrib.exceptions import InputError, whole_number
@@ -15,7 +16,7 @@ def unrolled(problem: AttributionProblem, *, segments: int = 2, extra_models: in
     """How each sample's weight in training moves each query's target, to first order.
 
     In a segment whose step sizes sum to s, a sample moves the weights by s x its descent direction / n, and that
-    segment and each later one shrink the move by (1 + s (G + weight decay))^-1, an implicit Euler step. The segments
+    segment and each later one shrink the move by (1 + s (G + weight decay))^-1, in implicit Euler steps. The segments
     are those of `extra_models` fits of the loop's recipe that draw a new subset in each epoch.
     """
     loop = problem._require_loop()
@@ -24,21 +25,37 @@ def unrolled(problem: AttributionProblem, *, segments: int = 2, extra_models: in
     whole_number("segments", segments, least=1)
     total = torch.zeros(())
     for number in range(whole_number("extra_models", extra_models, least=1)):
-        last, path = loop._trajectory(number, segments, problem.module.device, centred=problem._anatomy.is_linear)
-        total = total + _unroll(problem, last, path, problem.seed + number * segments)
+        path = loop._trajectory(number, segments, problem.module.device, centred=problem._anatomy.is_linear)
+        total = total + _unroll(problem, path, problem.seed + number * segments)
     return total / (extra_models * len(problem.train))
 
 
-def _unroll(problem: AttributionProblem, last: dict[str, Tensor], path: list[Segment], seed: int) -> Tensor:
+def _unroll(problem: AttributionProblem, path: list[Segment], seed: int) -> Tensor:
     bench, decay = Workbench(problem), (problem.recipe or {})["optimizer.0.weight_decay"]
     total = torch.zeros(())
     with problem._other_weights() as load:
-        load(last, "a fit of the loop")
-        directions = Directions(bench.query_gradients())
+        load(path[-1].weights, "a fit of the loop")  # less noisy than the very last weights
+        flow = LinearFlow(bench) if _is_small_and_linear(bench) else _KernelFlow(bench)
         for number, (weights, steps) in enumerate(reversed(path)):
             load(weights, "a fit of the loop")
-            directions = directions.through_inverse(curvature_rows(bench, seed + number), 1 / steps + decay, 1 / steps)
-            total = total + steps * torch.cat(
-                [directions.inner(block).cpu() for block in bench.train_gradients(descent)]
-            )
+            total = total + steps * flow.back_through(steps, decay, seed + number)
     return total
+
+
+def _is_small_and_linear(bench: Workbench) -> bool:
+    if not bench.anatomy.is_linear or bench.is_regression():
+        return False
+    (layer,) = bench.anatomy.factored.values()
+    return len(layer.get_parameter("weight")) <= MOST_CLASSES
+
+
+class _KernelFlow:
+    """As `LinearFlow`, for any model, with one step for each segment."""
+
+    def __init__(self, bench: Workbench) -> None:
+        self._bench, self._directions = bench, Directions(bench.query_gradients())
+
+    def back_through(self, steps: float, decay: float, seed: int) -> Tensor:
+        rows = curvature_rows(self._bench, seed)
+        self._directions = self._directions.through_inverse(rows, 1 / steps + decay, 1 / steps)
+        return torch.cat([self._directions.inner(block).cpu() for block in self._bench.train_gradients(descent)])

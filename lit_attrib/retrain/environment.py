@@ -25,6 +25,7 @@ def fit_environment(threads: int) -> Iterator[None]:
     with ExitStack() as undo:
         undo.enter_context(quiet_lightning())
         undo.enter_context(seeded(0))
+        undo.enter_context(torch.enable_grad())  # which a Trainer would leave on
         undo.enter_context(_lightning_leftovers())
         undo.enter_context(IndependentEnvironment.temporarily())
         # The number of threads decides the order of sums.

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import torch
 from lightning.pytorch import LightningModule
-from torch import Tensor, nn
+from torch import nn
 from torch.utils.data import DataLoader
 
 from lit_attrib.capture.hooks import overrides, require_module
@@ -143,9 +143,7 @@ class SubsetRetrainLoop:
         plan = replace(self._survey.fitter.plan, num_subsets=count, runs_per_subset=1, stream=Stream.EXTRA, given=None)
         return self._beside("extra", plan, "Extra models")
 
-    def _trajectory(
-        self, run: int, segments: int, device: torch.device, *, centred: bool
-    ) -> tuple[dict[str, Tensor], list[Segment]]:
+    def _trajectory(self, run: int, segments: int, device: torch.device, *, centred: bool) -> list[Segment]:
         fitter = self._survey.fitter
         fitter = replace(fitter, plan=replace(fitter.plan, stream=Stream.TRAJECTORY, given=None))
         with fit_environment(self._threads):

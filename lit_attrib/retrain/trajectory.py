@@ -20,10 +20,8 @@ class Segment(NamedTuple):
     step_size_sum: float
 
 
-def trajectory(
-    fitter: Fitter, run: int, segments: int, device: torch.device, *, centred: bool
-) -> tuple[dict[str, Tensor], list[Segment]]:
-    """The last weights and the segments of one SGD fit that gets a new subset in each epoch.
+def trajectory(fitter: Fitter, run: int, segments: int, device: torch.device, *, centred: bool) -> list[Segment]:
+    """The segments of one SGD fit that gets a new subset in each epoch.
 
     A `centred` fit starts from the mean of the random initial weights, 0. Only a convex model can learn from there.
     """
@@ -35,7 +33,7 @@ def trajectory(
             weight.detach().zero_()
     averager = _Averager(meter, segments)
     fitter.run(fitter.trainer(device, [meter, averager]), module, _Redrawn(fitter, run))
-    return module.state_dict(), list(averager.segments.values())
+    return list(averager.segments.values())
 
 
 class _Averager(Callback):

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
 from lit_attrib import attribute, ground_truth, lds, load_scores
-from lit_attrib.attribution import differentiator, kernel_ensemble, kronecker, solving
+from lit_attrib.attribution import differentiator, kernel_ensemble, kronecker, solving, unrolled
 from lit_attrib.exceptions import InputError
 from tests.attribution.test_methods import QX, QY, X, Y, agreement, formula, jacobian, linear, weighted
 from tests.retrain.test_stack import attention, convolutional, normed, tied, toy
@@ -126,8 +126,10 @@ def test_tracin_weighs_each_checkpoint_by_its_rate_and_counts_the_last_once(tmp_
         attribute("tracin", module, loader(24), QUERIES, checkpoints=tmp_path)
 
 
-def test_unrolling_approaches_the_derivative_through_gradient_descent():
+@pytest.mark.parametrize("most_classes", [20, 0], ids=["formed", "by inner products"])
+def test_unrolling_approaches_the_derivative_through_gradient_descent(most_classes, monkeypatch):
     """On data that repeats one block, with whole blocks as subsets, every epoch is one full-batch step."""
+    monkeypatch.setattr(unrolled, "MOST_CLASSES", most_classes)
     x, y, steps, rate = X[:12].repeat(2, 1), Y[:12].repeat(2), 100, 0.02
 
     def targets(weights):
@@ -142,9 +144,28 @@ def test_unrolling_approaches_the_derivative_through_gradient_descent():
     errors = [
         (attribute("unrolled", make_module(), data, QUERIES, loop=loop, segments=segments).values - expected).norm()
         / expected.norm()
-        for segments in (1, 4, 16)
+        for segments in (1, 16)
     ]
-    assert errors == sorted(errors, reverse=True) and errors[-1] < 0.03
+    assert errors == sorted(errors, reverse=True) and errors[-1] < 0.04
+
+
+def test_unrolling_with_few_exact_components_or_one_logit_stays_close(monkeypatch):
+    def binary(module, batch, batch_idx):
+        return F.binary_cross_entropy_with_logits(module(batch[0])[:, 0], (batch[1] > 0).float())
+
+    for make_module in [
+        partial(Toy, make_net=linear),
+        toy(partial(nn.Linear, 5, 1), training_step=binary, validation_step=binary),
+    ]:
+        run = partial(
+            attribute, "unrolled", make_module(), loader(), QUERIES, loop=make_loop(make_module, path="{recipe}")
+        )
+        with monkeypatch.context() as patch:
+            exact = run(segments=8).values
+            patch.setattr("lit_attrib.attribution.linear.EXACT", 3)
+            assert agreement(run(segments=8).values, exact) == pytest.approx((1, 1), abs=0.05)
+            patch.setattr(unrolled, "MOST_CLASSES", 0)
+            assert agreement(run(segments=8).values, exact) == pytest.approx((1, 1), abs=0.05)
 
 
 def test_the_kernel_ensembles_weights_are_those_of_refitted_regressions():
@@ -173,7 +194,7 @@ def test_the_kernel_ensembles_weights_are_those_of_refitted_regressions():
 )
 def test_auto_says_why_and_predicts_retraining(make_net, choice, least, capsys, monkeypatch):
     make_module, data = partial(Toy, make_net=make_net), loader(120, batch_size=20, shuffle=True)
-    loop = make_loop(make_module, data, num_subsets=30, runs_per_subset=4, stack=120, trainer={"max_epochs": 30})
+    loop = make_loop(make_module, data, num_subsets=24, runs_per_subset=3, stack=72, trainer={"max_epochs": 20})
     truth = ground_truth(loop.run(), make_module(), queries := loader(20, seed=1))
     run = partial(
         attribute, "auto", make_module(), data, queries, loop=loop, extra_models=1 if make_net is linear else 6

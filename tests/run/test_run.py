@@ -174,3 +174,16 @@ def test_shards_only_retrain_and_a_last_run_judges_their_bank(run):
     assert not list(Path("out").rglob("model.ckpt"))
     run(f"{command} stages=judge")
     assert json.loads(Path("out/results.json").read_text())["lds"]["grad_dot"]["missing"] == 0
+
+
+def test_blame_from_the_command_line_and_tracin_on_its_checkpoints(run, capsys):
+    small = "data.train_size=300 num_queries=40 trainer.max_epochs=3 retrain.devices=1 retrain.stack=2"
+    run(
+        f"+experiment=blame_mnist model=logreg attributor=tracin {small} retrain.num_subsets=4 "
+        "retrain.runs_per_subset=2 blame.errors=2 blame.runs=2 callbacks=none output_dir=out"
+    )
+    results = json.loads(Path("out/results.json").read_text())
+    assert results["blame"]["method"] == "tracin" and results["blame"]["proof"]["blamed"]["change"] > 0
+    assert sum(results["audit"]["queries"].values()) == 40 and "flipped" in capsys.readouterr().out
+    assert len(list(Path("out/checkpoints").iterdir())) == 3
+    assert {"blame/rows", "audit/label_errors"} <= set(EventAccumulator("out").Reload().Tags()["images"])
