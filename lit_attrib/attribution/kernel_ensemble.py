@@ -76,7 +76,7 @@ def _observations(bench: Workbench, census: Census, members: Tensor) -> tuple[Te
 
     Returns each observation's sample, its direction in the logits, its noise, and whether it is the margin.
     """
-    logits, labels = (tensor.cpu()[members] for tensor in bench.train_predictions().classes())
+    logits, labels = (tensor.cpu() for tensor in bench.train_predictions(members).classes())
     classes = logits.scatter(1, labels[:, None], torch.inf).argsort(dim=1, descending=True)
     ranked = logits.gather(1, classes)
     later = ranked.flip(1).logcumsumexp(dim=1).flip(1)[:, 1:]

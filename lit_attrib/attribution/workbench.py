@@ -36,8 +36,9 @@ class Workbench:
             yield self._problem.seed + number
 
     @torch.no_grad()
-    def train_predictions(self) -> Predictions:
-        return Predictions.join(list(self._problem._on_train.predictions(self._problem.train)))
+    def train_predictions(self, samples: Tensor | None = None) -> Predictions:
+        view = self._problem.train if samples is None else self._problem.train.picked(samples)
+        return Predictions.join(list(self._problem._on_train.predictions(view)))
 
     @torch.no_grad()
     def is_regression(self) -> bool:
