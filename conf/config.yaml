@@ -17,6 +17,7 @@ seed: 0
 checkpoint: null  # the weights to evaluate
 min_accuracy: null  # with callbacks=stopping, a floor that ends a hopeless evaluation
 max_ece: null  # and a ceiling
+n_clusters: 256  # with callbacks=slices, the most error slices; fewer when samples are few
 output_dir: runs/${name}/${now:%Y-%m-%d_%H-%M-%S}
 
 # Here rather than under data, so that an experiment adds no key to a user's datamodule.

@@ -6,6 +6,7 @@ from .callbacks.classification import ClassificationMonitor as ClassificationMon
 from .callbacks.confusion import ConfusionMonitor as ConfusionMonitor
 from .callbacks.diagnostics import Diagnostics as Diagnostics
 from .callbacks.false_positives import FalsePositiveWriter as FalsePositiveWriter
+from .callbacks.slices import ErrorSliceMonitor as ErrorSliceMonitor
 from .callbacks.stopping import ThresholdStopping as ThresholdStopping
 from .datamodeling.functions import calculate_lds_groundtruth as calculate_lds_groundtruth
 from .datamodeling.functions import linear_datamodeling_score as linear_datamodeling_score

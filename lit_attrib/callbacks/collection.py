@@ -6,10 +6,11 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from lit_attrib.capture.predictions import are_probabilities
+from lit_attrib.callbacks.padding import PaddedBatch
+from lit_attrib.capture.predictions import are_probabilities, as_logits
 from lit_attrib.capture.rows import Rows
 from lit_attrib.exceptions import InputError
-from lit_attrib.storage.table import PredictionTable, Task
+from lit_attrib.storage.table import PredictionTable
 
 Outputs = Literal["auto", "logits", "probabilities"]
 
@@ -21,9 +22,23 @@ class Collection:
     batches: list[Rows] = field(default_factory=list)
     seen: int = 0  # samples, labelled or not
     streamed: bool = False
-    matched: bool = True  # every batch had one row of outputs per sample
+    matched: bool = True  # every batch had one row of outputs per sample, in their order
+    padded: PaddedBatch | None = None  # the last batch, if its padding is still among its rows
+    features_from: str | None = None
     loss_name: str | None = None
     inputs: dict[int, Any] = field(default_factory=dict)  # of a stream's mistakes, which cannot be read again
+
+    def add(self, rows: Rows, index: Tensor, outputs: int, real: float) -> None:
+        """A batch of the samples `index`, which gave so many `outputs`. This rank's first `real` are no padding."""
+        padded = real - self.seen < len(index)
+        if self.matched:
+            rows = rows.picked(rows.sample < real - self.seen) if padded else rows
+            self.batches.append(replace(rows, sample=index[rows.sample]))
+        else:
+            # Made-up numbers, distinct so that an early stop still sees independent samples.
+            self.batches.append(replace(rows, sample=self.seen + rows.sample))
+            self.padded = PaddedBatch(len(index), outputs) if padded else None
+        self.seen += len(index)
 
     def joined(self) -> "Collection":
         return replace(self, batches=[join(self.batches)] if self.batches else [])
@@ -34,11 +49,15 @@ def join(batches: list[Rows]) -> Rows:
         raise InputError("The model's outputs change their shape from batch to batch. Choose them with extract=.")
     if len(batches) == 1:
         return batches[0]
-    outputs, labels, sample = (
-        torch.cat([getattr(rows, name) for rows in batches]) for name in ("outputs", "labels", "sample")
+    names = ("outputs", "labels", "sample", "position", "features")
+    return Rows(batches[0].task, *(_column([getattr(rows, name) for rows in batches]) for name in names))
+
+
+def _column(parts: list[Any]) -> Any:
+    """None if some batch lacks it, or has it in another width."""
+    return (
+        torch.cat(parts) if all(part is not None and part.shape[1:] == parts[0].shape[1:] for part in parts) else None
     )
-    positions = [rows.position for rows in batches if rows.position is not None]
-    return Rows(batches[0].task, outputs, labels, sample, torch.cat(positions) if positions else None)
 
 
 def from_all_ranks(own: Any, world_size: int) -> list[Any]:
@@ -49,7 +68,17 @@ def from_all_ranks(own: Any, world_size: int) -> list[Any]:
     return gathered
 
 
-def merge(shards: list[Collection]) -> Collection:
+def gather(own: Collection, rank: int, world_size: int) -> Collection:
+    """All ranks' rows, on every rank. This uses `own` up."""
+    firsts = from_all_ranks(own.batches[:1], world_size)
+    if own.padded is not None:
+        others = [rows for other, first in enumerate(firsts) if other != rank for rows in first]
+        own.batches[-1] = own.padded.without_padding(own.batches[-1], join(others) if others else None)
+    own.batches = own.joined().batches
+    return _merge(from_all_ranks(own, world_size))
+
+
+def _merge(shards: list[Collection]) -> Collection:
     """All ranks' joined collections as one. Data that is not sharded counts once."""
     first = shards[0]
     distinct = [first, *(shard for shard in shards[1:] if not _same_samples(first, shard))]
@@ -60,6 +89,7 @@ def merge(shards: list[Collection]) -> Collection:
         merged.inputs |= {sample * stride + offset: value for sample, value in shard.inputs.items()}
         merged.matched &= shard.matched
         merged.loss_name = merged.loss_name or shard.loss_name
+        merged.features_from = merged.features_from or shard.features_from
     return merged.joined()
 
 
@@ -79,29 +109,16 @@ def holds_probabilities(rows: Rows, loss_name: str | None) -> bool:
     return are_probabilities(rows.outputs, exclusive=rows.task == "multiclass")
 
 
-def as_logits(probabilities: Tensor, task: Task) -> Tensor:
-    return probabilities.double().log() if task == "multiclass" else torch.logit(probabilities.double(), eps=1e-15)
-
-
-def tabulate(rows: Rows, probabilities: bool, threshold: float) -> PredictionTable:
-    """The valid rows by index, so that neither batches nor ranks can change a sum's order."""
-    logits = as_logits(rows.outputs, rows.task) if probabilities else rows.outputs
+def tabulate(rows: Rows, probabilities: bool, threshold: float) -> tuple[PredictionTable, Tensor | None]:
+    """The valid rows and their features, by index, so that neither batches nor ranks can change a sum's order."""
+    if probabilities:
+        rows = replace(rows, outputs=as_logits(rows.outputs, exclusive=rows.task == "multiclass"))
     # One minus infinity is a masked class. A row's largest logit must be finite.
-    valid = (logits.amax(dim=1) if rows.task == "multiclass" else logits.sum(dim=1)).isfinite()
+    valid = (rows.outputs.amax(dim=1) if rows.task == "multiclass" else rows.outputs.sum(dim=1)).isfinite()
     order = rows.sample.argsort(stable=True)
     order = order[valid[order]]
-    picked = slice(None) if torch.equal(order, torch.arange(len(valid))) else order
-    names = [str(number) for number in range(2 if rows.task == "binary" else logits.shape[1])]
-    position = None if rows.position is None else rows.position[picked]
-    index = rows.sample[picked]
-    return PredictionTable(
-        rows.task,
-        logits[picked],
-        rows.labels[picked],
-        index,
-        index,
-        names,
-        position,
-        threshold=threshold,
-        invalid=len(valid) - len(order),
-    )
+    if not torch.equal(order, torch.arange(len(valid))):
+        rows = rows.picked(order)
+    names = [str(number) for number in range(2 if rows.task == "binary" else rows.outputs.shape[1])]
+    columns = rows.outputs, rows.labels, rows.sample, rows.sample, names, rows.position
+    return PredictionTable(rows.task, *columns, threshold=threshold, invalid=len(valid) - len(order)), rows.features

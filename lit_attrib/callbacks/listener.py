@@ -33,6 +33,7 @@ class Listener(Callback):
 
     skip_in_subset_fits = True
     _needs_inputs = False
+    _needs_features = False
 
     def __init__(
         self,
@@ -75,6 +76,7 @@ class Listener(Callback):
         self._leader = next(alike)
         self._recorder = Recorder(self._recording) if self._leader is self else self._leader._recorder
         self._recorder.keep_inputs |= self._needs_inputs
+        self._recorder.keep_features |= self._needs_features
         if self._leader is self:
             self._recorder.attach(trainer)
 
@@ -82,7 +84,7 @@ class Listener(Callback):
         Recorder.detach(trainer)
         self._recorder.loaders = {}
         for done in self._passes.values():
-            done.dataset = done.inputs = None
+            done.dataset = done.inputs = done.features = None
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         Recorder.detach(trainer)

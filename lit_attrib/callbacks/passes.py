@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
+from torch import Tensor
 
 from lit_attrib.callbacks import collection
 from lit_attrib.callbacks.recorder import Recorder
@@ -35,6 +36,8 @@ class Pass:
     step: int = 0
     dataset: Any = None
     inputs: dict[int, Any] | None = None  # for a stream, in place of the dataset
+    features: Tensor | None = None  # a row for each of the table's, if a callback asked and they could be had
+    features_from: str | None = None
     _folders: dict[Path, Path] = field(default_factory=dict)
 
     @cached_property
@@ -69,25 +72,27 @@ def finish(recorder: Recorder, trainer: Trainer) -> dict[int, Pass]:
     name, passes = recorder.recording.name, {}
     prefix = ("test" if trainer.testing else "val") + (f"_{name}" if name else "")
     for number, loader in recorder.loaders.items():
-        own = recorder.collections.pop(number).joined()
-        merged = collection.merge(collection.from_all_ranks(own, trainer.world_size))
+        merged = collection.gather(recorder.collections.pop(number), trainer.global_rank, trainer.world_size)
         dataset = getattr(loader, "dataset", None)
-        table = _table(recorder, merged, [dataset, datamodule_of(trainer), trainer.lightning_module])
+        table, features = _table(recorder, merged, [dataset, datamodule_of(trainer), trainer.lightning_module])
         if not merged.streamed:
             source_index = datasets.source_indices(dataset, table.index)
             table = replace(table, source_index=source_index, sources=datasets.source_paths(dataset, source_index))
         suffix = f"/dataloader_idx_{number}" if len(recorder.loaders) > 1 else ""
         inputs = merged.inputs if merged.streamed else None
-        passes[number] = Pass(table, prefix, suffix, trainer.current_epoch, trainer.global_step, dataset, inputs)
+        when = trainer.current_epoch, trainer.global_step
+        passes[number] = Pass(table, prefix, suffix, *when, dataset, inputs, features, merged.features_from)
     return passes
 
 
-def _table(recorder: Recorder, merged: collection.Collection, name_owners: list[Any]) -> PredictionTable:
+def _table(
+    recorder: Recorder, merged: collection.Collection, name_owners: list[Any]
+) -> tuple[PredictionTable, Tensor | None]:
     options = recorder.recording
     rows = merged.batches[0] if merged.batches else _no_rows(len(options.class_names or "ab"))
     if recorder.probabilities is None and len(rows.labels):
         recorder.probabilities = _decide(rows, merged.loss_name)
-    table = collection.tabulate(rows, bool(recorder.probabilities), options.threshold)
+    table, features = collection.tabulate(rows, bool(recorder.probabilities), options.threshold)
     classes = len(table.class_names)
     names = options.class_names or datasets.class_names(name_owners, classes) or table.class_names
     if len(names) != classes:
@@ -104,7 +109,7 @@ def _table(recorder: Recorder, merged: collection.Collection, name_owners: list[
             stacklevel=1,
         )
         table = replace(table, index=torch.full_like(table.index, -1), source_index=torch.full_like(table.index, -1))
-    return table
+    return table, features
 
 
 def _decide(rows: Rows, loss_name: str | None) -> bool:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from torch import Tensor
 from lit_attrib.callbacks.collection import Collection, Outputs
 from lit_attrib.capture import datasets, indices
 from lit_attrib.capture.batches import leaves
+from lit_attrib.capture.features import FeatureTap
 from lit_attrib.capture.ordering import collate_reorders, step_reorders
 from lit_attrib.capture.reader import Extract, PredictionReader
 from lit_attrib.capture.rows import Rows, rows_of
@@ -44,14 +46,13 @@ class Recorder:
 
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
-        self.keep_inputs = False
+        self.keep_inputs = self.keep_features = False
         self.probabilities = {"auto": None, "logits": False, "probabilities": True}[recording.outputs]
         self.loaders: dict[int, Any] = {}
         self.collections: dict[int, Collection] = {}
         self.partial: str | None = None
-        self._readers: dict[tuple[bool, int], PredictionReader] = {}
+        self._readers: dict[tuple[bool, int], tuple[PredictionReader, FeatureTap]] = {}
         self._place = 0, 0
-        self._unnamed: dict[int, bool] = {}
 
     def attach(self, trainer: Trainer) -> None:
         strategy = trainer.strategy
@@ -75,9 +76,8 @@ class Recorder:
         if max(wanted) >= len(loaders) > 1:
             raise InputError(f"dataloaders={list(wanted)}, but the loaders are numbered 0 to {len(loaders) - 1}.")
         self.loaders = {number: loaders[number] for number in wanted if number < len(loaders)}
-        self.collections = {number: Collection() for number in self.loaders}
+        self.collections = {n: Collection(matched=not _hides_its_samples(own)) for n, own in self.loaders.items()}
         self.partial = None
-        self._unnamed = {number: _hides_its_samples(loader) for number, loader in self.loaders.items()}
 
     def expect(self, batch_idx: int, dataloader_idx: int) -> None:
         self._place = batch_idx, dataloader_idx
@@ -87,28 +87,28 @@ class Recorder:
         if number not in self.collections:
             return step(batch, *args)
         module, collection = trainer.lightning_module, self.collections[number]
-        reader = self._readers.setdefault((trainer.testing, number), PredictionReader(self.recording.extract))
-        index = indices.batch_indices(self.loaders[number], batch_idx)
+        reader, tap = self._readers.setdefault(
+            (trainer.testing, number), (PredictionReader(self.recording.extract), FeatureTap())
+        )
+        loader = self.loaders[number]
+        index = indices.batch_indices(loader, batch_idx)
         size = _length(batch) if index is None else len(index)
-        with reader.watch(module, size) as watch:
+        with tap.attached(module) if self.keep_features else nullcontext(), reader.watch(module, size) as watch:
             output = step(batch, *args)
         predictions = reader.read(module, batch, output, watch)
-        rows = rows_of(predictions, self.recording.ignore_index)
+        rows, outputs = rows_of(predictions, self.recording.ignore_index), len(predictions.logits)
+        if self.keep_features and (features := tap.read(predictions.logits, batch)) is not None:
+            # A sequence has a row per position, and nothing reads features for those.
+            rows = replace(rows, features=features[rows.sample] if rows.position is None else None)
+            collection.features_from = tap.source
         collection.loss_name, collection.streamed = predictions.loss_name, index is None
-        collection.matched &= not (collection.streamed and indices.has_positions(self.loaders[number]))
         if index is None:
-            index = collection.seen + torch.arange(len(predictions.logits))
-        if len(predictions.logits) != len(index) or self._unnamed[number] or step_reorders(predictions, batch):
-            collection.matched = False
-            # Made-up numbers, distinct so that an early stop still sees independent samples.
-            rows = replace(rows, sample=collection.seen + rows.sample)
-        else:
-            if collection.streamed and self.keep_inputs:
-                self._keep_mistakes(collection, rows, datasets.input_of(batch), len(index))
-            rows = _first_samples(rows, indices.real_samples(self.loaders[number]) - collection.seen, len(index))
-            rows = replace(rows, sample=index[rows.sample])
-        collection.batches.append(rows)
-        collection.seen += len(index)
+            index = collection.seen + torch.arange(outputs)
+            collection.matched &= not indices.has_positions(loader)
+        collection.matched &= outputs == len(index) and not step_reorders(predictions, batch)
+        if collection.matched and collection.streamed and self.keep_inputs:
+            self._keep_mistakes(collection, rows, datasets.input_of(batch), len(index))
+        collection.add(rows, index, outputs, indices.real_samples(loader))
         return output
 
     def _keep_mistakes(self, collection: Collection, rows: Rows, inputs: Any, size: int) -> None:
@@ -127,14 +127,6 @@ class Recorder:
 
 def _hides_its_samples(loader: Any) -> bool:
     return indices.has_positions(loader) and loader.batch_sampler is not None and collate_reorders(loader)
-
-
-def _first_samples(rows: Rows, count: float, size: int) -> Rows:
-    if count >= size:
-        return rows
-    real = rows.sample < count
-    position = None if rows.position is None else rows.position[real]
-    return Rows(rows.task, rows.outputs[real], rows.labels[real], rows.sample[real], position)
 
 
 def _length(batch: Any) -> int | None:

@@ -1,23 +1,22 @@
 """Judging one loader's figures while its pass is still running."""
 
 import re
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import torch
 from lightning.pytorch import Trainer
 
 from lit_attrib.callbacks import collection
-from lit_attrib.callbacks.calibration import CalibrationMonitor
-from lit_attrib.callbacks.classification import ClassificationMonitor
-from lit_attrib.callbacks.passes import Pass
+from lit_attrib.callbacks.one_measure import measure
 from lit_attrib.callbacks.recorder import Recorder
 from lit_attrib.capture.rows import Rows
 from lit_attrib.exceptions import InputError
 from lit_attrib.metrics import calibration, classification
 from lit_attrib.metrics.graded import grade
 from lit_attrib.metrics.sequential import MeanBelow
+from lit_attrib.storage.table import PredictionTable
 
 Direction = Literal["floor", "ceiling"]
 BOUNDED = ("accuracy", "brier", "ece")
@@ -77,7 +76,8 @@ class RunningJudge:
         seen = self._recorder.collections[self._number]
         for rows in seen.batches[self._read :]:
             self._probabilities &= not len(rows.labels) or collection.holds_probabilities(rows, seen.loss_name)
-            self._bet_on(rows)
+            if self._tests:
+                self._bet_on(rows)
         self._read = len(seen.batches)
         for limit, tests in self._tests.items():
             if any(test.shown for test in tests):
@@ -91,15 +91,13 @@ class RunningJudge:
                 return limit
         return None
 
-    def _table(self, rows: Rows) -> Any:
-        known = self._recorder.probabilities
-        return collection.tabulate(
-            rows, self._probabilities if known is None else known, self._recorder.recording.threshold
-        )
+    def _table(self, rows: Rows) -> PredictionTable:
+        known, threshold = self._recorder.probabilities, self._recorder.recording.threshold
+        return collection.tabulate(rows, self._probabilities if known is None else known, threshold)[0]
 
     def _bet_on(self, rows: Rows) -> None:
         table = self._table(rows)
-        if not self._tests or not len(table):
+        if not len(table):
             return
         parts = grade(table)
         # The labels or positions of one sample are not independent, so each sample is one weighted value.
@@ -115,14 +113,14 @@ class RunningJudge:
             for test, own in zip(tests, values[str(limit.measure)], strict=True):
                 test.add(np.bincount(sample, own) / counts, counts / counts.max())
 
-    def _running_measures(self, seen: collection.Collection) -> dict[Any, float]:
+    def _running_measures(self, seen: collection.Collection) -> dict[str, float]:
         """Ours need all rows so far. Looking each time that they have grown by a tenth keeps the cost linear."""
         if seen.seen < self._next_look or not any(limit.measure for limit in self._plain):
             return {}
         self._next_look = int(1.1 * seen.seen)
-        done = Pass(self._table(collection.join(seen.batches)))
-        figures = CalibrationMonitor()._measure(done) | ClassificationMonitor()._measure(done)
-        return {key.partition("/")[2]: value for key, value in figures.items()}
+        table = self._table(collection.join([replace(rows, features=None) for rows in seen.batches]))
+        parts = grade(table)
+        return {limit.measure: measure(limit.measure, table, parts) for limit in self._plain if limit.measure}
 
 
 def _tests(limit: Limit, alpha: float) -> list[MeanBelow]:

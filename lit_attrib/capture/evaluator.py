@@ -14,7 +14,7 @@ from torch import Tensor
 from lit_attrib.capture import hooks
 from lit_attrib.capture.isolation import do_nothing, private_copy, seeded
 from lit_attrib.capture.ordering import step_reorders
-from lit_attrib.capture.predictions import Predictions, Target, are_probabilities
+from lit_attrib.capture.predictions import Predictions, Target, are_probabilities, as_logits
 from lit_attrib.capture.reader import USE_EXTRACT, Extract, PredictionReader
 from lit_attrib.capture.sources import Source
 from lit_attrib.capture.view import View
@@ -106,8 +106,7 @@ class Evaluator:
             ends_so = self._reader.route == "forward" and (watch.saw_sigmoid if single else logits.ndim == 2)
             self._probabilities = ends_so and are_probabilities(logits, exclusive=not single)
         if self._probabilities:
-            wide, tiny = logits.double(), torch.finfo(logits.dtype).tiny
-            return replace(predictions, logits=wide.logit(eps=1e-15) if single else wide.clamp_min(tiny).log())
+            return replace(predictions, logits=as_logits(logits, exclusive=not single))
         return predictions
 
     def _set_up(self, source: Source, stage: str) -> None:

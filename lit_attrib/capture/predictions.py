@@ -15,6 +15,7 @@ TARGETS = ("margin", "loss", "log_prob")
 # Each with the arguments that a per-sample loss must keep.
 REGRESSION_LOSSES = {"mse_loss": (), "l1_loss": (), "smooth_l1_loss": ("beta",), "huber_loss": ("delta",)}
 IGNORED = -100  # the label of what a loss leaves out
+_LEAST = torch.finfo(torch.float32).tiny  # the gradient of its logarithm still fits a float32
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +121,22 @@ def are_probabilities(outputs: Tensor, *, exclusive: bool) -> bool:
         return False
     # As loose as a softmax in bfloat16 needs.
     return not exclusive or not ((outputs.sum(dim=1) - 1).abs() > 0.01).any()
+
+
+def as_logits(probabilities: Tensor, *, exclusive: bool) -> Tensor:
+    """Float64 logits of `exclusive` classes' probabilities, or else of separate probabilities of "yes".
+
+    A probability of 0 is taken for one that underflowed, so margins and losses stay finite. A negative one gives NaN.
+
+    >>> as_logits(torch.tensor([0.0, 0.5, 1.0]), exclusive=False).round().tolist()
+    [-87.0, 0.0, 87.0]
+    """
+
+    def log(p: Tensor) -> Tensor:
+        return p.where(p < 0, p.clamp_min(_LEAST)).log()
+
+    wide = probabilities.double()
+    return log(wide) if exclusive else log(wide) - log(1 - wide)
 
 
 def target_name(target: Target) -> str:

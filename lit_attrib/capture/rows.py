@@ -1,6 +1,7 @@
 """From one batch's predictions, of any task, to rows of a prediction table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -20,6 +21,11 @@ class Rows:
     labels: Tensor  # (rows,) int64; multi-label: (rows, columns) int8, -1 where missing
     sample: Tensor  # each row's place in the batch
     position: Tensor | None  # and in its sequence
+    features: Tensor | None = None  # (rows, width), if a callback asked for them
+
+    def picked(self, which: Tensor | slice) -> Self:
+        columns: dict[str, Any] = {name: own[which] for name, own in vars(self).items() if isinstance(own, Tensor)}
+        return replace(self, **columns)
 
 
 def rows_of(predictions: Predictions, ignore_index: int | None) -> Rows:

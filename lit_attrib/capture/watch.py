@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from lit_attrib.capture.batches import named
-from lit_attrib.capture.predictions import IGNORED, REGRESSION_LOSSES, Predictions
+from lit_attrib.capture.predictions import IGNORED, REGRESSION_LOSSES, Predictions, as_logits
 
 # For each loss, the arguments that a per-sample loss must keep.
 _LOSSES: dict[Callable[..., Tensor], tuple[str, ...]] = {
@@ -109,7 +109,7 @@ class StepWatch(TorchFunctionMode):
         else:
             call = self._by_sample(call)
         if loss is F.binary_cross_entropy:
-            call = replace(call, logits=torch.logit(call.logits.double(), eps=1e-15))
+            call = replace(call, logits=as_logits(call.logits, exclusive=False))
         self.loss_calls.append(call)
         if self._stop_at_loss:
             raise LossReached

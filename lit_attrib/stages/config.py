@@ -17,7 +17,7 @@ _GROUPS = ("stages", "model", "data", "trainer", "callbacks", "logger", "retrain
 _SETTINGS = ("name", "seed", "output_dir", "batch_size", "num_queries", "checkpoint", "min_accuracy", "max_ece")
 _BANK = ("dir", "num_subsets", "ratio", "runs_per_subset", "weights", "keep")
 _KEYS = {
-    "": (*_GROUPS, *_SETTINGS, "behavior", "counterfactuals"),
+    "": (*_GROUPS, *_SETTINGS, "n_clusters", "behavior", "counterfactuals"),
     "retrain": (*_BANK, "devices", "stack", "accelerator", "threads", "workers_per_gpu", "executor", "shard"),
     "lds": ("target", "aggregation", "resamples"),
 }

@@ -7,16 +7,22 @@ import numpy as np
 from lightning.pytorch import LightningModule, Trainer, seed_everything
 from torch.utils.data import DataLoader, IterableDataset
 
+from lit_attrib.callbacks.slices import ErrorSliceMonitor
 from lit_attrib.callbacks.stopping import ThresholdStopping
 from lit_attrib.capture.callback import Callback
 from lit_attrib.capture.hooks import callbacks_of, load_weights, overrides
 from lit_attrib.capture.isolation import quiet_lightning
 from lit_attrib.capture.view import View
+from lit_attrib.errors.slice_summaries import figures_of
+from lit_attrib.errors.slices import ErrorSlices
 from lit_attrib.exceptions import InputError
+from lit_attrib.reports.summary import Rows
 from lit_attrib.stages.state import Run
 from lit_attrib.storage.model_file import read_model
 
 log = logging.getLogger(__name__)
+
+_SLICES_PRINTED = 5
 
 
 def evaluate(run: Run) -> None:
@@ -40,6 +46,30 @@ def evaluate(run: Run) -> None:
     for callback in callbacks_of(trainer):
         if isinstance(callback, ThresholdStopping) and callback.stopped:
             run.results["partial"] = callback.stopped
+        if isinstance(callback, ErrorSliceMonitor):
+            for number, found in callback.results.items():
+                done = callback._passes[number]
+                name = f"{done.prefix}{done.suffix}"
+                run.results.setdefault("slices", {})[name] = figures_of(found)
+                run.tables += _slice_tables(name, found)
+
+
+def _slice_tables(name: str, found: ErrorSlices) -> list[Rows]:
+    repair = found.repair
+    summary = [
+        (f"repair of {name}, on {repair.samples:,} held-out samples", "value"),
+        ("accuracy before", repair.before),
+        ("accuracy after", repair.after),
+        ("gain (95% interval)", "{:+.3f} ({:+.3f} to {:+.3f})".format(repair.gain, *repair.interval)),
+        ("fixed, broken", f"{repair.fixed:,}, {repair.broken:,}"),
+        ("weak slices", f"{len(found.weak)} of {len(found.slices)}"),
+    ]
+    weakest = [
+        (one.number, f"{one.errors:,} of {one.size:,}", f"{one.lift:.1f}", "{} as {} ({})".format(*one.confusion))
+        for one in found.weak[:_SLICES_PRINTED]
+        if one.confusion
+    ]
+    return [summary, [("weakest slices", "wrong", "lift", "commonest mistake"), *weakest]] if weakest else [summary]
 
 
 def _shuffled(loader: Any, seed: int) -> Any:

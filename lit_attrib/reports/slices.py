@@ -1,0 +1,71 @@
+"""Figures of where a classifier's errors lie. Class names are drawn as they are, never as mathematics."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from PIL import Image
+
+from lit_attrib.reports.classifier import _short
+
+_COLOURS = [colormaps["tab10"](number) for number in range(10) if number != 7] + ["black"]  # grey is for the rest
+_REST = "#cccccc"
+
+Groups = Sequence[tuple[str, np.ndarray]]  # each a name, and a mask of the points
+Exemplar = tuple[Image.Image, int, str, str]  # a picture, its index, its label and the prediction
+
+
+def map_figure(title: str, points: np.ndarray, by_class: Groups, by_slice: Groups) -> Figure:
+    """The same points twice. The first ten groups get a colour."""
+    figure = Figure((11, 6.2), dpi=120, layout="constrained")
+    figure.suptitle(title)
+    left, right = figure.subplots(1, 2)
+    _scatter(left, "By true class", points, by_class, "other classes")
+    _scatter(right, "By weak slice" if by_slice else "No slice is significantly weak", points, by_slice, "other slices")
+    return figure
+
+
+def _scatter(axes: Axes, title: str, points: np.ndarray, groups: Groups, rest_name: str) -> None:
+    size, rest = float(np.clip(8000 / len(points), 12, 45)), np.ones(len(points), dtype=bool)
+    marks, names = [], []
+    for (name, members), colour in zip(groups, _COLOURS, strict=False):
+        marks.append(axes.scatter(*points[members].T, s=size, color=colour, linewidths=0, zorder=2))
+        names.append(name)
+        rest &= ~members
+    if rest.any():
+        marks.append(axes.scatter(*points[rest].T, s=size, color=_REST, linewidths=0))
+        names.append(rest_name)
+    # The space keeps a name that begins with an underscore in the legend.
+    labels = [f" {_short(name, 34)}" for name in names]
+    columns = 4 if max(map(len, labels)) < 16 else 2
+    legend = axes.legend(
+        marks, labels, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=columns, frameon=False, fontsize=9
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    axes.set(title=title, xticks=[], yticks=[])  # t-SNE's axes have no meaning
+
+
+def exemplars_figure(title: str, rows: Sequence[tuple[str, Sequence[Exemplar]]]) -> Figure:
+    """Each row is a heading and its exemplars."""
+    columns, height = max(4, *(len(tiles) for _, tiles in rows)), 0.5 + 1.5 * len(rows)
+    figure = Figure((1.25 * (columns + 1.5), height), dpi=110)
+    figure.suptitle(title, y=1 - 0.12 / height)
+    # One axes for all tiles: an axes each would take several times as long.
+    axes = figure.add_axes((0, 0, 1, 1 - 0.5 / height))
+    for number, (heading, tiles) in enumerate(rows):
+        top = 1.2 * number
+        axes.text(-1.4, top + 0.42, heading, va="center", fontsize=9, parse_math=False)
+        for column, (picture, index, label, prediction) in enumerate(tiles):
+            half_width, half_height = (0.42 * side / max(picture.size) for side in picture.size)
+            x, y = column + 0.5, top + 0.42
+            axes.imshow(
+                picture.convert("RGB"), extent=(x - half_width, x + half_width, y + half_height, y - half_height)
+            )
+            caption = f"{_short(label, 11)} (#{index})\nas {_short(prediction, 14)}"
+            axes.text(x, top + 0.87, caption, ha="center", va="top", fontsize=8, parse_math=False)
+    axes.set(xlim=(-1.5, columns), ylim=(1.2 * len(rows), 0))
+    axes.set_axis_off()
+    return figure
