@@ -10,9 +10,11 @@ from pathlib import Path
 import pytest
 import torch
 from lightning.pytorch.overrides.distributed import UnrepeatedDistributedSampler
-from torch.utils.data import DataLoader, IterableDataset, TensorDataset
+from torch.nn import functional as F
+from torch.utils.data import DataLoader, IterableDataset, TensorDataset, default_collate
 
-from lit_attrib import Diagnostics, ExpectedCalibrationError, ThresholdStopping
+from lit_attrib import Diagnostics, ErrorSliceMonitor, ExpectedCalibrationError, ThresholdStopping
+from lit_attrib.errors.slice_summaries import sample_rows
 from tests.callbacks.helpers import Echo, overconfident, rows, validate
 
 Z, Y = overconfident(101)
@@ -39,6 +41,24 @@ class Synced(Echo):
         self.log("own/zero", 0.0, on_step=True, sync_dist=True)
 
 
+def sorted_by_first_logit(samples):
+    return default_collate(sorted(samples, key=lambda sample: sample[0][0]))
+
+
+def twice(logits, labels):
+    return F.cross_entropy(logits.repeat(2, 1), labels.repeat(2))
+
+
+def unnamed_cases():
+    """Sample 0 is the padding. It shares its batch, except at size 5."""
+    return {
+        "sorted": (rows(Z, Y, 8, collate_fn=sorted_by_first_logit), Echo),
+        "sorted alone": (rows(Z, Y, 5, collate_fn=sorted_by_first_logit), Echo),
+        "unlabelled": (rows(Z, Y.index_fill(0, torch.tensor(0), -100), 8, collate_fn=sorted_by_first_logit), Echo),
+        "doubled": (rows(Z, Y, 8), lambda: Echo(twice)),
+    }
+
+
 def run_cases():
     def case(name, data, module=Echo, extra=(), **options):
         monitor = Diagnostics(dirpath=name)
@@ -62,6 +82,11 @@ def run_cases():
     z, y = overconfident(800)
     y[::2], y[1::2] = z.argmax(1)[::2], (z.argmax(1)[1::2] + 1) % 4  # only rank 1 sees a reason to stop
     case("stopped", rows(z, y), Synced, [ThresholdStopping({"accuracy": 0.6})])
+    for name, (data, module) in unnamed_cases().items():
+        case(name, data, module)
+    slicer = ErrorSliceMonitor(dirpath="sliced")
+    case("sliced", rows(Z, Y, 8), extra=[slicer])
+    found["sliced"]["samples"] = list(sample_rows(slicer.result))
     Path(f"rank{torch.distributed.get_rank()}.json").write_text(json.dumps(found))
 
 
@@ -97,6 +122,22 @@ def test_padding_is_not_counted_or_dumped(found, folder):
         [3, 3, 5],
         list(range(33)),
     )
+
+
+@pytest.mark.parametrize("name", unnamed_cases())
+def test_padding_is_dropped_from_rows_that_have_no_index(name, found):
+    (data, module), monitor = unnamed_cases()[name], Diagnostics()
+    with pytest.warns(UserWarning, match="not the loader's samples"):
+        alone = validate(monitor, data, module())
+    assert found[name]["matrix"] == monitor.matrix.tolist()
+    assert found[name]["figures"]["nll"] == pytest.approx(alone["nll"], abs=1e-12)
+
+
+def test_two_ranks_give_the_slices_of_one(found, folder):
+    slicer = ErrorSliceMonitor().measuring_only()
+    validate(slicer, rows(Z, Y))
+    assert found["sliced"]["samples"] == [list(row) for row in sample_rows(slicer.result)]
+    assert len(list((folder / "sliced").glob("*/slices.csv"))) == 1
 
 
 def test_the_metric_class_syncs(found):

@@ -1,3 +1,4 @@
+import re
 import runpy
 import sys
 import unicodedata
@@ -13,6 +14,7 @@ from lit_attrib.data import Images
 from lit_attrib.data.pictures import open_picture
 from lit_attrib.exceptions import InputError
 from lit_attrib.models.class_matching import match_classes
+from tests.callbacks.helpers import read_csv
 from tests.run import test_mnist
 from tests.run.test_run import results
 
@@ -155,15 +157,22 @@ def test_a_model_that_cannot_be_loaded_suggests_random_weights(run):
 def test_diagnose_then_evaluate_the_checkpoint(run, capsys):
     small = "data.train_size=1000 num_queries=300 trainer.accelerator=cpu"
     run(f"+experiment=diagnose_mnist {small} trainer.max_epochs=2 output_dir=trained")
-    run(f"{EVALUATE} model=cnn data=mnist_5k {small} checkpoint=trained/model.ckpt")
+    run(f"{EVALUATE} model=cnn data=mnist_5k {small} n_clusters=7 checkpoint=trained/model.ckpt")
     trained, found = results("trained")["metrics"], results()["metrics"]
     assert (
         found["test_classification/accuracy"] == pytest.approx(trained["test/accuracy"])
         and "untrained" not in results()
     )
     assert found["test_calibration/ece"] == pytest.approx(trained["test_calibration/ece"], abs=1e-6)
-    assert "test_calibration/mce" in capsys.readouterr().out
-    assert len(list(Path("out/diagnostics").glob("*/*.png"))) == 5
+    printed, slices = capsys.readouterr().out, results()["slices"]["test"]
+    assert "test_calibration/mce" in printed
+    assert len(list(Path("out/diagnostics").glob("*/*.png"))) == 7
+
+    held_out = [line for line in read_csv("slices_samples.csv") if line["held_out"] == "True"]
+    assert (slices["n_clusters"], slices["features_from"], len(held_out)) == (7, "the input of net.5", 150)
+    for when, column in [("before", "prediction"), ("after", "repaired")]:
+        accuracy = np.mean([line[column] == line["label"] for line in held_out])
+        assert slices["repair"][when] == pytest.approx(accuracy) and re.search(rf"{when}\W+{accuracy:.3f}", printed)
 
 
 def test_the_example_stops_an_untrained_convnext_on_sorted_folders(monkeypatch):
