@@ -25,7 +25,7 @@ def world(n=2000, width=60, seed=0, error_rate=0.05):
     return features, labels, (labels + wrong) % 5, corrupted
 
 
-@pytest.mark.parametrize(("reduction", "n"), [("pca", 2000), ("tsne", 500)])
+@pytest.mark.parametrize(("reduction", "n"), [("pca", 2000), ("tsne", 1000)])
 def test_a_planted_subgroup_is_found(reduction, n):
     features, labels, predictions, corrupted = world(n)
     found = find_slices(features, labels, predictions, n_clusters=20, reduction=reduction)
