@@ -30,7 +30,7 @@ def draw_map(found: ErrorSlices, done: Pass, board: Board, seed: int) -> None:
     by_slice = [(_slice_name(one), homes == one.number) for one in found.weak]
     count = f"{len(rows):,} of {len(errors):,}" if len(rows) < len(errors) else f"all {len(errors):,}"
     flat = points if points.shape[1] == 2 else tsne(points, seed)
-    board.figure("slices/map", map_figure(done.title(f"A map of {count} errors"), flat, by_class, by_slice))
+    board.figure("slices/map", map_figure(done.title(f"t-SNE map of {count} errors"), flat, by_class, by_slice))
 
 
 def draw_exemplars(found: ErrorSlices, done: Pass, board: Board) -> None:
@@ -78,7 +78,7 @@ def send_features(found: ErrorSlices, done: Pass, board: Board, seed: int) -> No
 
 def _slice_name(one: Slice) -> str:
     label, prediction, _ = one.confusion or ("", "", 0)
-    return f"{one.number}: {label[:13]} as {prediction[:13]}"
+    return f"slice {one.number}: {label[:12]} as {prediction[:12]}"
 
 
 def _some(rows: np.ndarray, most: int, seed: int) -> np.ndarray:

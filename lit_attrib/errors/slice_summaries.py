@@ -58,6 +58,22 @@ def slice_rows(slices: Iterable[Slice]) -> list[list[Any]]:
     ]
 
 
+def brief_table(slices: Iterable[Slice]) -> list[tuple[str, ...]]:
+    """For people to read, the header first."""
+    rows = [
+        (
+            f"{one.number}{' (weak)' * one.weak}",
+            f"{one.errors:,} of {one.size:,}",
+            "{:.0%} ({:.0%} to {:.0%})".format(one.error_rate, *one.interval),
+            f"{one.lift:.1f}",
+            "{} as {} ({:,})".format(*one.confusion),
+        )
+        for one in slices
+        if one.confusion
+    ]
+    return [("slice", "wrong", "error rate (95%)", "lift", "commonest mistake"), *rows]
+
+
 def sample_rows(found: ErrorSlices, rows: np.ndarray | slice = slice(None)) -> Iterator[tuple[Any, ...]]:
     """Under `SAMPLE_COLUMNS`."""
     names, clusters = np.array(found.class_names, dtype=object), found.clusters

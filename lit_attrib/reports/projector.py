@@ -42,7 +42,7 @@ def _sheet(thumbnails: Sequence[Image.Image | None]) -> Tensor | None:
     grey = Image.new("RGB", (side, side), "grey")
     squares = [ImageOps.pad(picture.convert("RGB"), grey.size) if picture else grey for picture in thumbnails]
     # The writer multiplies by 255 and rounds down.
-    return (torch.from_numpy(np.stack(squares)).permute(0, 3, 1, 2) + 0.5).div(255).clamp(max=1)
+    return (torch.from_numpy(np.array(squares)).permute(0, 3, 1, 2) + 0.5).div(255).clamp(max=1)
 
 
 def _fact(value: Any) -> str:

@@ -29,19 +29,27 @@ def map_figure(title: str, points: np.ndarray, by_class: Groups, by_slice: Group
 
 def _scatter(axes: Axes, title: str, points: np.ndarray, groups: Groups, rest_name: str) -> None:
     size, rest = float(np.clip(8000 / len(points), 12, 45)), np.ones(len(points), dtype=bool)
-    marks, names = [], []
+    (x, y), marks, names = points.T, [], []
     for (name, members), colour in zip(groups, _COLOURS, strict=False):
-        marks.append(axes.scatter(*points[members].T, s=size, color=colour, linewidths=0, zorder=2))
+        marks.append(axes.scatter(x[members], y[members], s=size, color=colour, linewidths=0, zorder=2))
         names.append(name)
         rest &= ~members
     if rest.any():
-        marks.append(axes.scatter(*points[rest].T, s=size, color=_REST, linewidths=0))
+        marks.append(axes.scatter(x[rest], y[rest], s=size, color=_REST, linewidths=0))
         names.append(rest_name)
     # The space keeps a name that begins with an underscore in the legend.
-    labels = [f" {_short(name, 34)}" for name in names]
-    columns = 4 if max(map(len, labels)) < 16 else 2
+    labels = [f" {_short(name, 40)}" for name in names]
+    columns = max(2, min(5, 72 // (4 + max(map(len, labels)))))  # a panel is some 72 characters wide
     legend = axes.legend(
-        marks, labels, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=columns, frameon=False, fontsize=9
+        marks,
+        labels,
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        ncols=columns,
+        frameon=False,
+        fontsize=8,
+        handletextpad=0,
+        columnspacing=0.5,
     )
     for text in legend.get_texts():
         text.set_parse_math(False)

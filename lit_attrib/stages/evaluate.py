@@ -13,7 +13,7 @@ from lit_attrib.capture.callback import Callback
 from lit_attrib.capture.hooks import callbacks_of, load_weights, overrides
 from lit_attrib.capture.isolation import quiet_lightning
 from lit_attrib.capture.view import View
-from lit_attrib.errors.slice_summaries import figures_of
+from lit_attrib.errors.slice_summaries import brief_table, figures_of
 from lit_attrib.errors.slices import ErrorSlices
 from lit_attrib.exceptions import InputError
 from lit_attrib.reports.summary import Rows
@@ -64,12 +64,7 @@ def _slice_tables(name: str, found: ErrorSlices) -> list[Rows]:
         ("fixed, broken", f"{repair.fixed:,}, {repair.broken:,}"),
         ("weak slices", f"{len(found.weak)} of {len(found.slices)}"),
     ]
-    weakest = [
-        (one.number, f"{one.errors:,} of {one.size:,}", f"{one.lift:.1f}", "{} as {} ({})".format(*one.confusion))
-        for one in found.weak[:_SLICES_PRINTED]
-        if one.confusion
-    ]
-    return [summary, [("weakest slices", "wrong", "lift", "commonest mistake"), *weakest]] if weakest else [summary]
+    return [summary, brief_table(found.weak[:_SLICES_PRINTED])] if found.weak else [summary]
 
 
 def _shuffled(loader: Any, seed: int) -> Any:

@@ -116,7 +116,7 @@ def test_what_a_user_finds_after_two_validations():
     assert set(events.Tags()["images"]) == {"val_slices/map", "val_slices/exemplars"}
     assert events.Scalars("val_slices/weak")[0].value == len(found.weak)
     html = markdown_to_safe_html(events.Tensors("val_slices/weakest/text_summary")[0].tensor_proto.string_val[0])
-    assert html.count("<tr>") == 1 + len(found.slices) and "<i>" not in html
+    assert html.count("<tr>") == 1 + sum(one.errors > 0 for one in found.slices) and "<i>" not in html
 
     first, second = text_format.Parse(Path("log/projector_config.pbtxt").read_text(), ProjectorConfig()).embeddings
     assert first.tensor_name != second.tensor_name and list(first.sprite.single_image_dim) == [8, 8]
