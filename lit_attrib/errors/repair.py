@@ -54,8 +54,29 @@ def repair(clusters: Clusters, labels: np.ndarray, predictions: np.ndarray) -> R
 
 
 def _overrides(assignment: np.ndarray, labels: np.ndarray, predictions: np.ndarray) -> dict[int, int]:
-    """Each cluster's commonest label, where answering that is right more often than the model is."""
-    votes = np.zeros((assignment.max() + 1, labels.max() + 1), dtype=np.int64)
+    """Each cluster's commonest label, where answering that is right clearly more often than the model is."""
+    votes = np.zeros((assignment.max() + 1, max(2, labels.max() + 1)), dtype=np.int64)
     np.add.at(votes, (assignment, labels), 1)
-    better = votes.max(axis=1) > np.bincount(assignment[labels == predictions], minlength=len(votes))
-    return {number: int(votes[number].argmax()) for number in np.flatnonzero(better).tolist()}
+    right = labels == predictions
+    model = np.bincount(assignment[right], minlength=len(votes))
+    # Each sample's verdict on the vote that its cluster would have taken without it.
+    winners, counts = _vote_without_each(votes, assignment, labels)
+    needed = _lead_needed(counts - (model[assignment] - right), (winners == labels).astype(int) - right)
+    return {number: int(votes[number].argmax()) for number in np.flatnonzero(votes.max(1) - model >= needed).tolist()}
+
+
+def _vote_without_each(votes: np.ndarray, assignment: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The winning label and its count. One vote less can only put the runner-up ahead."""
+    rivals = np.sort(np.argsort(-votes, axis=1, kind="stable")[:, :2], axis=1)[assignment]
+    counts = votes[assignment[:, None], rivals] - (rivals == labels[:, None])
+    return rivals[np.arange(len(labels)), counts.argmax(axis=1)], counts.max(axis=1)
+
+
+def _lead_needed(leads: np.ndarray, gains: np.ndarray) -> float:
+    """The least lead over the model from which following the votes gains most; infinite if that never gains.
+
+    Among hundreds of small clusters, some votes beat a middling model by luck, and following all would cost accuracy.
+    """
+    by_lead = np.bincount(leads[leads > 0], gains[leads > 0], minlength=2)[1:]
+    from_lead = by_lead[::-1].cumsum()[::-1]
+    return 1 + int(from_lead.argmax()) if from_lead.max() > 0 else math.inf

@@ -10,7 +10,7 @@ from scipy import stats
 from sklearn.metrics import accuracy_score, adjusted_rand_score
 
 from lit_attrib.errors.clusters import tsne
-from lit_attrib.errors.repair import Repair
+from lit_attrib.errors.repair import Repair, _overrides
 from lit_attrib.errors.slice_summaries import describe_slices
 from lit_attrib.errors.slices import find_slices
 from lit_attrib.exceptions import InputError
@@ -54,18 +54,14 @@ def test_every_figure_of_a_slice_is_of_the_held_out_half():
 
 
 def test_shuffled_labels_give_no_gain_and_no_slice_beyond_the_stated_rate():
-    rng, runs, leaky = np.random.default_rng(0), [], []
+    rng, runs = np.random.default_rng(0), []
     features, _, predictions, _ = world(400, width=8)
     for seed in range(100):
         labels = rng.integers(5, size=400)
         runs.append(find_slices(features, labels, predictions, seed=seed))
-        leaky.append(
-            accuracy_score(*(own[~runs[-1].clusters.held_out] for own in (labels, runs[-1].repair.predictions)))
-        )
     assert sum(bool(run.weak) for run in runs) <= 5
     assert sum(run.repair.interval[0] > 0 for run in runs) <= stats.binom.ppf(0.99, 100, 0.025)
     assert abs(np.mean([run.repair.gain for run in runs])) < 0.01
-    assert np.mean(leaky) > 0.3  # where chance is 0.2: what scoring the voters themselves would report
 
 
 @given(seed=st.integers(0, 2**40), n=st.integers(4, 200), width=st.sampled_from([1, 3, 60]))
@@ -98,6 +94,38 @@ def test_a_poor_model_gains_a_lot_and_a_good_one_nothing():
     assert (good.repair.fixed, good.repair.broken, good.repair.overrides) == (0, 0, {})
     assert [text[:8] for text in describe_slices(good)] == ["No slice", "Repair b"]
     assert "no clear difference" in describe_slices(good)[1]
+
+
+def test_a_model_that_nothing_can_beat_is_hardly_harmed():
+    def gain(seed):
+        rng = np.random.default_rng(seed)
+        features = rng.normal(size=(2000, 4))
+        labels = (features + rng.gumbel(size=features.shape)).argmax(axis=1)  # so the features are the true logits
+        return find_slices(features, labels, features.argmax(axis=1), seed=seed).repair.gain
+
+    assert abs(np.mean([gain(seed) for seed in range(10)])) < 0.005
+
+
+@given(seed=st.integers(0, 1000), skill=st.floats(0, 1))
+def test_the_overrides_are_those_that_leaving_each_sample_out_would_choose(seed, skill):
+    rng = np.random.default_rng(seed)
+    homes = rng.integers(6, size=60)
+    labels = np.where(rng.random(60) < 0.4, homes % 3, rng.integers(3, size=60))
+    predictions = np.where(rng.random(60) < skill, labels, 0)
+
+    def vote(members):
+        counts = np.bincount(labels[members], minlength=3)
+        return counts.argmax(), counts.max() - (labels == predictions)[members].sum()
+
+    def accuracy(needed):
+        votes = [vote((homes == homes[row]) & (np.arange(60) != row)) for row in range(60)]
+        return accuracy_score(
+            labels, [v if lead >= needed else p for (v, lead), p in zip(votes, predictions, strict=True)]
+        )
+
+    needed = max([np.inf, *range(1, 20)], key=accuracy)
+    expected = {home: label for home in range(6) for label, lead in [vote(homes == home)] if lead >= needed}
+    assert _overrides(homes, labels, predictions) == expected
 
 
 @pytest.mark.parametrize("chances", [(0.3, 0.05), (0.02, 0.01), (0.6, 0.3)])
