@@ -27,14 +27,15 @@ def draw_map(found: ErrorSlices, done: Pass, board: Board, seed: int) -> None:
     points, labels, homes = found.clusters.points[rows], found.labels[rows], found.clusters.assignment[rows]
     commonest = np.argsort(-np.bincount(labels), kind="stable")[: min(10, len(np.unique(labels)))]
     by_class = [(found.class_names[label], labels == label) for label in sorted(commonest.tolist())]
-    by_slice = [(_slice_name(one), homes == one.number) for one in found.weak]
+    by_slice = [(_slice_name(one), homes == one.number) for one in _worst(found)]
     count = f"{len(rows):,} of {len(errors):,}" if len(rows) < len(errors) else f"all {len(errors):,}"
     flat = points if points.shape[1] == 2 else tsne(points, seed)
-    board.figure("slices/map", map_figure(done.title(f"t-SNE map of {count} errors"), flat, by_class, by_slice))
+    title = done.title(f"t-SNE map of {count} errors")
+    board.figure("slices/map", map_figure(title, flat, by_class, by_slice, weak=bool(found.weak)))
 
 
 def draw_exemplars(found: ErrorSlices, done: Pass, board: Board) -> None:
-    shown = [one for one in found.weak or found.slices if one.errors][:_SLICES_SHOWN]
+    shown = _worst(found)[:_SLICES_SHOWN]
     undo, pictures, texts = normalisation(done.dataset), [], []
     for one in shown:
         tiles = []
@@ -74,6 +75,10 @@ def send_features(found: ErrorSlices, done: Pass, board: Board, seed: int) -> No
     header = ["label", "prediction", "verdict", "slice", "weak_slice", "index", "text"]
     # A pass's folder has a name that no other has, while repeated calls of validate share their step.
     project(board, board.folder.name, done.step, found.clusters.points[rows], header, details)
+
+
+def _worst(found: ErrorSlices) -> list[Slice]:
+    return [one for one in found.weak or found.slices if one.errors]
 
 
 def _slice_name(one: Slice) -> str:

@@ -17,13 +17,15 @@ Groups = Sequence[tuple[str, np.ndarray]]  # each a name, and a mask of the poin
 Exemplar = tuple[Image.Image, int, str, str]  # a picture, its index, its label and the prediction
 
 
-def map_figure(title: str, points: np.ndarray, by_class: Groups, by_slice: Groups) -> Figure:
+def map_figure(title: str, points: np.ndarray, by_class: Groups, by_slice: Groups, *, weak: bool) -> Figure:
     """The same points twice. The first ten groups get a colour."""
     figure = Figure((11, 6.2), dpi=120, layout="constrained")
     figure.suptitle(title)
     left, right = figure.subplots(1, 2)
     _scatter(left, "By true class", points, by_class, "other classes")
-    _scatter(right, "By weak slice" if by_slice else "No slice is significantly weak", points, by_slice, "other slices")
+    _scatter(
+        right, "By weak slice" if weak else "By slice; none is significantly weak", points, by_slice, "other slices"
+    )
     return figure
 
 

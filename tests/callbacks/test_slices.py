@@ -28,7 +28,7 @@ X, Y = blobs(40).tensors
 NAMES = ["=1+1", "a|b\t<i>猫\n", "$x_1_2$"]
 
 
-def sliced(module, data, **options):
+def sliced(module, data, trainer=None, **options):
     """The result, and the features that it came from."""
 
     class Keeps(ErrorSliceMonitor):
@@ -37,7 +37,7 @@ def sliced(module, data, **options):
             return super()._find(done)
 
     monitor = Keeps(**options).measuring_only()
-    validate(monitor, data, module)
+    validate(monitor, data, module, **trainer or {})
     return monitor.result, monitor.features
 
 
@@ -62,6 +62,17 @@ def test_features_are_the_input_of_the_layer_that_made_the_logits():
     assert found.features_from == "the input of net.scored.2" and found.index.tolist() == [0, 1, 2, *range(4, 40)]
     torch.testing.assert_close(features, module.net.scored[:2](X)[found.index].detach())
     assert not any(layer._forward_hooks for layer in module.modules())
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_compiled_network_in_mixed_precision():
+    module = Toy()
+    expected = module.net[:2](X).detach()
+    module.net = torch.compile(module.net, backend="eager", fullgraph=True)
+    validate([], rows(X, Y), module)  # compiled before we look
+    found, features = sliced(module, rows(X, Y), {"precision": "bf16-mixed"})
+    assert found.features_from == "the input of net.2"
+    torch.testing.assert_close(features, expected, atol=0.03, rtol=0)
 
 
 def test_a_convolutional_head_gives_its_pooled_input():
