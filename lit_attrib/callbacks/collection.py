@@ -109,16 +109,19 @@ def holds_probabilities(rows: Rows, loss_name: str | None) -> bool:
     return are_probabilities(rows.outputs, exclusive=rows.task == "multiclass")
 
 
-def tabulate(rows: Rows, probabilities: bool, threshold: float) -> tuple[PredictionTable, Tensor | None]:
-    """The valid rows and their features, by index, so that neither batches nor ranks can change a sum's order."""
+def valid_rows(rows: Rows, probabilities: bool) -> Rows:
+    """As logits, and by index, so that neither batches nor ranks can change a sum's order."""
     if probabilities:
         rows = replace(rows, outputs=as_logits(rows.outputs, exclusive=rows.task == "multiclass"))
     # One minus infinity is a masked class. A row's largest logit must be finite.
     valid = (rows.outputs.amax(dim=1) if rows.task == "multiclass" else rows.outputs.sum(dim=1)).isfinite()
     order = rows.sample.argsort(stable=True)
     order = order[valid[order]]
-    if not torch.equal(order, torch.arange(len(valid))):
-        rows = rows.picked(order)
+    return rows if torch.equal(order, torch.arange(len(valid))) else rows.picked(order)
+
+
+def tabulate(rows: Rows, probabilities: bool, threshold: float) -> PredictionTable:
+    kept = valid_rows(replace(rows, features=None), probabilities)
     names = [str(number) for number in range(2 if rows.task == "binary" else rows.outputs.shape[1])]
-    columns = rows.outputs, rows.labels, rows.sample, rows.sample, names, rows.position
-    return PredictionTable(rows.task, *columns, threshold=threshold, invalid=len(valid) - len(order)), rows.features
+    columns = kept.outputs, kept.labels, kept.sample, kept.sample, names, kept.position
+    return PredictionTable(rows.task, *columns, threshold=threshold, invalid=len(rows.labels) - len(kept.labels))

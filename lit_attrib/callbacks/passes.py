@@ -74,25 +74,24 @@ def finish(recorder: Recorder, trainer: Trainer) -> dict[int, Pass]:
     for number, loader in recorder.loaders.items():
         merged = collection.gather(recorder.collections.pop(number), trainer.global_rank, trainer.world_size)
         dataset = getattr(loader, "dataset", None)
-        table, features = _table(recorder, merged, [dataset, datamodule_of(trainer), trainer.lightning_module])
+        table = _table(recorder, merged, [dataset, datamodule_of(trainer), trainer.lightning_module])
         if not merged.streamed:
             source_index = datasets.source_indices(dataset, table.index)
             table = replace(table, source_index=source_index, sources=datasets.source_paths(dataset, source_index))
         suffix = f"/dataloader_idx_{number}" if len(recorder.loaders) > 1 else ""
         inputs = merged.inputs if merged.streamed else None
+        features = _features(merged, bool(recorder.probabilities))
         when = trainer.current_epoch, trainer.global_step
         passes[number] = Pass(table, prefix, suffix, *when, dataset, inputs, features, merged.features_from)
     return passes
 
 
-def _table(
-    recorder: Recorder, merged: collection.Collection, name_owners: list[Any]
-) -> tuple[PredictionTable, Tensor | None]:
+def _table(recorder: Recorder, merged: collection.Collection, name_owners: list[Any]) -> PredictionTable:
     options = recorder.recording
     rows = merged.batches[0] if merged.batches else _no_rows(len(options.class_names or "ab"))
     if recorder.probabilities is None and len(rows.labels):
         recorder.probabilities = _decide(rows, merged.loss_name)
-    table, features = collection.tabulate(rows, bool(recorder.probabilities), options.threshold)
+    table = collection.tabulate(rows, bool(recorder.probabilities), options.threshold)
     classes = len(table.class_names)
     names = options.class_names or datasets.class_names(name_owners, classes) or table.class_names
     if len(names) != classes:
@@ -109,7 +108,11 @@ def _table(
             stacklevel=1,
         )
         table = replace(table, index=torch.full_like(table.index, -1), source_index=torch.full_like(table.index, -1))
-    return table, features
+    return table
+
+
+def _features(merged: collection.Collection, probabilities: bool) -> Tensor | None:
+    return collection.valid_rows(merged.batches[0], probabilities).features if merged.features_from else None
 
 
 def _decide(rows: Rows, loss_name: str | None) -> bool:

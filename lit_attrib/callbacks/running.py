@@ -93,7 +93,7 @@ class RunningJudge:
 
     def _table(self, rows: Rows) -> PredictionTable:
         known, threshold = self._recorder.probabilities, self._recorder.recording.threshold
-        return collection.tabulate(rows, self._probabilities if known is None else known, threshold)[0]
+        return collection.tabulate(rows, self._probabilities if known is None else known, threshold)
 
     def _bet_on(self, rows: Rows) -> None:
         table = self._table(rows)
