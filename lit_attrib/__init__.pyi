@@ -6,6 +6,7 @@ from .callbacks.classification import ClassificationMonitor as ClassificationMon
 from .callbacks.confusion import ConfusionMonitor as ConfusionMonitor
 from .callbacks.diagnostics import Diagnostics as Diagnostics
 from .callbacks.false_positives import FalsePositiveWriter as FalsePositiveWriter
+from .callbacks.slices import ErrorSliceMonitor as ErrorSliceMonitor
 from .callbacks.stopping import ThresholdStopping as ThresholdStopping
 from .causes.auditing import audit as audit
 from .causes.blaming import blame as blame
