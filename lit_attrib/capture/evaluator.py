@@ -14,7 +14,7 @@ from torch import Tensor
 from lit_attrib.capture import hooks
 from lit_attrib.capture.isolation import do_nothing, private_copy, seeded
 from lit_attrib.capture.ordering import step_reorders
-from lit_attrib.capture.predictions import Predictions, Target, are_probabilities, as_logits
+from lit_attrib.capture.predictions import Predictions, are_probabilities, as_logits
 from lit_attrib.capture.reader import USE_EXTRACT, Extract, PredictionReader
 from lit_attrib.capture.sources import Source
 from lit_attrib.capture.view import View
@@ -78,11 +78,6 @@ class Evaluator:
                 getattr(self.module, hook)()
         for number, (batch, size) in enumerate(view.sized_batches()):
             yield self.predict(batch, number, size)
-
-    @torch.no_grad()
-    def targets(self, view: View, target: Target) -> Tensor:
-        """The float64 target of each sample of `view`."""
-        return torch.cat([predictions.target(target).cpu() for predictions in self.predictions(view)])
 
     def predict(self, batch: Any, number: int = 0, size: int | None = None) -> Predictions:
         if (dtype := self.module.dtype) != torch.float32:  # as Lightning's "-true" precisions do

@@ -1,5 +1,8 @@
 """Whether a classifier's confidence can be trusted."""
 
+from collections.abc import Callable, Sequence
+from functools import cache
+
 import numpy as np
 from scipy import fft, optimize
 
@@ -14,27 +17,32 @@ MEASURES = (
 _GRID = 4096
 
 
-def calibration(graded: Graded, num_bins: int, samples: np.ndarray) -> dict[str, float]:
-    """Every measure, for the top label. `samples` tells which rows belong together, and must not be split."""
+def calibration(
+    graded: Graded, num_bins: int, samples: np.ndarray, names: Sequence[str] = MEASURES
+) -> dict[str, float]:
+    """The measures `names`, for the top label. `samples` tells which rows belong together, and must not be split."""
     if not len(graded):
-        return dict.fromkeys(MEASURES, np.nan)
+        return dict.fromkeys(names, np.nan)
     confidence, correct = graded.top_confidence, graded.top_correct
-    by_width, by_mass = Bins.equal_width(confidence, correct, num_bins), Bins.equal_mass(confidence, correct, num_bins)
-    by_class = [Bins.equal_width(p, graded.labels == k, num_bins).ece() for k, p in enumerate(graded.columns())]
-    return {
-        "ece": by_width.ece(),
-        "ece_floor": by_width.ece_floor(),
-        "mce": by_width.mce(),
-        "mce_count": by_width.mce_count(),
-        "rms": by_width.rms(),
-        "equal_mass_ece": by_mass.ece(),
-        "classwise_ece": float(np.mean(by_class)),
-        "debiased_rms": by_mass.debiased_rms(),
-        "smooth_ece": smooth_ece(confidence, correct),
-        "brier": float(graded.brier.mean()),
-        "nll": float(graded.loss.mean()),
-        "overconfidence": float((confidence - correct).mean()),
-    } | temperature_scaling(graded, num_bins, samples)
+    by_width = cache(lambda: Bins.equal_width(confidence, correct, num_bins))
+    by_mass = cache(lambda: Bins.equal_mass(confidence, correct, num_bins))
+    scaled = cache(lambda: temperature_scaling(graded, num_bins, samples))
+    by_class = (Bins.equal_width(p, graded.labels == k, num_bins).ece() for k, p in enumerate(graded.columns()))
+    unscaled: dict[str, Callable[[], float]] = {
+        "ece": lambda: by_width().ece(),
+        "ece_floor": lambda: by_width().ece_floor(),
+        "mce": lambda: by_width().mce(),
+        "mce_count": lambda: by_width().mce_count(),
+        "rms": lambda: by_width().rms(),
+        "equal_mass_ece": lambda: by_mass().ece(),
+        "classwise_ece": lambda: float(np.mean(list(by_class))),
+        "debiased_rms": lambda: by_mass().debiased_rms(),
+        "smooth_ece": lambda: smooth_ece(confidence, correct),
+        "brier": lambda: float(graded.brier.mean()),
+        "nll": lambda: float(graded.loss.mean()),
+        "overconfidence": lambda: float((confidence - correct).mean()),
+    }
+    return {name: unscaled[name]() if name in unscaled else scaled()[name] for name in names}
 
 
 def positive_class_bins(graded: Graded, num_bins: int) -> Bins:

@@ -33,7 +33,12 @@ class Record:
 
 def captured(module, data="plain", target="margin", extract=None):
     source = query_source(loader(10, seed=1, batch_size=4) if isinstance(data, str) else data, module)
-    return Evaluator(module, source, extract).targets(View.of(source.loader), target)
+    return targets_of(Evaluator(module, source, extract), View.of(source.loader), target)
+
+
+@torch.no_grad()
+def targets_of(evaluator, view, target):
+    return torch.cat([predictions.target(target) for predictions in evaluator.predictions(view)])
 
 
 def module_with(base=LightningModule, **methods):
@@ -136,7 +141,7 @@ def test_transfer_hooks_apply_as_in_validate(owner):
     source = query_source(data, module)
     evaluator, view = Evaluator(module, source), View.of(source.loader)
     for _ in range(2):  # the hook edits its batch in place
-        assert -evaluator.targets(view, "loss").mean() == pytest.approx(expected["val_loss"], abs=1e-6)
+        assert -targets_of(evaluator, view, "loss").mean() == pytest.approx(expected["val_loss"], abs=1e-6)
 
 
 class BuiltInSetup(LightningModule):
