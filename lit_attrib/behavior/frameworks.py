@@ -1,6 +1,8 @@
 """What scikit-learn and transformers models take and tell. Neither library is imported for it."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -55,3 +57,20 @@ def _with_nan(row: Any) -> Any:
     if isinstance(row, dict):
         return dict(zip(row, _with_nan(list(row.values())), strict=True))
     return [np.nan if cell is None else cell for cell in row] if isinstance(row, list) else row
+
+
+@contextmanager
+def evaluating(*things: Any) -> Iterator[None]:
+    """Put those that are torch modules in eval mode."""
+    torch = sys.modules.get("torch")
+    modules = [thing for thing in things if torch and isinstance(thing, torch.nn.Module)]
+    # Each layer's own mode, since people freeze batch norm in a module that trains.
+    modes = {layer: layer.training for module in modules for layer in module.modules()}
+    try:
+        for module in modules:
+            module.eval()
+        yield
+    finally:
+        for layer, mode in modes.items():
+            if layer.training != mode:
+                layer.train(mode)  # not the bare flag: a LoRA layer unmerges its weights here

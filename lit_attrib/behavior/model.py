@@ -84,7 +84,7 @@ class Model:
             with self._module.evaluating():
                 yield self._module
         elif torch := sys.modules.get("torch"):
-            with torch.no_grad():
+            with frameworks.evaluating(getattr(self._model, "__self__", None)), torch.no_grad():
                 yield self._call
         else:
             yield self._call

@@ -12,6 +12,7 @@ from lightning_utilities import apply_to_collection
 from torch import Tensor, nn
 from torch.utils.data import default_collate
 
+from lit_attrib.behavior.frameworks import evaluating
 from lit_attrib.behavior.outputs import Kind
 
 if TYPE_CHECKING:
@@ -36,16 +37,10 @@ class ModuleAdapter:
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
-        # Each layer's own mode, since people freeze batch norm in a module that trains.
-        modes = {layer: layer.training for layer in self._module.modules()}
         try:
-            self._module.eval()
-            with torch.no_grad():
+            with evaluating(self._module), torch.no_grad():
                 yield
         finally:
-            for layer, mode in modes.items():
-                if layer.training != mode:
-                    layer.train(mode)  # not the bare flag: a LoRA layer unmerges its weights here
             if self._route is not None:
                 self._route.release()
 

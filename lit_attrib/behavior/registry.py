@@ -1,15 +1,19 @@
 """A user's own judges, and the `model_conf.py` that declares them."""
 
 import math
+import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
 
 from lit_attrib.behavior import importing
+from lit_attrib.behavior.frameworks import evaluating
 from lit_attrib.behavior.inputs import Inputs
 from lit_attrib.behavior.settings import BUILT_IN
 from lit_attrib.behavior.suite import FrozenTest
@@ -20,6 +24,8 @@ Judge = Callable[[Any], Any]
 F = TypeVar("F", bound=Judge)
 # Those of the file being loaded. A lasting registry would judge one model with another's judges.
 _declared: ContextVar[dict[str, Judge]] = ContextVar("judges")
+# For a module that a conf imports, and that Python will not run again for the next one.
+_by_module: dict[str | None, dict[str, Judge]] = {}
 
 
 def register(test_type: str) -> Callable[[F], F]:
@@ -28,7 +34,14 @@ def register(test_type: str) -> Callable[[F], F]:
         raise InputError("register needs the type that it judges, as in @register('invariance').")
 
     def declare(function: F) -> F:
-        _declared.get({})[test_type] = function
+        if (judges := _declared.get(None)) is None:
+            warnings.warn(
+                f"register counts only in the model_conf.py of a run. Elsewhere, pass judges={{{test_type!r}: ...}}.",
+                stacklevel=2,
+            )
+        else:
+            judges[test_type] = function
+        _by_module.setdefault(sys._getframe(1).f_globals.get("__name__"), {})[test_type] = function
         return function
 
     return declare
@@ -46,7 +59,20 @@ def configured(path: Path) -> Iterator[tuple[Any, dict[str, Judge]]]:
             names = vars(importing.load(path))
         finally:
             _declared.reset(token)
-        yield names.get("predict", names.get("model")), judges
+        with evaluating(*names.values()):
+            yield names.get("predict", names.get("model")), _imported(names) | judges
+
+
+def _imported(names: dict[str, Any]) -> dict[str, Judge]:
+    """The judges that the conf names, or whose module it names."""
+    modules = {value.__name__ for value in names.values() if isinstance(value, ModuleType)}
+    named = set(map(id, names.values()))
+    return {
+        test_type: judge
+        for module, judges in _by_module.items()
+        for test_type, judge in judges.items()
+        if module in modules or id(judge) in named
+    }
 
 
 def judge_each(test: FrozenTest, inputs: Inputs, judge: Judge, advance: Callable[[int], None]) -> Verdicts:

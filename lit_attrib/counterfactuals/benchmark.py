@@ -27,7 +27,7 @@ class Benchmark:
     """Scores counterfactual explainers by how many different edits they find on which a classifier and the truth part.
 
     Args:
-        batch_size: How many samples an explainer gets at once. It changes no figure of ours.
+        batch_size: How many samples an explainer gets at once. On a CPU it changes no figure of our classifier.
         num_workers: Unused, as the data is in memory. It is there for scripts written for Bex.
         n_samples: How many samples to explain at each of eight levels of confidence. 0 explains all 4,000.
         corr_level: How often a sample's font gives its label away: 0.5 or 0.95.
@@ -88,7 +88,7 @@ class Benchmark:
                 outcomes, scores, images = judge(batch)
                 tally.add(outcomes, scores)
                 if logger:
-                    logger.accumulate(Tally().add(outcomes, scores).figures(), images)
+                    logger.accumulate(Tally().add(outcomes, scores).defined_figures(), images)
             self._rows.append({"explainer": name} | tally.summary())  # first, so that a failing logger loses nothing
             if logger:
                 logger.summary = tally.summary()
@@ -117,12 +117,17 @@ def _arithmetic(*, one_thread: bool) -> Iterator[None]:
     threads = torch.get_num_threads()
     # Our classifier's steps are so short that threads which share a core with anything else do little but wait.
     torch.set_num_threads(1 if one_thread else threads)
+    strict = torch.are_deterministic_algorithms_enabled() and not torch.is_deterministic_algorithms_warn_only_enabled()
+    if strict:  # as a Trainer may have left it; on CUDA, grid_sample has no deterministic gradient
+        torch.use_deterministic_algorithms(False)
     try:
         # TF32 is coarse enough to flip an unsure sample that no one has edited.
         with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
             yield
     finally:
         torch.set_num_threads(threads)
+        if strict:
+            torch.use_deterministic_algorithms(True)
 
 
 def _per_level(n_samples: int) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_attrib.counterfactuals.atlas import SIDE
 from lit_attrib.counterfactuals.explainers.base import ExplainerBase
 from lit_attrib.counterfactuals.latents import DIMENSIONS
 from lit_attrib.counterfactuals.metric import Outcomes, bounded, distinct, oracle
@@ -39,7 +40,7 @@ class Judge:
         ]
         scores = [len(columns) for columns in kept]
         if not any(scores):
-            return outcomes, scores, {}
+            return outcomes, scores, {name: torch.empty(0, 1, SIDE, SIDE) for name in ("samples", "cfs")}
         rows, columns = np.repeat(np.arange(len(kept)), scores).tolist(), np.concatenate(kept).tolist()
         images = {"samples": generator(latents[rows]).cpu(), "cfs": generator(edited[rows, columns]).cpu()}
         return outcomes, scores, images

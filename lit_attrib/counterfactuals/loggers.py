@@ -13,6 +13,7 @@ from torch import Tensor
 from lit_attrib.counterfactuals.tally import FIGURES
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.reports.counterfactuals import counterfactual_figure, own_board
+from lit_attrib.reports.progress import say
 from lit_attrib.storage.files import Format, PathLike
 from lit_attrib.storage.text import write_csv
 
@@ -44,11 +45,11 @@ class BasicLogger:
     def accumulate(self, data: dict[str, float], images: dict[str, Tensor]) -> None:
         """Take one batch's figures, and its kept counterfactuals "cfs" row by row with their originals "samples".
 
-        `images` is empty if the batch had no success.
+        Without a success both have no rows, and `data` lacks the figures that are means over successes.
         """
         for name, value in data.items():
             self.metrics.setdefault(name, []).append(value)
-        if images and len(self.images) < self.n_batches:
+        if len(images.get("cfs", ())) and len(self.images) < self.n_batches:
             self.images.append(images)
 
     def create_cf_figure(self) -> Figure:
@@ -81,6 +82,8 @@ def _claim(path: PathLike | None) -> Path:
             folder.parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileExistsError):  # making it is what claims it, also against another process
                 folder.mkdir()
+                if path is not None and folder != first:
+                    say(f"{first} holds results already, so these go to {folder}.")
                 return folder
         except OSError as error:
             raise InputError(f"{folder} cannot be made ({one_line(error)}). Give another output_path.") from error

@@ -35,7 +35,7 @@ class Renderer(nn.Module):
             self.register_buffer(name, value)
 
     def forward(self, latents: Tensor) -> Tensor:
-        latents = latents.reshape(-1, DIMENSIONS).to(self.low.dtype).clamp(self.low, self.high)
+        latents = latents.reshape(-1, DIMENSIONS).to(self.low).clamp(self.low, self.high)
         colour, *pose = latents[:, STYLE].unbind(dim=1)
         ink = F.grid_sample(self._blend(latents), self._grid(*pose), align_corners=False)
         return (2 * ink - 1) * torch.where(colour > 0, -1, 1).to(ink).view(-1, 1, 1, 1)

@@ -43,6 +43,11 @@ class Tally:
             SCORE: kept / len(self._scores),
         }
 
+    def defined_figures(self) -> dict[str, float]:
+        """Without those zeros, which would spoil a mean over batches."""
+        undefined = () if any(self._scores) else ("Cardinality (S#)", "Non-Causal Flip", "Causal Flip")
+        return {name: value for name, value in self.figures().items() if name not in undefined}
+
     def summary(self) -> dict[str, float]:
         return self.figures() | {SCORE_ERROR: standard_error(self._scores)}
 

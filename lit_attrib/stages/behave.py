@@ -10,6 +10,7 @@ from torch import Tensor
 from lit_attrib import behavior
 from lit_attrib.behavior import display, tables
 from lit_attrib.behavior.freezing import freeze
+from lit_attrib.behavior.running import left_to_built_in_judges
 from lit_attrib.behavior.streams import in_own_stream
 from lit_attrib.callbacks.behavior import BehaviorMonitor
 from lit_attrib.capture.datasets import input_of
@@ -37,6 +38,11 @@ def behave(run: Run) -> None:
     scored = results.tests.values()
     rows = [[test.id.partition("::")[2], test.failed, tables.rate(test), test.status] for test in scored]
     run.tables += [results.coverage(), [["behavioural test", "failed", "failure rate (95%)", "result"], *rows]]
+
+
+def check_suite(run: Run) -> None:
+    """Before the fit, so that a bad suite costs no training."""
+    left_to_built_in_judges(_suite(run.settings.get("behavior"), run.data, run.folder, run.config.seed), ())
 
 
 def monitor(section: Any, data: Any, output_dir: str, seed: int, **options: Any) -> BehaviorMonitor:

@@ -7,7 +7,7 @@ from omegaconf import DictConfig
 
 from lit_attrib.exceptions import InputError, whole_number
 from lit_attrib.stages.attribute import attribute, attributors
-from lit_attrib.stages.behave import behave
+from lit_attrib.stages.behave import behave, check_suite
 from lit_attrib.stages.blame import audit, blame
 from lit_attrib.stages.config import check, unknown
 from lit_attrib.stages.evaluate import evaluate
@@ -49,6 +49,8 @@ def run_stages(config: DictConfig) -> Run:
         )
     run = Run(config)
     attributors(run)
+    if "behave" in names:
+        check_suite(run)
     if "retrain" in names:  # bad data or a bank of another recipe should not wait for the full fit
         log.info("The bank is %s.", run.loop.dirpath)
     run.save_config()

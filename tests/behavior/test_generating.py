@@ -217,3 +217,12 @@ def test_files_come_back_without_loss_after_a_move():
     assert isinstance(seen[1], Image.Image) and isinstance(seen[2], Image.Image)
     for found, expected in zip(seen[1:], [pixels, pixels[..., 0] / np.float32(7), pixels / 7], strict=True):
         np.testing.assert_array_equal(np.asarray(found), expected, strict=True)
+
+
+def test_a_folder_does_not_replace_the_suite_of_the_folder_above():
+    write("checks/sub/test_a.py", "@mark.unit\ndef test_one():\n    return [Example(data=1, label=1)]")
+    behavior.generate("checks")
+    before = contents(".model_test_cache")
+    with pytest.raises(InputError, match="for this folder of tests"):
+        behavior.generate("checks/sub")
+    assert contents(".model_test_cache") == before

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from lit_attrib import behavior
 from lit_attrib.behavior import Model
 from lit_attrib.exceptions import InputError
-from tests.behavior.helpers import only, suite_of
+from tests.behavior.helpers import only, suite_of, write
 
 ROWS = np.random.default_rng(0).normal(size=(6, 5)).round(2)
 
@@ -151,3 +151,26 @@ def test_scikit_learn_estimators():
     assert cases(bare)[0] == bare.predict(ROWS).tolist()
     trees = HistGradientBoostingRegressor(max_iter=2, min_samples_leaf=1).fit(ROWS, labels / 4)
     assert cases(trees, [[None, 0, 0, 0, 0]])[0] == trees.predict([[np.nan, 0, 0, 0, 0]]).tolist()
+
+
+def test_a_module_behind_a_function_is_in_eval_mode_too():
+    class Net(nn.Sequential):
+        def answer(self, rows):
+            return self(torch.tensor(rows))
+
+    net, suite = Net(nn.Linear(5, 3), nn.BatchNorm1d(3)), suite_of("inv", [ROWS[:2].tolist()])
+    behavior.run(suite, net.answer)
+    assert net.training and net[1].num_batches_tracked == 0
+    write(
+        "conf.py", "import torch\nnet = torch.nn.Dropout()\npredict = lambda rows: [1 / (not net.training)] * len(rows)"
+    )
+    assert only(behavior.run(suite, "conf.py")).errored == 0
+
+
+def test_judges_from_a_package_count_in_every_run_and_a_stray_one_warns():
+    write("own_judges/strict.py", "@register('inv')\ndef never(case):\n    return False")
+    write("conf.py", "from own_judges import strict\npredict = lambda rows: [0] * len(rows)")
+    suite = suite_of("inv", [[1, 2]])
+    assert [only(behavior.run(suite, "conf.py")).failed for _ in range(2)] == [1, 1]
+    with pytest.warns(UserWarning, match="pass judges="):
+        behavior.register("inv")(bool)

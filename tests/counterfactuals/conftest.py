@@ -23,6 +23,12 @@ def trained(glyphs, cache_folder):
     return cache.trained_classifier(glyphs, cache_folder)
 
 
+@pytest.fixture(autouse=True)
+def cpu_unless_marked(request, monkeypatch):
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+
+
 @pytest.fixture
 def shrink(monkeypatch):
     def shrink(train_size=256):

@@ -9,12 +9,18 @@ from torch import nn
 from lit_attrib import counterfactuals as bex
 from lit_attrib.counterfactuals.atlas import atlas
 from lit_attrib.counterfactuals.explainers.registry import EXPLAINERS
+from lit_attrib.counterfactuals.explainers.starts import staggered
 from lit_attrib.exceptions import InputError
 from tests.counterfactuals.conftest import BIASED
 from tests.counterfactuals.toys import Shaken, Unchanged, scores
 
 COLUMNS = ["explainer", "Cardinality (S#)", "SCE", "Non-Causal Flip", "Causal Flip", "Trivial"]
 SCORE = "S# (all samples)"
+
+
+class Motionless(Unchanged):
+    def explain_batch(self, latents, *others):
+        return staggered(latents, self.num_explanations)
 
 
 def few_steps(name, steps):
@@ -38,6 +44,7 @@ def test_every_explainer_succeeds_in_every_setting(n_corr, corr_level, shrink):
     benchmark.runs({"explainer": name, **few_steps(name, 10)} for name in EXPLAINERS)
     table = benchmark.summarize()
     assert len(table) == 8 and (table["SCE"] > 0).all() and (table["Cardinality (S#)"] >= 1).all()
+    assert (table["SCE"] > scores(benchmark, Motionless)["SCE"]).all()
 
 
 @pytest.mark.parametrize("name", EXPLAINERS)
@@ -158,6 +165,13 @@ def test_a_bad_answer_names_its_explainer(edit, message, small):
         (lambda small: small().run("IS", device="gpu"), "device 'gpu' cannot be used"),
         (lambda small: small().run(Unchanged()), "the class, not an instance"),
         (lambda small: small().run(bex.explainers.ExplainerBase), "has no explain_batch"),
+        (lambda small: small().run("dive", num_explanations=1, method="random"), "mask every dimension"),
+        (
+            lambda small: small(classifier=nn.Sequential(nn.Flatten(), nn.Linear(1024, 2), nn.LogSoftmax(1))).run(
+                "lcf"
+            ),
+            "lcf would take no step",
+        ),
         (lambda small: small().runs(["IS"]), "runs takes dicts"),
         (lambda small: small(classifier=nn.Conv2d(3, 2, 32)).run("IS"), r"classifier fails.*\(N, 1, 32, 32\)"),
         (lambda small: small(classifier=nn.Flatten()).run("IS"), r"classifier returned the shape \(400, 1024\)"),

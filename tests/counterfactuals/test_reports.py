@@ -127,3 +127,13 @@ def test_a_mistake_is_found_before_any_training(mistake, message, run):  # noqa:
     with pytest.raises(SystemExit, match=message):
         run(f"{EXPERIMENT} {mistake}")
     assert not Path("cache").exists()
+
+
+def test_a_batch_without_a_success_has_empty_pictures_and_no_means_over_successes(small):
+    class Strict(bex.loggers.BasicLogger):
+        def accumulate(self, data, images):
+            seen.append((sorted(data), images["cfs"].shape))
+
+    seen = []
+    small(logger=Strict, batch_size=16).run(Unchanged)
+    assert seen == [(["S# (all samples)", "SCE", "Trivial"], (0, 1, 32, 32))]

@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-from lit_attrib.counterfactuals.latents import DIMENSIONS
 from lit_attrib.counterfactuals.problem import ExplanationProblem, Generator
 
 
@@ -17,14 +16,14 @@ class ExplainerBase(ABC):
     def setup(self, problem: ExplanationProblem) -> None:
         """Called once, before the first batch. Extend it for work that all batches share.
 
-        `problem` is on the run's device. The attributes that Bex's explainers know are on the CPU, as they are there.
+        `problem` is on the run's device. So are the latents' range, mean and std; their tables are on the CPU.
         """
         self.problem = problem
         self.train_mus, self.mus = problem.train_latents.cpu(), problem.val_latents.cpu()
         self.logits = problem.val_logits.cpu()
-        self.mus_min, self.mus_max = self.mus.aminmax(dim=0)
+        self.mus_min, self.mus_max = problem.val_latents.aminmax(dim=0)
         # Latents are laid out with unit variance, so raw and standardised ones are the same.
-        self.latent_mean, self.latent_std = torch.zeros(DIMENSIONS), torch.ones(DIMENSIONS)
+        self.latent_mean, self.latent_std = torch.zeros_like(self.mus_min), torch.ones_like(self.mus_min)
 
     @abstractmethod
     def explain_batch(

@@ -11,7 +11,7 @@ from lit_attrib.counterfactuals.explainers.options import explanations, number, 
 from lit_attrib.counterfactuals.explainers.starts import normal_noise, random_streams
 from lit_attrib.counterfactuals.latents import DIMENSIONS
 from lit_attrib.counterfactuals.problem import ExplanationProblem, Generator, require_gradients
-from lit_attrib.exceptions import whole_number
+from lit_attrib.exceptions import InputError, whole_number
 
 
 class Dive(ExplainerBase):
@@ -43,6 +43,8 @@ class Dive(ExplainerBase):
         super().__init__()
         self.method = one_of("method", method, [*masks.FROM_FISHER, "random", "none"])
         self.num_explanations = explanations(num_explanations, shared_by=None if method == "none" else method)
+        if self.num_explanations == 1 and method in ("fisher_chunk", "fisher_spectral_inv", "random"):
+            raise InputError(f"With one explanation, {method} would mask every dimension. Ask for at least 2.")
         self.lr, self.num_iters = number("lr", lr, above=0), whole_number("num_iters", num_iters, least=1)
         self.diversity_weight = number("diversity_weight", diversity_weight)
         self.lasso_weight = number("lasso_weight", lasso_weight)

@@ -7,7 +7,7 @@ from lit_attrib.counterfactuals.explainers.base import ExplainerBase
 from lit_attrib.counterfactuals.explainers.options import explanations, number
 from lit_attrib.counterfactuals.explainers.starts import staggered
 from lit_attrib.counterfactuals.problem import ExplanationProblem, Generator, logits_at, require_gradients
-from lit_attrib.exceptions import whole_number
+from lit_attrib.exceptions import InputError, whole_number
 
 
 class LCF(ExplainerBase):
@@ -32,6 +32,11 @@ class LCF(ExplainerBase):
     def setup(self, problem: ExplanationProblem) -> None:
         super().setup(problem)
         require_gradients(problem)
+        if problem.val_logits.amax(dim=1).sigmoid().max() <= self.p + self.tolerance:
+            raise InputError(
+                "lcf would take no step: the sigmoid of every predicted logit is within tolerance of p already, as "
+                "after a log-softmax. Have the classifier return plain logits, or lower tolerance."
+            )
 
     def explain_batch(
         self, latents: Tensor, logits: Tensor, images: Tensor, classifier: nn.Module, generator: Generator
