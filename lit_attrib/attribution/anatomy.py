@@ -57,7 +57,7 @@ class Anatomy:
         module, parameters = evaluator.module, trainable(evaluator.module)
         if not parameters:
             raise InputError("The module has no parameter that requires a gradient. Call unfreeze() on it.")
-        leaves = {name: layer for name, layer in module.named_modules() if size_of(layer) and not [*layer.children()]}
+        leaves = {name: layer for name, layer in module.named_modules() if _can_be_tapped(layer)}
         with tapped(list(leaves.values())) as calls:
             few = view.picked(torch.arange(min(_SAMPLES, len(view))))
             logits = next(evaluator.predictions(few)).logits
@@ -76,6 +76,10 @@ class Anatomy:
         rest = {name: p for name, p in parameters.items() if name not in unused and id(p) not in taken}
         alone = [calls[layer][0][1] for layer in factored.values()] if len(layers) == 1 and not rest else []
         return cls(factored, layered, rest, len(values) > 1, any(_same_classes(output, logits) for output in alone))
+
+
+def _can_be_tapped(layer: nn.Module) -> bool:
+    return bool(size_of(layer)) and not [*layer.children()] and not isinstance(layer, torch.jit.ScriptModule)
 
 
 def _call(layer: nn.Module, calls: list[tuple[Tensor, Tensor]], values: Tensor) -> Call | None:

@@ -28,10 +28,10 @@ def _choose(problem: AttributionProblem) -> tuple[Callable[..., Tensor], int | N
     anatomy, samples = problem._anatomy, len(problem.train)
     if problem.recipe is None:
         return influence, None, "the better methods train extra models, which needs loop="
-    if anatomy.is_linear and trains_by_sgd(problem):
+    if anatomy.is_linear and trains_by_sgd(problem) and problem.recipe["weights"] == "last":
         return unrolled, None, "one linear layer trained by SGD takes much the same path on every subset"
     if anatomy.is_linear:
-        return influence, None, "the model is linear, and its optimiser is not the SGD that unrolled follows"
+        return influence, None, "the model is linear, and is not the end of an SGD fit, which unrolled follows"
     if Workbench(problem).is_regression():
         return influence, None, "this is regression, and the kernel ensemble needs classes"
     models = max(_FEWEST_MODELS, min(EXTRA_MODELS, _BUDGET // (anatomy.size * samples)))

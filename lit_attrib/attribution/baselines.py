@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from lit_attrib.attribution.problem import AttributionProblem
-from lit_attrib.attribution.workbench import Workbench, descent
+from lit_attrib.attribution.workbench import Workbench
 
 
 def random(problem: AttributionProblem) -> Tensor:
@@ -18,4 +18,4 @@ def grad_dot(problem: AttributionProblem) -> Tensor:
     """How much one gradient step on a training sample raises the query's target."""
     bench = Workbench(problem)
     queries = bench.query_gradients()
-    return torch.cat([block.inner(queries).cpu() for block in bench.train_gradients(descent)])
+    return torch.cat([block.inner(queries).cpu() for block in bench.train_gradients(bench.descent)])

@@ -24,6 +24,8 @@ def measured(device: torch.device) -> Iterator[Callable[[], dict[str, float]]]:
         while not done.wait(_PERIOD):
             peak[0] = max(peak[0], in_use())
 
+    if device.type == "cuda":  # or an earlier method's peak would count
+        torch.cuda.empty_cache()
     peak, start, follower = [in_use()], time.perf_counter(), threading.Thread(target=follow, daemon=True)
     follower.start()
     try:

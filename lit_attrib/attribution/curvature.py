@@ -31,7 +31,9 @@ def curvature_rows(bench: Workbench, seed: int) -> Gradients:
 
 def curvature_terms(bench: Workbench, seed: int, most: int | None = None) -> Terms:
     outputs = bench.train_predictions()
-    return (_of_squared_error if outputs.loss_name in REGRESSION_LOSSES else _of_cross_entropy)(outputs, seed, most)
+    return (_of_squared_error if outputs.loss_name in REGRESSION_LOSSES else _of_cross_entropy)(
+        outputs, bench.shares, seed, most
+    )
 
 
 def contrasts(ranked_logits: Tensor, classes: Tensor, choices: Tensor) -> Tensor:
@@ -45,10 +47,11 @@ def contrasts(ranked_logits: Tensor, classes: Tensor, choices: Tensor) -> Tensor
     return torch.zeros_like(later).scatter_(1, classes, (position == 0) * 1.0 - later)
 
 
-def class_curvatures(outputs: Predictions) -> Tensor:
-    """Each sample's curvature in its logits: (samples, classes, classes)."""
+def class_curvatures(bench: Workbench) -> Tensor:
+    """Each training sample's curvature in its logits: (samples, classes, classes)."""
+    outputs = bench.train_predictions()
     p = outputs.classes()[0].softmax(dim=1)
-    return _loss_weights(outputs)[:, None, None] * (p.diag_embed() - p[:, :, None] * p[:, None])
+    return (bench.shares.to(p) * _loss_weights(outputs))[:, None, None] * (p.diag_embed() - p[:, :, None] * p[:, None])
 
 
 def _loss_weights(outputs: Predictions) -> Tensor:
@@ -57,14 +60,14 @@ def _loss_weights(outputs: Predictions) -> Tensor:
     return level.loss() / math.log(level.classes()[0].shape[1])
 
 
-def _of_cross_entropy(outputs: Predictions, seed: int, most: int | None) -> Terms:
+def _of_cross_entropy(outputs: Predictions, shares: Tensor, seed: int, most: int | None) -> Terms:
     """In the logits, the curvature is the covariance diag(p) - p p' of a class drawn from p.
 
     Draw it as "the likeliest class or a later one, the second or a later one, ...": each choice k adds the term
     p_k (1 - p_k / (p_k + later)) d d', where d is class k minus the mean of the later ones. The terms fall off fast.
     """
     logits, classes = outputs.classes()[0].cpu().sort(dim=1, descending=True)
-    sample_weights = _loss_weights(outputs).cpu()
+    sample_weights = shares * _loss_weights(outputs).cpu()
     p = logits.softmax(dim=1)
     later = p.flip(1).cumsum(dim=1).flip(1)[:, 1:]
     weights = (sample_weights[:, None] * p[:, :-1] * later / (p[:, :-1] + later)).nan_to_num(0)
@@ -74,15 +77,15 @@ def _of_cross_entropy(outputs: Predictions, seed: int, most: int | None) -> Term
     return Terms(along(scales[:, None] * contrasts(logits[samples], classes[samples], choices)), samples)
 
 
-def _of_squared_error(outputs: Predictions, seed: int, most: int | None) -> Terms:
+def _of_squared_error(outputs: Predictions, shares: Tensor, seed: int, most: int | None) -> Terms:
     """The curvature in each of its d outputs is 2 / d."""
     if outputs.loss_name != "mse_loss":
         raise InputError(
             f"This method needs a loss with a steady curvature, and {outputs.loss_name} has none. Use grad_dot."
         )
     terms, width = outputs.logits.numel(), outputs.logits[0].numel()
-    chosen, inflation = sample_rows(torch.ones(terms, dtype=torch.float64), seed, most)
-    scales, columns = (2 * inflation / terms).sqrt().to(outputs.logits.device), chosen % width
+    chosen, inflation = sample_rows(shares.repeat_interleave(width), seed, most)
+    scales, columns = (2 * shares[chosen // width] * inflation / terms).sqrt().to(outputs.logits.device), chosen % width
 
     def one_output(batch: Predictions, rows: slice) -> Tensor:
         flat = batch.logits.reshape(len(batch.logits), -1)

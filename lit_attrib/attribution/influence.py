@@ -11,7 +11,7 @@ from lit_attrib.attribution.curvature import curvature_rows
 from lit_attrib.attribution.kernels import Directions, positive
 from lit_attrib.attribution.kronecker import kronecker_products
 from lit_attrib.attribution.problem import AttributionProblem
-from lit_attrib.attribution.workbench import Workbench, descent
+from lit_attrib.attribution.workbench import Workbench
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def _averaged(
 
 def _exact_products(bench: Workbench, damping: float, seed: int) -> Tensor:
     directions = Directions(bench.query_gradients()).through_inverse(curvature_rows(bench, seed), damping)
-    return torch.cat([directions.inner(block).cpu() for block in bench.train_gradients(descent)])
+    return torch.cat([directions.inner(block).cpu() for block in bench.train_gradients(bench.descent)])
 
 
 def _damping_of_recipe(problem: AttributionProblem, bench: Workbench) -> float:

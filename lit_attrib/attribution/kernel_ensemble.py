@@ -14,7 +14,7 @@ from lit_attrib.attribution.anatomy import Anatomy
 from lit_attrib.attribution.census import Census
 from lit_attrib.attribution.curvature import contrasts
 from lit_attrib.attribution.gradients import Gradients
-from lit_attrib.attribution.kernels import cholesky
+from lit_attrib.attribution.kernels import MOST_INPUTS, cholesky
 from lit_attrib.attribution.layers import size_of
 from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.attribution.workbench import Workbench, along
@@ -94,7 +94,7 @@ def _observations(bench: Workbench, census: Census, members: Tensor) -> tuple[Te
 def _flattening(observed: Gradients, classes: int) -> Callable[[Gradients], Gradients]:
     """Level the strongest directions of a hidden layer's inputs, which the layers after it soon adapt to."""
     (at_output, *inputs), *other_layers = observed.terms
-    if other_layers or not inputs or at_output.shape[1] == classes:
+    if other_layers or not inputs or at_output.shape[1] == classes or inputs[0].shape[1] > MOST_INPUTS:
         return lambda gradients: gradients
     variances, components = torch.linalg.eigh(inputs[0].T @ inputs[0])
     level = variances[-_FLATTENED:][0].clamp(min=variances[-1] / 100)

@@ -10,6 +10,7 @@ from lit_attrib.attribution.gradients import Gradients
 from lit_attrib.exceptions import InputError
 
 CURVATURE_ROWS = 5120  # a curvature of more rows is sampled down to this many
+MOST_INPUTS = 4096  # of a layer whose inputs get an eigenbasis
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from lit_attrib.attribution.anatomy import Anatomy, listed
 from lit_attrib.attribution.curvature import curvature_terms
 from lit_attrib.attribution.differentiator import Backward
 from lit_attrib.attribution.layers import Call, is_affine
-from lit_attrib.attribution.workbench import Workbench, descent
+from lit_attrib.attribution.workbench import Workbench
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def kronecker_products(bench: Workbench, damping: float, seed: int) -> Tensor:
     for queries in torch.arange(bench.queries).split(max(1, _QUERY_NUMBERS // bench.anatomy.size)):
         directions = curvature.solve(bench.query_backwards(queries), len(queries), damping)
         columns.append(
-            torch.cat([_products(backward, directions).cpu() for backward in bench.train_backwards(descent)])
+            torch.cat([_products(backward, directions).cpu() for backward in bench.train_backwards(bench.descent)])
         )
         del directions
     return torch.cat(columns, dim=1)
@@ -111,8 +111,12 @@ def _products(backward: Backward, directions: list[Tensor]) -> Tensor:
     total = torch.zeros(())
     for call, rows in zip(backward.factored, directions, strict=False):
         gradient, given = (factor[:, 0] for factor in call.factors())
-        moved = (given @ rows.view(-1, given.shape[1]).T).unflatten(1, (len(rows), -1))  # the layer's outputs
-        total = total + (moved @ gradient[:, :, None])[..., 0]
+        # How the layer's outputs move along a few directions at a time.
+        moves = (given @ few.view(-1, given.shape[1]).T for few in rows.split(max(1, 2**24 // gradient.numel())))
+        total = (
+            total
+            + torch.cat([move.unflatten(1, (-1, gradient.shape[1])) @ gradient[..., None] for move in moves], 1)[..., 0]
+        )
     for part, rows in list(zip(_parts(backward), directions, strict=True))[len(backward.factored) :]:
         total = total + (part if isinstance(part, Tensor) else part.per_sample()) @ rows.T
     return total

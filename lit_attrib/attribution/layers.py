@@ -36,11 +36,13 @@ class Call(NamedTuple):
             return (gradient.mT @ given).flatten(1)
 
         def along_gradient(parameters: dict[str, Tensor], given: Tensor, gradient: Tensor) -> Tensor:
-            return (functional_call(self.layer, parameters, given[None]) * gradient).sum()
+            return (functional_call(self.layer, state | parameters, given[None]) * gradient).sum()
 
-        parameters = {name: parameter.detach() for name, parameter in trainable(self.layer).items()}
+        tensors = [*self.layer.named_parameters(), *self.layer.named_buffers()]
+        state = {name: tensor.detach().to(self.gradient) for name, tensor in tensors if tensor.is_floating_point()}
+        parameters = {name: state[name] for name in trainable(self.layer)}
         gradients = vmap(grad(along_gradient), (None, 0, 0))(parameters, self.given, self.gradient)
-        return torch.cat([part.reshape(len(part), -1) for part in gradients.values()], dim=1).to(self.gradient.dtype)
+        return torch.cat([part.reshape(len(part), -1) for part in gradients.values()], dim=1)
 
 
 def trainable(layer: nn.Module) -> dict[str, nn.Parameter]:

@@ -6,7 +6,7 @@ from torch import Tensor
 from lit_attrib.attribution.curvature import class_curvatures
 from lit_attrib.attribution.gradients import Gradients
 from lit_attrib.attribution.kernels import cholesky
-from lit_attrib.attribution.workbench import Workbench, descent
+from lit_attrib.attribution.workbench import Workbench
 
 EXACT = 2048  # classes x principal components of the inputs
 MOST_CLASSES = 20  # more would leave too few components
@@ -22,7 +22,7 @@ class LinearFlow:
 
     def __init__(self, bench: Workbench) -> None:
         self._bench = bench
-        ((_, inputs),) = Gradients.join(bench.train_gradients(descent)).terms
+        ((_, inputs),) = Gradients.join(bench.train_gradients(bench.descent)).terms
         variances, basis = torch.linalg.eigh(inputs.T @ inputs / len(inputs))
         self._variances, self._inputs = variances.flip(0).clamp(min=0), inputs @ basis.flip(1)
         ((at_output, asked),) = bench.query_gradients().terms
@@ -31,7 +31,7 @@ class LinearFlow:
     def back_through(self, steps: float, decay: float, seed: int) -> Tensor:
         """Cross a segment whose weights are in the module, and return each sample's mean pull along the directions."""
         classes, step = self._directions.shape[1], steps / _SUBSTEPS
-        curvatures = class_curvatures(self._bench.train_predictions())[:, -classes:, -classes:].to(self._inputs)
+        curvatures = class_curvatures(self._bench)[:, -classes:, -classes:].to(self._inputs)
         leading = self._inputs[:, : EXACT // classes]
         kept = leading.shape[1]
         exact = leading.new_empty(kept, classes, kept, classes)
@@ -49,7 +49,7 @@ class LinearFlow:
             mean += self._directions / _SUBSTEPS
 
         pulls, start = [], 0
-        for block in self._bench.train_gradients(descent):
+        for block in self._bench.train_gradients(self._bench.descent):
             inputs, start = self._inputs[start : start + len(block)], start + len(block)
             pulls.append(((inputs[:, :, None] * block.terms[0][0][:, None]).flatten(1) @ mean.flatten(0, 1)).cpu())
         return torch.cat(pulls)

@@ -3,26 +3,28 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, Self
 
 import torch
 from lightning.pytorch import LightningModule
-from torch import Tensor
+from torch import Tensor, nn
 
 from lit_attrib.attribution.anatomy import Anatomy
+from lit_attrib.attribution.layers import size_of
 from lit_attrib.capture.evaluator import Evaluator
 from lit_attrib.capture.hooks import require_module, weights_by_name
 from lit_attrib.capture.isolation import private_copy
 from lit_attrib.capture.predictions import Target
 from lit_attrib.capture.reader import Extract
-from lit_attrib.capture.sampling import dataset_size
+from lit_attrib.capture.sampling import dataset_size, sampling_of
 from lit_attrib.capture.sources import Data, query_source, training_source
 from lit_attrib.capture.view import View
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.retrain.devices import Devices
-from lit_attrib.retrain.fingerprints import require_same_split
+from lit_attrib.retrain.fingerprints import require_same_size, require_same_split
 from lit_attrib.retrain.loop import SubsetRetrainLoop
 
 
@@ -55,14 +57,20 @@ class AttributionProblem:
         train_source, queries_source = training_source(train_data, module), query_source(queries, module)
         if loop is not None:
             require_same_split(loop.recipe, train_source.loader.dataset)
+            require_same_size(loop.recipe["data.size"], train_source.loader)
         self.train, self.queries = View.distinct(train_source.loader), View.of(queries_source.loader)
         self.train_size, self.seed = dataset_size(train_source.loader), seed
         self._target, self._loop = target, loop
+        self._shares = torch.from_numpy(sampling_of(train_source.loader).shares())
         self._details: dict[str, str] = {}  # for the scores
         self._on_queries = Evaluator(module, queries_source, extract, _device(device, module, loop))
         self.module = self._on_queries.module
+        self._trainable = size_of(self.module)
         if parameters is not None:
             _only_differentiate(self.module, [parameters] if isinstance(parameters, str) else parameters)
+        for layer in self.module.modules():
+            if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
+                layer.sparse = False
         # One batch now, so that a module that cannot be read is reported before any attributor starts.
         next(self._on_queries.predictions(self.queries)).target(target)
         self._on_train = self._on_queries.for_training_data(train_source, self.train)
@@ -113,7 +121,9 @@ class AttributionProblem:
 
     @cached_property
     def _anatomy(self) -> Anatomy:
-        return Anatomy.of(self._on_train, self.train)
+        anatomy = Anatomy.of(self._on_train, self.train)
+        # A network's head is no linear model, however it looks with `parameters`.
+        return anatomy if size_of(self.module) == self._trainable else replace(anatomy, is_linear=False)
 
 
 def _device(wanted: torch.device | str | None, module: LightningModule, loop: SubsetRetrainLoop | None) -> torch.device:

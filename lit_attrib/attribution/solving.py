@@ -1,18 +1,21 @@
 """Running an attributor on a problem, whole or in blocks of queries."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import psutil
 import torch
-from torch import Tensor
+from lightning.pytorch import LightningModule
+from torch import Tensor, nn
 
 from lit_attrib.attribution.cost import measured
 from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.capture.predictions import target_name
 from lit_attrib.exceptions import InputError
 from lit_attrib.reports.progress import say
+from lit_attrib.retrain.environment import Numerics
 from lit_attrib.storage.files import PathLike
 from lit_attrib.storage.scores import Scores, as_matrix, save_in_blocks, wrong_shape
 
@@ -44,7 +47,7 @@ def solve(
             f"{rows:,} x {columns:,} scores do not fit in memory. Pass path='scores.safetensors', to write them in "
             "blocks."
         )
-    with measured(problem.module.device) as cost:
+    with measured(problem.module.device) as cost, _full_precision(problem.module):
 
         def details() -> dict[str, Any]:
             return {"method": getattr(method, "__name__", "custom")} | problem._details | cost()
@@ -60,6 +63,19 @@ def solve(
     if path is not None:
         scores.save(path)
     return scores
+
+
+@contextmanager
+def _full_precision(module: LightningModule) -> Iterator[None]:
+    """An inverse curvature is a small difference of large products, for which TF32 is too coarse."""
+    recurrent = any(
+        isinstance(layer, nn.RNNBase) for layer in module.modules()
+    )  # cuDNN's have no gradient in eval mode
+    with (
+        Numerics.current()._replace(matmul_precision="highest").applied(module.device),
+        torch.backends.cudnn.flags(enabled=not recurrent, allow_tf32=False),
+    ):
+        yield
 
 
 def _blocks(problem: AttributionProblem, method: Callable[..., Any], options: dict[str, Any]) -> Iterator[Tensor]:

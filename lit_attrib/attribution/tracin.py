@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,20 +20,16 @@ log = logging.getLogger(__name__)
 
 
 def tracin(problem: AttributionProblem, *, checkpoints: PathLike | Sequence[PathLike]) -> Tensor:
-    """The sum of `grad_dot` over a Trainer's checkpoints, each times the learning rate that it records.
+    """The sum of `grad_dot` over a Trainer's checkpoints, each times the learning rate that led to it.
 
     `checkpoints` is a ModelCheckpoint's folder, or a list of files. Two of the same step count once, as last.ckpt and
     its twin do.
     """
-    paths = dict(reversed([_describe(path) for path in _files(checkpoints)]))
-    rates = [rate for _, rate in paths]
-    if None in rates:
-        log.warning("tracin: not every checkpoint records its learning rate, so all weigh the same.")
     total = torch.zeros(())
     with problem._other_weights() as load:
-        for (_, rate), path in paths.items():
+        for path, rate in _rates(_files(checkpoints)).items():
             load(read_model(path), path)
-            total = total + (1.0 if rate is None or None in rates else rate) * grad_dot(problem)
+            total = total + rate * grad_dot(problem)
     return total
 
 
@@ -47,10 +44,21 @@ def _files(checkpoints: PathLike | Sequence[PathLike]) -> list[Path]:
     return paths
 
 
-def _describe(path: Path) -> tuple[tuple[object, float | None], Path]:
-    """The checkpoint's step and learning rate, as far as it has them."""
+def _rates(paths: list[Path]) -> dict[Path, float]:
+    """A scheduler steps before a checkpoint is saved, so each records the rate of what follows it."""
+    records = {path: _record(path) for path in paths}
+    by_step = {record[0]: (path, record[1]) for path, record in records.items() if record is not None}
+    if None in records.values():
+        log.warning("tracin: not every checkpoint records its learning rate, so all weigh the same.")
+        return dict.fromkeys(paths, 1.0)
+    ordered, groups = zip(*(by_step[step] for step in sorted(by_step)), strict=True)
+    rates = [groups[0].get("initial_lr", groups[0]["lr"]), *(group["lr"] for group in groups[:-1])]
+    return dict(zip(ordered, map(float, rates), strict=True))
+
+
+def _record(path: Path) -> tuple[int, dict[str, Any]] | None:
+    """The checkpoint's step and its optimiser's first group, if it has them."""
     content = read_tensors(path, mapped=True)
-    content = content if isinstance(content, Mapping) else {}
-    optimizers = content.get("optimizer_states")
-    rate = float(optimizers[0]["param_groups"][0]["lr"]) if optimizers else None
-    return (content.get("global_step", path), rate), path
+    if not isinstance(content, Mapping) or not content.get("optimizer_states"):
+        return None
+    return content["global_step"], content["optimizer_states"][0]["param_groups"][0]

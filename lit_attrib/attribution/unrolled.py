@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from lit_attrib.attribution.curvature import curvature_rows
-from lit_attrib.attribution.kernels import Directions
+from lit_attrib.attribution.kernels import MOST_INPUTS, Directions
 from lit_attrib.attribution.linear import MOST_CLASSES, LinearFlow
 from lit_attrib.attribution.problem import AttributionProblem
-from lit_attrib.attribution.workbench import Workbench, descent, trains_by_sgd
+from lit_attrib.attribution.workbench import Workbench, trains_by_sgd
 from lit_attrib.exceptions import InputError, whole_number
 from lit_attrib.retrain.trajectory import Segment
 
@@ -46,7 +46,8 @@ def _is_small_and_linear(bench: Workbench) -> bool:
     if not bench.anatomy.is_linear or bench.is_regression():
         return False
     (layer,) = bench.anatomy.factored.values()
-    return len(layer.get_parameter("weight")) <= MOST_CLASSES
+    classes, inputs = layer.get_parameter("weight").shape
+    return classes <= MOST_CLASSES and inputs <= MOST_INPUTS
 
 
 class _KernelFlow:
@@ -58,4 +59,6 @@ class _KernelFlow:
     def back_through(self, steps: float, decay: float, seed: int) -> Tensor:
         rows = curvature_rows(self._bench, seed)
         self._directions = self._directions.through_inverse(rows, 1 / steps + decay, 1 / steps)
-        return torch.cat([self._directions.inner(block).cpu() for block in self._bench.train_gradients(descent)])
+        return torch.cat(
+            [self._directions.inner(block).cpu() for block in self._bench.train_gradients(self._bench.descent)]
+        )

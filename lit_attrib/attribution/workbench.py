@@ -27,6 +27,7 @@ class Workbench:
         self._problem, self._extra_models = problem, whole_number("extra_models", extra_models, least=0)
         self.models = 1 + self._extra_models
         self.anatomy, self.seed, self.queries = part or problem._anatomy, problem.seed, len(problem.queries)
+        self.shares = problem._shares
         self._differentiator = Differentiator(self.anatomy, self.seed, problem.module.device)
 
     def ensemble(self) -> Iterator[int]:
@@ -43,6 +44,10 @@ class Workbench:
     @torch.no_grad()
     def is_regression(self) -> bool:
         return next(self._problem._on_train.predictions(self._problem.train)).loss_name in REGRESSION_LOSSES
+
+    def descent(self, batch: Predictions, rows: slice) -> Tensor:
+        """A quantity for all training samples, whose gradient is how each pulls the weights in an epoch."""
+        return -batch.loss() * self.shares[rows].to(batch.logits.device)
 
     def train_backwards(self, quantity: Quantity, samples: Tensor | None = None) -> Iterator[Backward]:
         """For all training samples, or for those at the positions `samples`, which may repeat."""
@@ -70,11 +75,6 @@ class Workbench:
 
 def trains_by_sgd(problem: AttributionProblem) -> bool:
     return (problem.recipe or {}).get("optimizer.0") == "SGD"
-
-
-def descent(batch: Predictions, rows: slice) -> Tensor:
-    """Its gradient is the direction in which a sample pulls the weights."""
-    return -batch.loss()
 
 
 def along(directions: Tensor) -> Quantity:

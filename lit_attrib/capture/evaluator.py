@@ -54,14 +54,24 @@ class Evaluator:
         self._use(source, step)
 
     def for_training_data(self, source: Source, view: View) -> Self:
-        """An evaluator of the same copy for training batches, which only the training step may be able to unpack."""
-        other = copy.copy(self)
-        other._use(source, self._step_name)
+        """An evaluator of the same copy for training batches, with the training step's loss.
+
+        That step may mix or augment its batch, so it is run throughout only if no other can unpack one.
+        """
+        evaluating, training = copy.copy(self), copy.copy(self)
+        evaluating._use(source, self._step_name)
+        training._use(source, "training_step")
         try:
-            next(other.predictions(view))
+            first = next(evaluating.predictions(view))
         except Exception:
-            other._use(source, "training_step")
-        return other
+            return training
+        state = private_copy(self.module.state_dict())  # which a training step may change by itself
+        with suppress(Exception), torch.no_grad(), seeded(0):
+            trained = next(training.predictions(view))
+            if trained.loss_name and trained.logits.shape == first.logits.shape:
+                evaluating._loss = {"loss_name": trained.loss_name, "loss_options": trained.loss_options}
+        self.load(state, "the trained module")
+        return evaluating
 
     def load(self, state: Mapping[str, Tensor], origin: object) -> None:
         """Take on other weights, and their precision. `origin` names them if they do not fit."""
@@ -85,7 +95,7 @@ class Evaluator:
         batch, output = self._transfer(batch), None
         with self._reader.watch(self.module, size, may_stop=True) as watch, suppress(LossReached):
             output = self._step(*(batch, number, 0)[: self._arity])
-        predictions = self._reader.read(self.module, batch, output, watch)
+        predictions = replace(self._reader.read(self.module, batch, output, watch), **self._loss)
         logits, labels = predictions.logits, predictions.labels
         if size is not None and (logits.shape[:1], labels.shape[:1]) != ((size,), (size,)):
             raise InputError(
@@ -128,3 +138,4 @@ class Evaluator:
         self._arity = hooks.step_arity(self._step)
         self._reader = PredictionReader(self._extract, regression=True)
         self._probabilities = None
+        self._loss: dict[str, Any] = {}

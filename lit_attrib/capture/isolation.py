@@ -73,7 +73,12 @@ def quiet_lightning() -> Iterator[None]:
 def private_copy(module: T) -> T:
     """A deep copy, also of a module that kept outputs of its last step, which `copy.deepcopy` refuses."""
     with _DetachOnCopy():
-        return copy.deepcopy(module)
+        twin = copy.deepcopy(module)
+    # TorchScript's copies of parameters hang on the originals' graph.
+    for parameter in twin.parameters() if isinstance(twin, torch.nn.Module) else ():
+        if not parameter.is_leaf:
+            parameter.detach_().requires_grad_()
+    return twin
 
 
 class _DetachOnCopy(TorchFunctionMode):

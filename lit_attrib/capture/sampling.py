@@ -29,6 +29,12 @@ class Sampling:
     drop_last: bool
     draws: "Draws | None" = None
 
+    def shares(self) -> np.ndarray:
+        """How often each distinct row is drawn, in the dataset's order, with a mean of 1."""
+        weighted = self.draws.weights if self.draws is not None and self.draws.replacement else None
+        often = np.bincount(np.unique(self.rows, return_inverse=True)[1], weighted)
+        return often / often.mean()
+
 
 @dataclass(frozen=True, eq=False)
 class Draws:

@@ -100,6 +100,8 @@ class StepWatch(TorchFunctionMode):
 
     def _note_loss(self, loss: Callable[..., Tensor], arguments: dict[str, Any]) -> None:
         scored, labels = arguments["input"], arguments["target"]
+        if self.size == 1 and not scored.ndim:  # a bare squeeze() has taken the batch's axis too
+            scored, labels = scored.reshape(1), labels.reshape(1)
         binary = loss in (F.binary_cross_entropy, F.binary_cross_entropy_with_logits)
         if not binary and (ignored := arguments.get("ignore_index", IGNORED)) != IGNORED:
             labels = labels.long().masked_fill(labels == ignored, IGNORED)

@@ -19,12 +19,11 @@ from lit_attrib.capture.view import View
 from lit_attrib.causes.catalogue import Catalogue
 from lit_attrib.datamodeling.outputs import each_model, from_weights
 from lit_attrib.datamodeling.truth import query_readers
-from lit_attrib.exceptions import InputError
 from lit_attrib.metrics.luck import verdicts
 from lit_attrib.reports.blame import show_audit
 from lit_attrib.reports.board import Board
 from lit_attrib.retrain.devices import DeviceOption, Devices
-from lit_attrib.retrain.fingerprints import require_same_split
+from lit_attrib.retrain.fingerprints import require_same_size, require_same_split
 from lit_attrib.storage.bank import Fit, ModelBank
 from lit_attrib.storage.files import PathLike
 from lit_attrib.storage.results import free_folder
@@ -75,8 +74,7 @@ def audit(
     source = training_source(train_data, module)
     dataset, view = source.loader.dataset, View.distinct(source.loader)
     require_same_split(bank.recipe, dataset)
-    if bank.train_size not in (None, size := len(dataset)):  # type: ignore[arg-type]
-        raise InputError(f"The bank was trained on a dataset of {bank.train_size} samples, not {size}. Pass that one.")
+    require_same_size(bank.train_size, source.loader)
     evaluators = [Evaluator(module, source, extract, place) for place in places.gpus() or [torch.device("cpu")]]
     readers = [from_weights(bank, evaluator.for_training_data(source, view), view) for evaluator in evaluators]
     query_view, on_queries = query_readers(bank, module, queries, extract, places)

@@ -10,7 +10,7 @@ from lit_attrib.capture.batches import leaves
 from lit_attrib.capture.datasets import source_indices
 from lit_attrib.capture.indices import has_positions
 from lit_attrib.capture.isolation import seeded
-from lit_attrib.capture.sampling import sampling_of
+from lit_attrib.capture.sampling import dataset_size, sampling_of
 from lit_attrib.exceptions import InputError
 from lit_attrib.retrain.describe import digest
 
@@ -27,6 +27,14 @@ def require_same_split(recipe: Mapping[str, Any], dataset: Any) -> None:
         raise InputError(
             "The data is split differently now than it was for the bank, so indices and queries mean other samples. "
             "Give random_split a generator with a fixed seed."
+        )
+
+
+def require_same_size(size: int | None, loader: DataLoader[Any]) -> None:
+    if size not in (None, dataset_size(loader)):
+        raise InputError(
+            f"The subsets are drawn from a dataset of {size} samples, not {dataset_size(loader)}, so their indices "
+            "would mean other samples. Pass the loop's own training data."
         )
 
 

@@ -140,12 +140,11 @@ class SubsetRetrainLoop:
 
     def extra_models(self, count: int) -> ModelBank:
         """`count` more models of this recipe, on subsets that no ground truth uses. They are kept for next time."""
-        plan = replace(self._survey.fitter.plan, num_subsets=count, runs_per_subset=1, stream=Stream.EXTRA, given=None)
+        plan = replace(self._drawn(Stream.EXTRA), num_subsets=count, runs_per_subset=1)
         return self._beside("extra", plan, "Extra models")
 
     def _trajectory(self, run: int, segments: int, device: torch.device, *, centred: bool) -> list[Segment]:
-        fitter = self._survey.fitter
-        fitter = replace(fitter, plan=replace(fitter.plan, stream=Stream.TRAJECTORY, given=None))
+        fitter = replace(self._survey.fitter, plan=self._drawn(Stream.TRAJECTORY))
         with fit_environment(self._threads):
             return trajectory(fitter, run, segments, device, centred=centred)
 
@@ -156,6 +155,9 @@ class SubsetRetrainLoop:
         return self._beside(
             "proof/{recipe}", plan.over(fitter.data.sampling.rows, fitter.data.size, None, subsets), title
         )
+
+    def _drawn(self, stream: Stream) -> Plan:
+        return self._survey.fitter.plan.drawn_from(stream, len(self._survey.fitter.data.sampling.rows))
 
     def _beside(self, folder: str, plan: Plan, title: str) -> ModelBank:
         """A bank of the same training on other subsets, inside this one's folder."""

@@ -87,6 +87,13 @@ class Plan:
                 )
         return replace(self, num_subsets=len(given), given=[np.array([place[i] for i in s.tolist()]) for s in given])
 
+    def drawn_from(self, stream: Stream, samples: int) -> Self:
+        """Other subsets like these. In place of given ones, they have their mean size."""
+        if self.given is None:
+            return replace(self, stream=stream)
+        size = min(round(np.mean([len(subset) for subset in self.given])), samples - 1)
+        return replace(self, stream=stream, given=None, ratio=size / samples)
+
     def recipe(self) -> dict[str, Any]:
         recipe = {"ratio": float(self.ratio), "seed": self.seed, "stream": int(self.stream)}
         chosen = {"groups": None if self.groups is None else [self.groups], "subsets": self.given}

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from lit_attrib.capture.callback import Callback
 from lit_attrib.capture.hooks import weights_by_name
@@ -29,11 +30,15 @@ def trajectory(fitter: Fitter, run: int, segments: int, device: torch.device, *,
     other = weights_by_name(fitter.module(Fit(1, run)).state_dict()) if centred else {}
     meter, module = fitter.meter(fit), fitter.module(fit)
     for name, weight in weights_by_name(dict(module.named_parameters())).items():
-        if name in other and weight.requires_grad and not torch.equal(weight, other[name]):
+        if name in other and weight.requires_grad and not is_lazy(weight) and not torch.equal(weight, other[name]):
             weight.detach().zero_()
     averager = _Averager(meter, segments)
     fitter.run(fitter.trainer(device, [meter, averager]), module, _Redrawn(fitter, run))
-    return list(averager.segments.values())
+    like = module.state_dict()
+    return [
+        Segment({name: weight.to(like[name]) for name, weight in weights.items()}, steps)
+        for weights, steps in averager.segments.values()
+    ]
 
 
 class _Averager(Callback):
@@ -45,7 +50,11 @@ class _Averager(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._live, self._steps = pl_module.state_dict(), max(1, trainer.estimated_stepping_batches)
-        self._moving = {name for name, p in pl_module.state_dict(keep_vars=True).items() if p.requires_grad}
+        self._moving = {
+            name
+            for name, p in pl_module.state_dict(keep_vars=True).items()
+            if p.is_floating_point() and (p.requires_grad or not isinstance(p, torch.nn.Parameter))
+        }
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         step = (self._meter.step_size_sum or 0) - self._counted
@@ -54,11 +63,11 @@ class _Averager(Callback):
         self._counted += step
         number = min(int(self._count * ((trainer.global_step - 1) / self._steps) ** 0.5), self._count - 1)
         if number not in self.segments:
-            start = {name: weight.clone() if name in self._moving else weight for name, weight in self._live.items()}
+            start = self._live | {name: self._live[name].to(torch.float64, copy=True) for name in self._moving}
             self.segments[number] = Segment(start, 0.0)
         weights, steps = self.segments[number]
         for name in self._moving:
-            weights[name].lerp_(self._live[name], step / (steps + step))
+            weights[name].lerp_(self._live[name].double(), step / (steps + step))
         self.segments[number] = Segment(weights, steps + step)
 
 

@@ -71,7 +71,8 @@ def read_tensors(path: PathLike, *, mapped: bool = False) -> Any:
     except pickle.UnpicklingError as error:
         raise Damaged(
             f"{path} is damaged or holds objects other than tensors, which are never unpickled. "
-            "Save plain tensors with torch.save, or an array with numpy.save."
+            "Save plain tensors with torch.save, or an array with numpy.save. In a Lightning checkpoint they are "
+            "usually hyper-parameters: leave those out with save_hyperparameters(ignore=[...])."
         ) from error
     except _DAMAGE as error:
         raise _unreadable(path, error) from error

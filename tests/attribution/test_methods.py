@@ -49,7 +49,7 @@ def formula(method, module, damping):
 @pytest.mark.parametrize("make_net", [linear, smooth_net, normed, convolutional, attention, tied])
 @pytest.mark.parametrize("method", ["grad_dot", "influence", "trak"])
 def test_against_the_formula(method, make_net):
-    module = toy(make_net, validation_step=weighted)().double()
+    module = toy(make_net, training_step=weighted)().double()
     options = {} if method == "grad_dot" else {"damping": 0.03}
     scores = attribute(
         method, module, loader(24, shuffle=True, drop_last=True, batch_size=7), loader(5, seed=1), **options

@@ -47,7 +47,7 @@ def test_ekfac_of_a_convolution_against_its_definition():
         nn.Unflatten(1, (1, 1, 5)), nn.Conv2d(1, 2, (1, 3), padding=(0, 1)), nn.Tanh(), nn.Flatten(), nn.Linear(10, 1)
     )
     module, labels, query_labels = (
-        toy(lambda: net, validation_step=squared)().double(),
+        toy(lambda: net, training_step=squared, validation_step=squared)().double(),
         Y[:, None].double(),
         QY[:, None].double(),
     )
@@ -74,7 +74,7 @@ def test_ekfac_of_a_convolution_against_its_definition():
 @pytest.mark.parametrize("make_net", [smooth_net, normed, convolutional, attention, tied])
 def test_heavily_damped_ekfac_misses_no_parameter(make_net, monkeypatch, caplog):
     monkeypatch.setattr(kronecker, "_QUERY_NUMBERS", 200)
-    module = toy(make_net, validation_step=weighted)().double().eval()
+    module = toy(make_net, training_step=weighted)().double().eval()
     scores = attribute("ekfac", module, loader(24), QUERIES, damping=1e9)
     torch.testing.assert_close(24e9 * scores.values, formula("grad_dot", module, 0), atol=1e-4, rtol=1e-4)
     if make_net in (smooth_net, normed):
@@ -103,7 +103,7 @@ def test_a_layer_whose_first_axis_only_looks_like_the_batch():
         def forward(self, x):
             return self.head(self.each(x.unfold(1, 3, 1).transpose(0, 1)).tanh().mean(dim=0))
 
-    module = toy(SequenceFirst, validation_step=weighted)().double()
+    module = toy(SequenceFirst, training_step=weighted)().double()
     scores = attribute("grad_dot", module, loader(24, batch_size=3), QUERIES)
     torch.testing.assert_close(scores.values, formula("grad_dot", module, 0))
 
@@ -113,12 +113,12 @@ def test_tracin_weighs_each_checkpoint_by_its_rate_and_counts_the_last_once(tmp_
         optimizer = torch.optim.SGD(self.parameters(), lr=0.4)
         return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)]
 
-    module = toy(validation_step=weighted, configure_optimizers=configure_optimizers)().double()
+    module = toy(training_step=weighted, configure_optimizers=configure_optimizers)().double()
     saver = ModelCheckpoint(tmp_path / "saved", "{epoch}", save_top_k=-1, save_last=True)
     with pytest.warns(UserWarning, match="val_dataloader"):
         trained(module, loader(24), 3, callbacks=[saver], enable_checkpointing=True, precision="64-true")
     scores, expected = attribute("tracin", module, loader(24), QUERIES, checkpoints=saver.dirpath), 0
-    for epoch, rate in enumerate([0.2, 0.1, 0.05]):
+    for epoch, rate in enumerate([0.4, 0.2, 0.1]):
         module.load_state_dict(torch.load(tmp_path / f"saved/epoch={epoch}.ckpt", weights_only=True)["state_dict"])
         expected += rate * formula("grad_dot", module, 0)
     torch.testing.assert_close(scores.values, expected)

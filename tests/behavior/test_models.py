@@ -162,7 +162,8 @@ def test_a_module_behind_a_function_is_in_eval_mode_too():
     behavior.run(suite, net.answer)
     assert net.training and net[1].num_batches_tracked == 0
     write(
-        "conf.py", "import torch\nnet = torch.nn.Dropout()\npredict = lambda rows: [1 / (not net.training)] * len(rows)"
+        "conf.py",
+        "import torch\nnet = torch.nn.Dropout()\npredict = lambda rows: [1 // (not net.training)] * len(rows)",
     )
     assert only(behavior.run(suite, "conf.py")).errored == 0
 
