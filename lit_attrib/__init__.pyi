@@ -1,5 +1,6 @@
 from .attribution.methods import attribute as attribute
 from .attribution.problem import AttributionProblem as AttributionProblem
+from .callbacks.arrays import prediction_table as prediction_table
 from .callbacks.behavior import BehaviorMonitor as BehaviorMonitor
 from .callbacks.calibration import CalibrationMonitor as CalibrationMonitor
 from .callbacks.classification import ClassificationMonitor as ClassificationMonitor
@@ -11,6 +12,7 @@ from .datamodeling.functions import calculate_lds_groundtruth as calculate_lds_g
 from .datamodeling.functions import linear_datamodeling_score as linear_datamodeling_score
 from .datamodeling.score import lds as lds
 from .datamodeling.truth import ground_truth as ground_truth
+from .errors.comparison import compare as compare
 from .metrics.calibration_errors import ExpectedCalibrationError as ExpectedCalibrationError
 from .metrics.calibration_errors import MaximumCalibrationError as MaximumCalibrationError
 from .plugins.checkpoint_io import AtomicCheckpointIO as AtomicCheckpointIO

@@ -2,7 +2,7 @@
 defaults:
   - override /stages: behave
   - override /model: cnn
-  - override /callbacks: [behavior]
+  - override /callbacks: [diagnostics, behavior]
 
 name: behavior_mnist
 batch_size: 64

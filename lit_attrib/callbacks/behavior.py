@@ -22,6 +22,7 @@ from lit_attrib.capture.hooks import datamodule_of
 from lit_attrib.capture.isolation import seeded
 from lit_attrib.exceptions import InputError, whole_number
 from lit_attrib.reports.board import Board
+from lit_attrib.reports.findings import on_behavior
 from lit_attrib.storage.results import RESULTS, free_folder
 
 _WORST = 5
@@ -78,6 +79,8 @@ class BehaviorMonitor(Callback):
         # Asked here, on every rank, because log_dir is a collective call.
         in_logs = Path(trainer.log_dir or trainer.default_root_dir) / "behavior"
         self._root, self._model = Path(self._dirpath or in_logs).expanduser().absolute(), None
+        if trainer.is_global_zero and not self._silent:
+            Board(trainer.loggers, self._root).charts("behavior")
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._model = None
@@ -118,6 +121,7 @@ class BehaviorMonitor(Callback):
             warnings.warn(f"Some behavioural cases could not be judged. In {errored.id}, {reason}.", stacklevel=1)
         folder = free_folder(self._root / f"{prefix}_epoch{trainer.current_epoch:03d}_step{trainer.global_step}")
         self._unsaved = Board(trainer.loggers, folder, tag=f"{prefix}_{{}}".format, step=trainer.global_step)
+        self._unsaved.heading = f"Suite {self._name}" if self._name else ""
         display.write_tables(results, self._unsaved, _WORST)
         if trainer.state.fn != "fit" or (trainer.current_epoch + 1) % self._every_n_epochs == 0:
             self._save()
@@ -127,3 +131,4 @@ class BehaviorMonitor(Callback):
         if board is not None and self.results is not None:
             self.results.save(board.folder / RESULTS)
             display.draw_pictures(self.results, board, _WORST)
+            board.say("behavior", *on_behavior(list(self.results.tests.values())))

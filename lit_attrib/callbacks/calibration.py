@@ -10,9 +10,11 @@ from lit_attrib.callbacks.passes import Pass
 from lit_attrib.exceptions import InputError, whole_number
 from lit_attrib.metrics.bins import Bins
 from lit_attrib.metrics.calibration import calibration, positive_class_bins
+from lit_attrib.metrics.chance import ece_by_chance
 from lit_attrib.metrics.ranks import defined_mean
 from lit_attrib.reports.board import Board
-from lit_attrib.reports.classifier import reliability_figure
+from lit_attrib.reports.classifier import pooled, reliability_figure
+from lit_attrib.reports.findings import on_calibration
 from lit_attrib.storage.text import write_csv
 
 
@@ -24,6 +26,8 @@ class CalibrationMonitor(Monitor):
         positive_class: For binary and multi-label models, also judge the probability of "yes" rather than that of
             the likelier answer, as `positive_class_ece` and `positive_class_mce`.
     """
+
+    _charts = ("calibration",)
 
     def __init__(self, num_bins: int = 15, *, positive_class: bool = False, **options: Any) -> None:
         super().__init__(**options)
@@ -56,9 +60,12 @@ class CalibrationMonitor(Monitor):
             "temperature {temperature:.2f}: held-out ECE {ece_after_temperature:.3f}"
         ).format(**figures)
         top = [Bins.equal_width(part.top_confidence, part.top_correct, self._num_bins) for part in done.graded]
-        board.figure("calibration/reliability", reliability_figure(done.title("Reliability"), *_pooled(top), note))
+        board.figure("calibration/reliability", reliability_figure(done.title("Reliability"), *pooled(top), note))
+        if done.table.task == "multilabel":
+            del figures["temperature"]  # each label has its own, so their mean is no advice
+        board.say("calibration", *on_calibration(figures, ece_by_chance(top)))
         if self._positive_class:
-            bins = _pooled([positive_class_bins(part, self._num_bins) for part in done.graded])
+            bins = pooled([positive_class_bins(part, self._num_bins) for part in done.graded])
             note = "positive-class ECE {positive_class_ece:.3f}".format(**figures)
             board.figure("calibration/positive_class", reliability_figure(done.title("Positive class"), *bins, note))
 
@@ -66,8 +73,3 @@ class CalibrationMonitor(Monitor):
 def _means(parts: list[dict[str, float]]) -> dict[str, float]:
     """Over the labels of a multi-label model."""
     return {name: float(defined_mean(np.array([figures[name] for figures in parts], dtype=float))) for name in parts[0]}
-
-
-def _pooled(parts: list[Bins]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    counts, confidence, correct = np.sum([[b.counts, b.confidence_sums, b.correct_sums] for b in parts], axis=0)
-    return counts, confidence, correct

@@ -7,8 +7,10 @@ import numpy as np
 from lit_attrib.callbacks.monitor import Monitor
 from lit_attrib.callbacks.passes import Pass
 from lit_attrib.metrics import classification
+from lit_attrib.metrics.proportions import wilson_interval
 from lit_attrib.reports.board import Board
 from lit_attrib.reports.classifier import curves_figure
+from lit_attrib.reports.findings import on_accuracy, on_weakest_class
 
 _MOST_CURVES = 10
 
@@ -18,6 +20,8 @@ class ClassificationMonitor(Monitor):
 
     It also tables them per class, and draws ROC and precision-recall curves: with many classes, for the weakest.
     """
+
+    _charts = ("classification",)
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -37,6 +41,7 @@ class ClassificationMonitor(Monitor):
 
     def _draw(self, done: Pass, board: Board) -> None:
         per_class, names = self._per_class[done.suffix], done.table.class_names
+        board.say("classification", *_findings(done, per_class))
         columns = [column.tolist() for column in per_class.values()]
         board.table("classification/per_class", ["class", *per_class], list(zip(names, *columns, strict=True)))
         drawable = np.flatnonzero(~np.isnan(per_class["auroc"]))
@@ -49,3 +54,15 @@ class ClassificationMonitor(Monitor):
         if curves:
             subject = "Each class against the rest" if len(weakest) == len(drawable) else "The weakest classes"
             board.figure("classification/curves", curves_figure(done.title(subject), curves))
+
+
+def _findings(done: Pass, per_class: dict[str, np.ndarray]) -> list[str]:
+    table, accuracy = done.table, classification.accuracy(done.graded)
+    # The labels or positions of one sample are not independent, which the interval would assume.
+    independent = table.task != "multilabel" and table.position is None
+    interval = wilson_interval(round(accuracy * len(table)), len(table)) if independent else None
+    sentences = on_accuracy(accuracy, interval, table.invalid)
+    recall = np.nan_to_num(per_class["recall"], nan=1)
+    if recall[k := recall.argmin()] < 1:
+        sentences.append(on_weakest_class(table.class_names[k], recall[k], per_class["support"][k]))
+    return sentences

@@ -9,6 +9,7 @@ from lit_attrib.callbacks.passes import Pass
 from lit_attrib.metrics.classification import confused_pairs, confusion_matrix
 from lit_attrib.reports.board import Board
 from lit_attrib.reports.classifier import bars_figure, matrix_figure
+from lit_attrib.reports.findings import on_confusion, on_labels
 
 _MOST_CLASSES = 50  # in a matrix that can still be read
 _MOST_BARS = 25
@@ -36,8 +37,10 @@ class ConfusionMonitor(Monitor):
             header = ["class", "true_negatives", "false_positives", "false_negatives", "true_positives"]
             board.table("confusion/per_label", header, cells)
             kinds = {"false positives": counts[:, 0, 1], "false negatives": counts[:, 1, 0]}
-            bars = [(f"{name}: {kind}", own[k]) for kind, own in kinds.items() for k, name in enumerate(names)]
-            bars = sorted(bars, key=lambda bar: -bar[1])[:_MOST_BARS]
+            mistakes = [(name, kind, own[k]) for kind, own in kinds.items() for k, name in enumerate(names)]
+            mistakes.sort(key=lambda mistake: -mistake[2])
+            board.say("confusion", *on_labels(mistakes))
+            bars = [(f"{name}: {kind}", count) for name, kind, count in mistakes[:_MOST_BARS]]
             board.figure("confusion/pairs", bars_figure(done.title("Most mistakes"), bars))
             return
         if len(counts) <= _MOST_CLASSES:
@@ -46,6 +49,7 @@ class ConfusionMonitor(Monitor):
         pairs = [
             (names[a], names[b], counts[a, b], counts[a, b] / counts[a].sum()) for a, b in confused_pairs(counts, 100)
         ]
+        board.say("confusion", *on_confusion(pairs))
         board.table("confusion/most_confused", ["label", "prediction", "count", "share_of_label"], pairs)
         if len(counts) > _MOST_CLASSES:
             bars = [(f"{label[:30]} → {prediction[:30]}", count) for label, prediction, count, _ in pairs[:_MOST_BARS]]

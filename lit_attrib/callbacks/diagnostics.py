@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from torch import Tensor
 
@@ -12,7 +12,16 @@ from lit_attrib.callbacks.confusion import ConfusionMonitor
 from lit_attrib.callbacks.false_positives import FalsePositiveWriter
 from lit_attrib.callbacks.monitor import Monitor
 from lit_attrib.callbacks.passes import Pass
+from lit_attrib.callbacks.report import Report, SourcePictures
+from lit_attrib.errors.history import table_path
+from lit_attrib.exceptions import InputError
+from lit_attrib.reports.behavior_events import standalone_board
 from lit_attrib.reports.board import Board
+from lit_attrib.reports.card import CAVEATS
+from lit_attrib.reports.findings import on_caveats
+from lit_attrib.storage.files import PathLike
+from lit_attrib.storage.results import new_folder
+from lit_attrib.storage.table import PredictionTable
 
 
 class Diagnostics(Monitor):
@@ -22,6 +31,7 @@ class Diagnostics(Monitor):
     """
 
     _needs_inputs = True
+    _charts = ("classification", "calibration")
 
     def __init__(
         self,
@@ -36,8 +46,8 @@ class Diagnostics(Monitor):
         super().__init__(**options)
         self._confusion = ConfusionMonitor()
         self._parts = (
-            CalibrationMonitor(num_bins, positive_class=positive_class),
             ClassificationMonitor(),
+            CalibrationMonitor(num_bins, positive_class=positive_class),
             self._confusion,
             FalsePositiveWriter(per_class=per_class, mean=mean, std=std),
         )
@@ -45,6 +55,28 @@ class Diagnostics(Monitor):
     @property
     def matrix(self) -> Tensor | None:
         return self._confusion.matrix
+
+    def report(self, table: PredictionTable | PathLike, dirpath: PathLike = "report") -> Report:
+        """Redo every diagnostic from a table, its file or its run's folder, with no model and no Trainer.
+
+        Figures, tables and TensorBoard's file go to `dirpath`, or beside it if that is taken.
+        """
+        if not isinstance(table, PredictionTable):
+            table = PredictionTable.load(table_path(table))
+        if not len(table):
+            raise InputError("The table holds no labelled sample, so there is nothing to report. Evaluate again.")
+        done = Pass(table, inputs=cast(Any, SourcePictures(table)))
+        self._passes = {0: done}
+        figures = {name: float(value) for name, value in self._measure(done).items()}
+        with standalone_board(new_folder(dirpath)) as board:
+            board.heading = done.title("Predictions")
+            board.say(CAVEATS, *on_caveats({"partial": table.partial}))
+            board.scalars(figures)
+            self._write(done, board.folder)
+            self._draw(done, board)
+        report = Report(board.folder, figures, board.said)
+        report._save()
+        return report
 
     def _measure(self, done: Pass) -> dict[str, float]:
         self._confusion._passes = self._passes

@@ -3,12 +3,14 @@
 import copy
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
 
+from lit_attrib.callbacks.fingerprint import fingerprint
 from lit_attrib.callbacks.listener import Listener
 from lit_attrib.callbacks.passes import Pass
 from lit_attrib.capture.isolation import seeded
@@ -24,6 +26,8 @@ class Monitor(Listener):
         keep: How many of its own latest passes to leave on disk; all by default.
         every_n_epochs: How often to draw during `fit`. Its last pass is always drawn, as are `validate` and `test`.
     """
+
+    _charts: tuple[str, ...] = ()  # its subjects in the Custom Scalars tab
 
     def __init__(
         self, *, dirpath: str | Path | None = None, keep: int | None = None, every_n_epochs: int = 10, **options: Any
@@ -52,13 +56,16 @@ class Monitor(Listener):
         """The cheap files, after every pass."""
 
     def _draw(self, done: Pass, board: Board) -> None:
-        """The figures."""
+        """The figures, and with `board.say` the sentences of the summary card."""
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
         # Asked here, on every rank, because log_dir is a collective call.
         default = Path(trainer.log_dir or trainer.default_root_dir, "diagnostics")
         self._root = Path(self._dirpath or default).expanduser().absolute()
+        if trainer.is_global_zero and not self._silent:
+            # A run has one layout, the last written. This early, a user's own still replaces ours.
+            Board(trainer.loggers, self._root).charts(*self._charts)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._undrawn:
@@ -74,6 +81,9 @@ class Monitor(Listener):
                 pl_module.log(done.tag(name), figure, sync_dist=trainer.world_size > 1, add_dataloader_idx=False)
         if self._silent or not trainer.is_global_zero:
             return
+        for done in self._passes.values():
+            if done.table.fingerprint is None:
+                done.table = replace(done.table, fingerprint=fingerprint(done, read_dataset=self._recorder.keep_inputs))
         self._written.append([done.folder(self._root) for done in self._passes.values()])
         for done in self._passes.values():
             self._write(done, done.folder(self._root))
@@ -88,4 +98,12 @@ class Monitor(Listener):
         self._undrawn = False
         for done in self._passes.values():
             if len(done.table):
-                self._draw(done, Board(trainer.loggers, done.folder(self._root), tag=done.tag, step=done.step))
+                folder, heading = done.folder(self._root), _heading(done)
+                self._draw(done, Board(trainer.loggers, folder, tag=done.tag, step=done.step, heading=heading))
+
+
+def _heading(done: Pass) -> str:
+    stage, _, name = done.prefix.partition("_")
+    which = ", ".join(filter(None, [name, done.suffix.replace("/dataloader_idx_", "loader ")]))
+    data = "Test data" if stage == "test" else "Validation data"
+    return done.title(data + (f" ({which})" if which else "") + (f" at step {done.step:,}" if done.step else ""))

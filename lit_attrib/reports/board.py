@@ -1,32 +1,62 @@
 """Where scalars, tables and figures go."""
 
-import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
+from lit_attrib.reports import card
+from lit_attrib.reports.layout import layout
 from lit_attrib.storage.files import atomic_write
 from lit_attrib.storage.text import write_csv
 
 _MOST_ROWS = 100  # of a table in TensorBoard; its file has them all
+# Boards come and go with each pass and stage, and all that share a writer share its card and its layout.
+_CARDS: WeakKeyDictionary[Any, card.Card] = WeakKeyDictionary()
+_CHARTED: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
 
 
 class Board:
     """Writes to those of `loggers` that are TensorBoard's, and puts figures and tables in `folder` as well.
 
-    A name `a/b` becomes the file `a_b`, and the tag `tag("a/b")`.
+    A name `a/b` becomes the file `a_b`, and the tag `tag("a/b")`. On the summary card, what this board says
+    stands under `heading`.
     """
 
-    def __init__(self, loggers: Sequence[Any], folder: Path, *, tag: Callable[[str], str] = str, step: int = 0) -> None:
+    def __init__(
+        self, loggers: Sequence[Any], folder: Path, *, tag: Callable[[str], str] = str, step: int = 0, heading: str = ""
+    ) -> None:
         kinds = [(logger, [base.__name__ for base in type(logger).__mro__]) for logger in loggers]
         self._writers = [logger.experiment for logger, names in kinds if "TensorBoardLogger" in names]
         self.folder, self._tag, self._step = folder, tag, step
+        self.heading = heading
+        self.said: list[str] = []
+
+    def say(self, subject: str, *sentences: str) -> None:
+        """Put plain sentences on the summary card, in place of any earlier ones about `subject`."""
+        self.said += sentences
+        for writer in self._writers:
+            summary = _CARDS.setdefault(writer, card.Card())
+            before = summary.sections()
+            summary.put(self._tag(subject), self.heading, sentences)
+            if summary.sections() != before:
+                # Always at step 0, where TensorBoard lets the new card replace the old one.
+                writer.add_text(card.TAG, summary.markdown(), 0)
+                writer.add_image(card.TAG, _pixels(summary.figure()), 0, dataformats="HWC")
+
+    def charts(self, *subjects: str) -> None:
+        """Add these subjects' charts to the Custom Scalars tab."""
+        for writer in self._writers:
+            charted = _CHARTED.setdefault(writer, set())
+            if not charted.issuperset(subjects):
+                charted.update(subjects)
+                writer.add_custom_scalars(layout(charted))
 
     def scalars(self, values: Mapping[str, float], step: int = 0) -> None:
         for writer in self._writers:
@@ -39,11 +69,7 @@ class Board:
             writer.add_histogram(self._tag(name), values, self._step, bins=40)
 
     def figure(self, name: str, figure: Figure) -> None:
-        canvas = FigureCanvasAgg(figure)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")  # drawn as a box; the tables have the full name
-            canvas.draw()
-        pixels = np.asarray(canvas.buffer_rgba())[..., :3]
+        pixels = _pixels(figure)
         with atomic_write(self._file(name, "png")) as draft:
             Image.fromarray(pixels).save(draft, compress_level=3)
         for writer in self._writers:
@@ -59,9 +85,16 @@ class Board:
 
     def hyperparameters(self, settings: Mapping[str, Any], results: Mapping[str, float]) -> None:
         """Also logs `results` as scalars."""
+        from torch.utils.tensorboard.summary import hparams  # late, since behavioural runs need no torch
+
+        self.scalars(results)
         plain = {key: value if isinstance(value, int | float | str) else str(value) for key, value in settings.items()}
+        # The first summary lists the columns, and TensorBoard would hold all runs to the list of any one of them.
+        # Given none, it shows every run's settings and scalars.
+        _, start, end = hparams(plain, {})
         for writer in self._writers:
-            writer.add_hparams(plain, dict(results), run_name=".", global_step=0)
+            for summary in (start, end):
+                writer._get_file_writer().add_summary(summary)
 
     def flush(self) -> None:
         for writer in self._writers:
@@ -71,8 +104,15 @@ class Board:
         return self.folder / f"{name.replace('/', '_')}.{suffix}"
 
 
+def _pixels(figure: Figure) -> np.ndarray:
+    canvas = FigureCanvasAgg(figure)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # drawn as a box; the tables have the full name
+        canvas.draw()
+    return np.asarray(canvas.buffer_rgba())[..., :3]
+
+
 def _cell(value: Any) -> str:
     if isinstance(value, float):
         return "n/a" if np.isnan(value) else f"{value:.3f}"
-    # As numeric entities, no character of a user's can become Markdown or HTML.
-    return re.sub(r"[^A-Za-z0-9 ]", lambda match: f"&#{ord(match[0])};", str(value))
+    return card.as_text(str(value))

@@ -1,4 +1,4 @@
-"""The table that ends a run."""
+"""A run's main figures, and the tables that end it."""
 
 import math
 import re
@@ -12,15 +12,46 @@ from rich.table import Table
 
 Rows = Sequence[Sequence[Any]]  # the header first
 
-_DIAGNOSTICS = re.compile(r"(val|test)_\w*(calibration|classification)/(\w+)")
+_DIAGNOSTICS = re.compile(r"(val|test)_[\w-]*(calibration|classification)/(\w+)")
 _HEADLINES = ("accuracy", "samples", "ece", "ece_floor", "mce", "temperature")
 
 
 def headlines(metrics: Mapping[str, float]) -> dict[str, float]:
     """The module's own metrics, and the main few of our callbacks': on test data, if there was any."""
-    found = {key: _DIAGNOSTICS.match(key) for key in metrics}
+    found = {key: _DIAGNOSTICS.match(key) for key in metrics if "_behavior_tests/" not in key}
     stage = "test" if any(match and match[1] == "test" for match in found.values()) else "val"
     return {key: metrics[key] for key, m in found.items() if not m or (m[1] == stage and m[3] in _HEADLINES)}
+
+
+def main_figures(results: Mapping[str, Any]) -> dict[str, float]:
+    """The few figures by which runs are compared, of those that these `results` define."""
+    metrics = results.get("metrics")
+    shown = headlines(metrics if isinstance(metrics, Mapping) else {})
+    # Reversed, so that of several loaders or heads the first one counts.
+    ours = {match[3]: shown[key] for key in reversed(shown) if (match := _DIAGNOSTICS.match(key))}
+    candidates = {
+        "accuracy": [ours.get("accuracy")],
+        "ece": [ours.get("ece")],
+        "lds": _under(results, "lds", "*", "mean"),
+        "behavior_failure_rate": _under(results, "behavior", "failure_rate"),
+        "counterfactual_score": _under(results, "counterfactuals", "*", "*", "score", "mean"),
+    }
+    defined = {name: [v for v in own if isinstance(v, int | float) and v == v] for name, own in candidates.items()}
+    return {name: max(values) for name, values in defined.items() if values}
+
+
+def _under(node: Any, *keys: str) -> list[Any]:
+    """What lies under a path of keys, in which * stands for any."""
+    if not keys:
+        return [node]
+    items = node.items() if isinstance(node, Mapping) else ()
+    return [leaf for key, value in items if keys[0] in ("*", key) for leaf in _under(value, *keys[1:])]
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Rows as lines of columns. Unlike a drawn table, they never break a path that is to be copied."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def print_summary(results: Mapping[str, Any], tables: Sequence[Rows], folder: Path) -> None:

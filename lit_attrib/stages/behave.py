@@ -16,6 +16,7 @@ from lit_attrib.capture.datasets import input_of
 from lit_attrib.capture.isolation import seeded
 from lit_attrib.capture.sources import query_source
 from lit_attrib.exceptions import InputError, one_line, whole_number
+from lit_attrib.reports.findings import on_behavior
 from lit_attrib.stages.config import build, unknown
 from lit_attrib.stages.state import Run
 from lit_attrib.storage.behavior_suite import write_suite
@@ -34,7 +35,8 @@ def behave(run: Run) -> None:
     display.write_tables(results, run.board, _WORST)
     display.draw_pictures(results, run.board, _WORST)
     run.results["behavior"] = results.to_dict(cases=False)
-    scored = results.tests.values()
+    scored = list(results.tests.values())
+    run.board.say("behavior", *on_behavior(scored))
     rows = [[test.id.partition("::")[2], test.failed, tables.rate(test), test.status] for test in scored]
     run.tables += [results.coverage(), [["behavioural test", "failed", "failure rate (95%)", "result"], *rows]]
 

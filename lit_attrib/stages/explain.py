@@ -70,6 +70,8 @@ def _report(run: Run, key: str, title: str, values: Values) -> None:
     def rows(figures: tuple[str, ...]) -> list[list[str]]:
         return [[name, *(_cell(values[name][figure]) for figure in figures)] for name in ranked]
 
+    best = ", then ".join(f"{name} ({_cell(values[name][SCORE])})" for name in ranked[:3])
+    run.board.say(f"counterfactuals_{key}", f"With {title}, the highest score is that of {best}.")
     run.tables.append([[title, *_PRINTED], *rows(_PRINTED)])
     run.board.table(f"counterfactuals/{key}", ["explainer", *FIGURES], rows(tuple(FIGURES)))
     run.board.scalars({f"counterfactuals_{key}/{name}/score": fmean(values[name][SCORE]) for name in ranked})

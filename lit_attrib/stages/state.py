@@ -1,6 +1,7 @@
 """What the stages of one run share."""
 
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, cast
@@ -9,15 +10,19 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from omegaconf import DictConfig, OmegaConf
 from torch import Tensor
 
+from lit_attrib.callbacks.listener import Listener
 from lit_attrib.capture.hooks import is_a
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.reports.board import Board
-from lit_attrib.reports.summary import Rows, headlines
+from lit_attrib.reports.card import CAVEATS
+from lit_attrib.reports.findings import on_attributors, on_caveats
+from lit_attrib.reports.summary import Rows, main_figures
 from lit_attrib.retrain.loop import SubsetRetrainLoop
 from lit_attrib.retrain.shards import Shard
-from lit_attrib.stages.config import build, flat_settings
+from lit_attrib.stages.config import build
+from lit_attrib.stages.hparams import hparams
 from lit_attrib.storage.files import atomic_write
-from lit_attrib.storage.results import free_folder, write_results
+from lit_attrib.storage.results import CONFIG, TABLE, free_folder, write_results
 from lit_attrib.storage.scores import Scores
 
 # The saved config is a primary config of its own, so it repeats how Hydra is to behave.
@@ -51,6 +56,7 @@ class Run:
         self.tables: list[Rows] = []  # printed when the run ends
         self.scores: dict[str, Scores] = {}
         self.module: LightningModule
+        self._listeners: list[Listener] = []  # the latest Trainer's first
 
     @cached_property
     def loggers(self) -> list[Any]:
@@ -73,6 +79,7 @@ class Run:
             raise InputError(f"The config's trainer cannot be built ({one_line(error)}). Check its keys.") from error
         if trainer.num_devices * trainer.num_nodes > 1:  # Lightning would run every stage again on each
             raise InputError("A run fits its full model on one device. Set trainer.devices=1, and use retrain.devices.")
+        self._listeners[:0] = [callback for callback in callbacks if isinstance(callback, Listener)]
         return trainer
 
     @property
@@ -85,14 +92,30 @@ class Run:
         self.results.setdefault("metrics", {}).update({key: float(value) for key, value in metrics.items()})
 
     def save_config(self) -> None:
-        with atomic_write(self.folder / "config.yaml") as draft:
+        with atomic_write(self.folder / CONFIG) as draft:
             OmegaConf.save(self.settings | {"hydra": _HYDRA}, draft)
 
     def finish(self) -> None:
-        figures = {f"lds/{name}": result["mean"] for name, result in self.results.get("lds", {}).items()}
-        figures |= {f"final/{key}": value for key, value in headlines(self.results.get("metrics", {})).items()}
-        shown = {key: value for key, value in self.settings.items() if key not in ("logger", "output_dir")}
-        self.board.hyperparameters(flat_settings(shown), figures)
+        tables = [listener.table for listener in self._listeners if listener.table is not None]
+        if tables:
+            tables[0].save(self.folder / TABLE)
+        self._sum_up()
         for logger in self.loggers:
             logger.finalize("success")
-        write_results(self.folder, self.results)
+        # Last, because this file is what marks a run as finished.
+        write_results(self.folder, {"finished": datetime.now(UTC).isoformat(timespec="milliseconds")} | self.results)
+
+    def _sum_up(self) -> None:
+        judged, stages = self.results.get("lds", {}), self.settings["stages"]
+        self.board.say(CAVEATS, *on_caveats(self.results))
+        self.board.say("lds", *on_attributors(judged))
+        if bank := self.results.get("retrain"):
+            self.board.charts("retrain")
+            if not judged:
+                self.board.say("retrain", f"The bank holds {bank['models']:,} models.")
+        if "fit" in stages:
+            self.board.charts("loss")
+        figures = {f"lds/{name}": result["mean"] for name, result in judged.items()}
+        # HParams begins with the first few scalars in the order of their tags.
+        figures |= {f"1_results/{name}": value for name, value in main_figures(self.results).items()}
+        self.board.hyperparameters(hparams(self.settings), figures)

@@ -1,14 +1,63 @@
-"""A run's final figures."""
+"""A run's folder: its final figures, and the config that led to them."""
 
+import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-from lit_attrib.storage.files import Format, write_json
+import yaml
+
+from lit_attrib.exceptions import InputError
+from lit_attrib.storage.files import Format, PathLike, write_json
 
 FORMAT = Format("lit_attrib.results", 1)
-RESULTS = "results.json"
+RESULTS, CONFIG, TABLE = "results.json", "config.yaml", "predictions.safetensors"
+
+
+class ForeignFolder(InputError):
+    """Nothing in a folder says that a run of ours wrote it."""
+
+
+@dataclass(frozen=True)
+class SavedRun:
+    folder: Path
+    config: dict[str, Any]
+    results: dict[str, Any]
+
+    @property
+    def finished(self) -> str:
+        """In ISO 8601 and UTC, so that the text sorts by time."""
+        return str(self.results.get("finished", ""))
+
+
+def read_run(folder: Path) -> SavedRun:
+    """A finished run. For any other folder, the error's message is a clause that says what is wrong with it."""
+    config, results = _mapping(folder / CONFIG, yaml.safe_load), _mapping(folder / RESULTS, json.loads)
+    has_config = "stages" in config and isinstance(config.get("output_dir"), str)
+    has_results = str(results.get("format")).startswith(f"{FORMAT.name}/")
+    if not has_config and not has_results:
+        raise ForeignFolder("it is no run of lit_attrib")
+    if not (folder / RESULTS).exists():
+        raise InputError(f"it has no {RESULTS}, so it is still running or was interrupted")
+    if not has_config or not has_results:
+        raise InputError(f"its {CONFIG if has_results else RESULTS} is missing, cut short or altered")
+    try:
+        FORMAT.check(results["format"], folder / RESULTS)
+    except InputError as error:
+        raise InputError(f"its format {results['format']} needs a later release of lit_attrib") from error
+    return SavedRun(folder, config, results)
+
+
+def _mapping(path: Path, parse: Callable[[bytes], Any]) -> dict[str, Any]:
+    try:
+        content = parse(path.read_bytes())
+    except (OSError, ValueError, yaml.YAMLError):
+        return {}
+    return content if isinstance(content, dict) else {}
 
 
 def free_folder(folder: Path) -> Path:
@@ -20,8 +69,28 @@ def free_folder(folder: Path) -> Path:
     return candidate
 
 
+def new_folder(path: PathLike) -> Path:
+    """An empty folder: `path`, or if anything is there already, the first of path-2, path-3, ... that is free."""
+    first = Path(path).expanduser()
+    if first.is_dir() and not any(first.iterdir()):
+        return first
+    if first.name in ("", ".."):
+        raise InputError(f"{path} is not empty. Name a new folder.")
+    first.parent.mkdir(parents=True, exist_ok=True)
+    for number in count(1):
+        folder = first if number == 1 else first.with_name(f"{first.name}-{number}")
+        with suppress(FileExistsError):
+            folder.mkdir()
+            break
+    return folder
+
+
 def write_results(folder: Path, results: Mapping[str, Any]) -> None:
-    write_json(folder / RESULTS, {"format": str(FORMAT)} | _as_json(results))
+    write_figures(folder / RESULTS, FORMAT, results)
+
+
+def write_figures(path: Path, kind: Format, figures: Mapping[str, Any]) -> None:
+    write_json(path, {"format": str(kind)} | _as_json(figures))
 
 
 def _as_json(value: Any) -> Any:

@@ -2,14 +2,16 @@
 
 import json
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Literal, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Self, get_args
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.storage.files import Format, PathLike
-from lit_attrib.storage.tensors import read_metadata, read_tensors, write_tensors
+from lit_attrib.storage.tensors import Damaged, read_metadata, read_tensors, write_tensors
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,6 +35,7 @@ class PredictionTable:
     threshold: float = 0.5  # the probability above which a binary or multi-label output says yes
     invalid: int = 0  # rows left out because a logit was NaN or infinite
     partial: str | None = None  # why the pass ended early
+    fingerprint: str | None = field(default=None, repr=False)  # of a few samples' inputs, as kind:digest
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -75,13 +78,36 @@ class PredictionTable:
         # As bytes rather than metadata, which a million paths would overflow.
         text = json.dumps({name: value for name, value in content.items() if name not in tensors})
         tensors["details"] = torch.frombuffer(bytearray(text, "ascii"), dtype=torch.uint8)
-        write_tensors(path, tensors, {"format": str(FORMAT)})
+        write_tensors(_table_file(path), tensors, {"format": str(FORMAT)})
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
+        path = _table_file(path)
         FORMAT.check(read_metadata(path).get("format"), path)
         tensors = read_tensors(path)
-        return cls(**json.loads(tensors.pop("details").numpy().tobytes()), **tensors)
+        try:
+            table = cls(**json.loads(tensors.pop("details").numpy().tobytes()), **tensors)
+            table._check()
+        except (LookupError, TypeError, ValueError) as error:
+            raise Damaged(f"{path} is no whole prediction table ({one_line(error)}). Save it again.") from error
+        return table
+
+    def _check(self) -> None:
+        rows, width = self.logits.shape
+        columns = (self.labels, self.index, self.source_index, self.position, self.sources)
+        if self.task not in get_args(Task) or any(column is not None and len(column) != rows for column in columns):
+            raise ValueError("its task is unknown, or its columns differ in length")
+        if len(self.class_names) != max(width, 2) or (self.labels >= len(self.class_names)).any():
+            raise ValueError("its labels, logits and class names disagree")
+
+
+def _table_file(path: PathLike) -> Path:
+    if Path(path).suffix.lower() != ".safetensors":
+        raise InputError(
+            f"A prediction table is a .safetensors file, and {path} is none. To make one from your own logits, call "
+            "prediction_table(logits, labels).save('NAME.safetensors')."
+        )
+    return Path(path).expanduser()
 
 
 def two_sided(logits: Tensor) -> Tensor:

@@ -1,0 +1,54 @@
+"""Two runs side by side, as text and as a figure."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from lit_attrib.metrics.bins import Bins
+from lit_attrib.metrics.paired import Difference
+from lit_attrib.metrics.proportions import wilson_interval
+from lit_attrib.reports.classifier import pooled
+from lit_attrib.reports.lds import BLUE, GREY
+from lit_attrib.reports.summary import aligned
+
+_COLOURS = (BLUE, "#d9822b")
+
+
+def comparison_text(samples: int, fixed: int, broken: int, p_value: float, figures: Mapping[str, Difference]) -> str:
+    rows = [["", "A", "B", "B - A", "95% interval", ""]]
+    for name, figure in figures.items():
+        low, high = figure.interval
+        cells = [f"{figure.a:.4f}", f"{figure.b:.4f}", f"{figure.difference:+.4f}", f"{low:+.4f} to {high:+.4f}"]
+        if np.isnan(low):
+            rows.append([name, *cells[:2], "n/a", "n/a", "a true class has probability 0"])
+        elif name == "accuracy":  # by the exact test, which on few changes is stricter than the interval
+            rows.append([name, *cells, _verdict(p_value < 0.05, fixed > broken)])
+        else:
+            rows.append([name, *cells, _verdict(low > 0 or high < 0, high < 0)])
+    changes = f"Of {samples:,} samples, B fixes {fixed:,} and breaks {broken:,}"
+    p = "p < 0.0001" if p_value < 1e-4 else f"p = {p_value:.2g}"
+    return "\n".join([f"{changes} (McNemar's exact test: {p}).", "", *aligned(rows)])
+
+
+def _verdict(clear: bool, b_wins: bool) -> str:
+    return "no clear difference" if not clear else "B is better" if b_wins else "A is better"
+
+
+def overlaid_reliability_figure(title: str, models: Mapping[str, Sequence[Bins]]) -> Figure:
+    """Each model's bins, pooled over its labels, with Wilson intervals so that a thin bin does not mislead."""
+    figure = Figure((5.4, 6), dpi=120, layout="constrained")
+    diagram, histogram = figure.subplots(2, sharex=True, height_ratios=[3.5, 1])
+    diagram.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)
+    for side, (name, parts) in enumerate(models.items()):
+        counts, confidence_sums, correct_sums = pooled(parts)
+        sizes, hits, colour = counts[counts > 0], correct_sums[counts > 0], _COLOURS[side]
+        confidence = confidence_sums[counts > 0] / sizes
+        diagram.vlines(confidence, *np.transpose(list(map(wilson_interval, hits, sizes))), color=colour, alpha=0.35)
+        diagram.plot(confidence, hits / sizes, color=colour, marker="os"[side], markersize=4, label=name, clip_on=False)
+        lefts = (np.arange(len(counts)) + 0.05 + 0.45 * side) / len(counts)
+        histogram.bar(lefts, counts, 0.45 / len(counts), align="edge", color=colour)
+    diagram.legend(loc="best", edgecolor="white")
+    diagram.set(title=title, xlim=(0, 1), ylim=(0, 1), ylabel="share correct, with its 95% interval")
+    histogram.set(xlabel="confidence", ylabel="samples")
+    return figure

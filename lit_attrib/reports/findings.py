@@ -1,0 +1,82 @@
+"""Figures put into plain words, for the summary card."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from lit_attrib.reports.classifier import short
+
+_MOST_NAMED = 3
+
+
+def on_caveats(results: Mapping[str, Any]) -> list[str]:
+    leads = {"untrained": "WARNING: ", "partial": "PARTIAL: the evaluation was stopped, because "}
+    return [f"{lead}{results[key]}." for key, lead in leads.items() if results.get(key)]
+
+
+def on_accuracy(accuracy: float, interval: tuple[float, float] | None, invalid: int) -> list[str]:
+    spread = "" if interval is None else " (95% interval {:.1%} to {:.1%})".format(*interval)
+    left_out = [f"{invalid:,} rows have a NaN or infinite logit, and are left out."] if invalid else []
+    return [f"Accuracy is {accuracy:.1%}{spread}.", *left_out]
+
+
+def on_weakest_class(name: str, recall: float, support: int) -> str:
+    return f"The weakest class is {_quoted(name)}: {recall:.0%} of its {support:,} samples are found."
+
+
+def on_calibration(figures: Mapping[str, float], by_chance: float) -> list[str]:
+    """`by_chance` is the ECE that a perfectly calibrated model would seldom exceed."""
+    ece, lean = figures["ece"], figures["overconfidence"]
+    if ece <= by_chance:
+        floor = f"the noise floor is {figures['ece_floor']:.3f}, and chance reaches {by_chance:.3f}"
+        return [f"No miscalibration shows: ECE {ece:.3f} is within noise ({floor})."]
+    fault = f"{'over' if lean > 0 else 'under'}-confident by {100 * abs(lean):.1f} points"
+    if abs(lean) < ece / 2:
+        fault = "over-confident on some samples and under-confident on others"
+    sentences = [f"The model is {fault}: ECE {ece:.3f} is beyond the noise floor of {figures['ece_floor']:.3f}."]
+    if (after := figures["ece_after_temperature"]) < 0.75 * ece and "temperature" in figures:
+        sentences.append(f"Dividing the logits by {figures['temperature']:.2f} would bring the ECE to {after:.3f}.")
+    return sentences
+
+
+def on_confusion(pairs: Sequence[tuple[Any, ...]]) -> list[str]:
+    """Each pair is a label, a prediction and a count, the commonest first."""
+    named = [f"{_quoted(label)} taken for {_quoted(said)} ({count:,})" for label, said, count, *_ in pairs]
+    return [f"Most confused: {', '.join(named[:_MOST_NAMED])}."] if named else []
+
+
+def on_labels(mistakes: Sequence[tuple[str, str, int]]) -> list[str]:
+    """Each is a label of a multi-label model, a kind of mistake and a count, the commonest first."""
+    named = [f"{kind} of {_quoted(name)} ({count:,})" for name, kind, count in mistakes[:_MOST_NAMED] if count]
+    return [f"Most mistakes: {', '.join(named)}."] if named else []
+
+
+def on_behavior(tests: Sequence[Any]) -> list[str]:
+    """Each test has an `id`, a `status` and a `failure_rate`."""
+    failed = sorted((test for test in tests if test.status == "failed"), key=lambda test: -test.failure_rate)
+    passed, errored = (sum(test.status == status for test in tests) for status in ("passed", "errored"))
+    named = [f"{_quoted(test.id.rpartition('::')[2])} ({test.failure_rate:.1%} of cases)" for test in failed]
+    return [
+        f"The model passes {passed} of {len(tests)} behavioural tests.",
+        *([f"It fails most on {', '.join(named[:_MOST_NAMED])}."] if named else []),
+        *([f"In {errored} of the tests, some cases could not be judged."] if errored else []),
+    ]
+
+
+def on_attributors(judged: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """`judged` is what results.json has under `lds`."""
+    defined = {name: lds for name, lds in judged.items() if lds["mean"] == lds["mean"]}
+    if not defined:
+        return ["No attributor has a defined LDS; results.json has the reasons."] if judged else []
+    name, best = max(defined.items(), key=lambda item: item[1]["mean"])
+    (low, high), ceiling = best["interval"], best["ceiling"]
+    lead = f"The best attributor is {_quoted(name)}, with" if len(judged) > 1 else f"{_quoted(name)} has"
+    sentences = [f"{lead} an LDS of {best['mean']:.3f} (95% interval {low:.3f} to {high:.3f})."]
+    if low <= 0:
+        sentences.append("That is not clearly better than guessing.")
+    elif ceiling == ceiling:
+        sentences.append(f"The noise of retraining would let a perfect one reach about {ceiling:.3f}.")
+    return sentences
+
+
+def _quoted(name: str) -> str:
+    return f'"{short(name, 30)}"'
