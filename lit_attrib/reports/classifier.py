@@ -52,7 +52,7 @@ def matrix_figure(title: str, counts: np.ndarray, names: Sequence[str], normalis
     # On a root scale, the few mistakes stay visible beside the diagonal.
     image = axes.imshow(values, cmap="Blues", norm=PowerNorm(0.5, 0, top))
     figure.colorbar(image, shrink=0.8, label="share of the true class" if normalised else "samples")
-    labels = [short(name) for name in names]
+    labels = [_short(name) for name in names]
     slanted: Any = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if max(map(len, labels)) > 2 else {}
     axes.set_xticks(range(len(names)), labels, parse_math=False, fontsize=9, **slanted)
     axes.set_yticks(range(len(names)), labels, parse_math=False, fontsize=9)
@@ -70,7 +70,7 @@ def bars_figure(title: str, bars: Sequence[tuple[str, float]]) -> Figure:
     figure.suptitle(title)
     axes = figure.subplots()
     axes.bar_label(axes.barh(range(len(bars)), [count for _, count in bars], color=BLUE), fontsize=8, padding=2)
-    axes.set_yticks(range(len(bars)), [short(label, 64) for label, _ in bars], parse_math=False, fontsize=8)
+    axes.set_yticks(range(len(bars)), [_short(label, 64) for label, _ in bars], parse_math=False, fontsize=8)
     axes.invert_yaxis()
     axes.set_xlabel("mistakes")
     return figure
@@ -85,7 +85,7 @@ def curves_figure(title: str, curves: Sequence[tuple[Any, ...]]) -> Figure:
         roc.plot([0, *false_rate], [0, *recall], linewidth=1.2)
         precision_recall.step([0, *recall], [precision[0], *precision], where="pre", linewidth=1.2)
     legend = figure.legend(
-        roc.get_lines(), [f" {short(curve[0])}" for curve in curves], loc="outside right center", frameon=False
+        roc.get_lines(), [f" {_short(curve[0])}" for curve in curves], loc="outside right center", frameon=False
     )
     for text in legend.get_texts():
         text.set_parse_math(False)
@@ -95,6 +95,6 @@ def curves_figure(title: str, curves: Sequence[tuple[Any, ...]]) -> Figure:
     return figure
 
 
-def short(name: str, most: int = 22) -> str:
+def _short(name: str, most: int = 22) -> str:
     name = " ".join(name.split())
     return name if len(name) <= most else f"{name[: most - 1]}…"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lit_attrib.reports.classifier import short
+from lit_attrib.reports.classifier import _short
 
 _MOST_NAMED = 3
 
@@ -79,4 +79,4 @@ def on_attributors(judged: Mapping[str, Mapping[str, Any]]) -> list[str]:
 
 
 def _quoted(name: str) -> str:
-    return f'"{short(name, 30)}"'
+    return f'"{_short(name, 30)}"'
