@@ -48,7 +48,7 @@ class Board:
             if summary.sections() != before:
                 # Always at step 0, where TensorBoard lets the new card replace the old one.
                 writer.add_text(card.TAG, summary.markdown(), 0)
-                writer.add_image(card.TAG, _pixels(summary.figure()), 0, dataformats="HWC")
+                writer.add_image(card.TAG, np.asarray(summary.picture()), 0, dataformats="HWC")
 
     def charts(self, *subjects: str) -> None:
         """Add these subjects' charts to the Custom Scalars tab."""
@@ -69,7 +69,11 @@ class Board:
             writer.add_histogram(self._tag(name), values, self._step, bins=40)
 
     def figure(self, name: str, figure: Figure) -> None:
-        pixels = _pixels(figure)
+        canvas = FigureCanvasAgg(figure)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # drawn as a box; the tables have the full name
+            canvas.draw()
+        pixels = np.asarray(canvas.buffer_rgba())[..., :3]
         with atomic_write(self._file(name, "png")) as draft:
             Image.fromarray(pixels).save(draft, compress_level=3)
         for writer in self._writers:
@@ -102,14 +106,6 @@ class Board:
 
     def _file(self, name: str, suffix: str) -> Path:
         return self.folder / f"{name.replace('/', '_')}.{suffix}"
-
-
-def _pixels(figure: Figure) -> np.ndarray:
-    canvas = FigureCanvasAgg(figure)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # drawn as a box; the tables have the full name
-        canvas.draw()
-    return np.asarray(canvas.buffer_rgba())[..., :3]
 
 
 def _cell(value: Any) -> str:

@@ -1,17 +1,19 @@
 """The summary card: what was found, in plain words, at the top of TensorBoard."""
 
+import math
 import re
 import textwrap
 from collections.abc import Sequence
 
-from matplotlib.figure import Figure
+from matplotlib.font_manager import findfont
+from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 from lit_attrib.reports.lds import BLUE
 
 TAG = "0_summary/card"  # TensorBoard sorts by tag
 CAVEATS = "caveats"  # the subject that is shown first
 
-_WIDTH, _LINE, _CHARACTERS = 6.4, 0.245, 62  # in inches, and to a line
+_SIZE, _LINE = 28, 35  # in pixels
 
 
 class Card:
@@ -37,24 +39,29 @@ class Card:
             blocks.append("\n".join(f"- {as_text(sentence)}" for sentence in sentences))
         return "\n\n".join(blocks)
 
-    def figure(self) -> Figure:
-        """TensorBoard opens on a tab that shows pictures and no text."""
+    def picture(self) -> Image.Image:
+        """TensorBoard opens on a tab that shows pictures and no text, in a box that a long card would outgrow."""
+        sections = self.sections()
+        length = sum(len(sentence) for sentences in sections.values() for sentence in sentences)
+        characters = max(56, round(math.sqrt(7 * length)))
         lines: list[tuple[str, str]] = []
-        for heading, sentences in self.sections().items():
-            lines += [("heading", line) for line in textwrap.wrap(heading, _CHARACTERS - 8)]
+        for heading, sentences in sections.items():
+            lines += [("heading", line) for line in textwrap.wrap(heading, characters)]
             for sentence in sentences:
-                wrapped = textwrap.wrap(sentence, _CHARACTERS)
+                wrapped = textwrap.wrap(sentence, characters)
                 lines += [("more" if number else "first", line) for number, line in enumerate(wrapped)]
-        figure = Figure((_WIDTH, _LINE * (len(lines) + 1)), dpi=130)
+        # By Pillow, in a tenth of matplotlib's time: every new sentence redraws the card.
+        font = ImageFont.truetype(findfont("DejaVu Sans"), _SIZE)
+        widest = max((font.getlength(line) for _, line in lines), default=0)
+        picture = Image.new("RGB", (int(widest) + _SIZE + 4, _LINE * len(lines) + 4), "white")
+        draw = ImageDraw.Draw(picture)
         for number, (kind, line) in enumerate(lines):
-            height = 1 - (number + 1.2) / (len(lines) + 1)
-            if kind == "heading":
-                figure.text(0.01, height, line, fontsize=12.5, weight="bold", color=BLUE, parse_math=False)
-            else:
-                figure.text(0.04, height, line, fontsize=12.5, parse_math=False)
-            if kind == "first":
-                figure.text(0.01, height, "•", fontsize=12.5, color=BLUE)
-        return figure
+            if kind != "more":
+                draw.text((0, _LINE * number), line if kind == "heading" else "•", BLUE, font)
+            if kind != "heading":
+                draw.text((_SIZE, _LINE * number), line, "black", font)
+        # TensorBoard shrinks a picture by dropping pixels, and whole strokes would go with them.
+        return picture.filter(ImageFilter.GaussianBlur(0.8))
 
 
 def as_text(text: str) -> str:

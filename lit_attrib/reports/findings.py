@@ -1,6 +1,7 @@
 """Figures put into plain words, for the summary card."""
 
 from collections.abc import Mapping, Sequence
+from math import isnan
 from typing import Any
 
 from lit_attrib.reports.classifier import _short
@@ -64,7 +65,7 @@ def on_behavior(tests: Sequence[Any]) -> list[str]:
 
 def on_attributors(judged: Mapping[str, Mapping[str, Any]]) -> list[str]:
     """`judged` is what results.json has under `lds`."""
-    defined = {name: lds for name, lds in judged.items() if lds["mean"] == lds["mean"]}
+    defined = {name: lds for name, lds in judged.items() if not isnan(lds["mean"])}
     if not defined:
         return ["No attributor has a defined LDS; results.json has the reasons."] if judged else []
     name, best = max(defined.items(), key=lambda item: item[1]["mean"])
@@ -73,7 +74,9 @@ def on_attributors(judged: Mapping[str, Mapping[str, Any]]) -> list[str]:
     sentences = [f"{lead} an LDS of {best['mean']:.3f} (95% interval {low:.3f} to {high:.3f})."]
     if low <= 0:
         sentences.append("That is not clearly better than guessing.")
-    elif ceiling == ceiling:
+    elif ceiling <= high:
+        sentences.append(f"That reaches the noise ceiling of {ceiling:.3f}; more runs per subset would raise it.")
+    elif not isnan(ceiling):
         sentences.append(f"The noise of retraining would let a perfect one reach about {ceiling:.3f}.")
     return sentences
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from lit_attrib.stages.config import flat_settings
 
-_PLUMBING = ("logger", "output_dir", "callbacks")
+_LEFT_OUT = ("logger", "output_dir", "callbacks", "batch_size", "num_queries")  # the last two are under data
 # Settings that mean nothing unless one of these stages ran.
 _USED_BY = {"retrain": {"retrain", "lds"}, "attributor": {"attribute"}, "lds": {"attribute", "lds"}}
 # These take a number or a word, and a column with both hides the runs that have a number.
@@ -14,8 +14,14 @@ _NUMBER_OR_WORD = ("devices", "stack", "precision", "threads", "workers_per_gpu"
 
 def hparams(settings: Mapping[str, Any]) -> dict[str, Any]:
     stages = set(settings["stages"])
-    used = {
-        key: value for key, value in settings.items() if key not in _PLUMBING and stages & _USED_BY.get(key, stages)
-    }
-    flat = {key: value for key, value in flat_settings(used).items() if value is not None}
-    return {key: str(value) if key.rpartition(".")[2] in _NUMBER_OR_WORD else value for key, value in flat.items()}
+    unused = [key for key, users in _USED_BY.items() if not stages & users]
+    if stages == {"explain"}:  # which brings its own
+        unused += ["model", "data", "trainer"]
+    columns = {}
+    for key, value in flat_settings({k: v for k, v in settings.items() if k not in (*_LEFT_OUT, *unused)}).items():
+        if key in ("model._target_", "data._target_"):
+            # TensorBoard shows the first five columns that differ, capitals first, and cuts long values short.
+            columns[key.partition(".")[0].title()] = str(value).rpartition(".")[2]
+        elif value is not None:
+            columns[key] = str(value) if key.rpartition(".")[2] in _NUMBER_OR_WORD else value
+    return columns
