@@ -2,8 +2,9 @@ PYTHON ?= python3
 NAME ?= retrain
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: install run test test-cluster lint benchmark
+.PHONY: install run test test-cluster test-browser lint benchmark
 
 install: $(INSTALLED)
 
@@ -22,6 +23,13 @@ test: $(INSTALLED)
 test-cluster: $(INSTALLED)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[ray,slurm]'
 	unshare --map-root-user --net $(BIN)/python -m pytest tests/cluster $(ARGS)
+
+# Playwright drives the system's Chromium, and downloads no browser of its own.
+test-browser: $(INSTALLED)
+	$(BIN)/pip install --quiet --constraint constraints.txt playwright
+	command -v chromium || command -v chromium-browser || \
+		{ $(SUDO) apt-get update -qq && $(SUDO) apt-get install -qq --yes --no-install-recommends chromium; }
+	$(BIN)/python -m pytest tests/browser $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -79,7 +79,7 @@ class FalsePositiveWriter(Monitor):
         if tiles and all(tile[0] for tile in tiles):
             captions = [f"{label[:18]} (#{index})\nas {said[:14]}, {p:.0%}" for index, label, said, p, _ in rows]
             title = done.title(f"The worst {len(tiles)} of {len(mistakes.rows):,} mistakes")
-            board.figure("false_positives/grid", grid_figure(title, [tile[0] for tile in tiles], captions))
+            board.figure("false_positives/grid", grid_figure(title, [tile[0] for tile in tiles], captions, 6))
         elif tiles:
             board.table("false_positives/worst", [*_COLUMNS[:4], "text"], rows, as_file=False)
 

@@ -66,7 +66,8 @@ class Board:
     def histogram(self, name: str, values: np.ndarray) -> None:
         values = values[np.isfinite(values)]
         for writer in self._writers if len(values) else ():
-            writer.add_histogram(self._tag(name), values, self._step, bins=40)
+            for step in (self._step, self._step + 1):  # the Distributions tab draws nothing for a single step
+                writer.add_histogram(self._tag(name), values, step, bins=40)
 
     def figure(self, name: str, figure: Figure) -> None:
         canvas = FigureCanvasAgg(figure)

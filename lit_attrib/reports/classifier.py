@@ -78,15 +78,15 @@ def bars_figure(title: str, bars: Sequence[tuple[str, float]]) -> Figure:
 
 def curves_figure(title: str, curves: Sequence[tuple[Any, ...]]) -> Figure:
     """Each curve is a name, then false-positive rates, recalls and precisions."""
-    figure = Figure((10, 4.2), dpi=120, layout="constrained")
+    figure = Figure((6.6, 4.4), dpi=120, layout="constrained")
     figure.suptitle(title)
     roc, precision_recall = figure.subplots(1, 2)
     for _, false_rate, recall, precision in curves:
         roc.plot([0, *false_rate], [0, *recall], linewidth=1.2)
         precision_recall.step([0, *recall], [precision[0], *precision], where="pre", linewidth=1.2)
-    legend = figure.legend(
-        roc.get_lines(), [f" {_short(curve[0])}" for curve in curves], loc="outside right center", frameon=False
-    )
+    names = [f" {_short(curve[0])}" for curve in curves]
+    columns = 5 if max(map(len, names), default=0) <= 11 else 3
+    legend = figure.legend(roc.get_lines(), names, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
     for text in legend.get_texts():
         text.set_parse_math(False)
     roc.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)

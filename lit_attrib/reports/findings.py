@@ -1,9 +1,10 @@
 """Figures put into plain words, for the summary card."""
 
 from collections.abc import Mapping, Sequence
-from math import isnan
+from math import isnan, nan
 from typing import Any
 
+from lit_attrib.metrics.temperature import HIGHEST, LOWEST
 from lit_attrib.reports.classifier import _short
 
 _MOST_NAMED = 3
@@ -34,8 +35,10 @@ def on_calibration(figures: Mapping[str, float], by_chance: float) -> list[str]:
     if abs(lean) < ece / 2:
         fault = "over-confident on some samples and under-confident on others"
     sentences = [f"The model is {fault}: ECE {ece:.3f} is beyond the noise floor of {figures['ece_floor']:.3f}."]
-    if (after := figures["ece_after_temperature"]) < 0.75 * ece and "temperature" in figures:
-        sentences.append(f"Dividing the logits by {figures['temperature']:.2f} would bring the ECE to {after:.3f}.")
+    after, temperature = figures["ece_after_temperature"], figures.get("temperature", nan)
+    # A temperature at the end of its range only says that the logits tell nothing.
+    if after < 0.75 * ece and 2 * LOWEST < temperature < HIGHEST / 2:
+        sentences.append(f"Dividing the logits by {temperature:.2f} would bring the ECE to {after:.3f}.")
     return sentences
 
 

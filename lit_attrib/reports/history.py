@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from lit_attrib.reports.behavior_terminal import printable
 from lit_attrib.reports.summary import aligned, main_figures
 from lit_attrib.storage.results import SavedRun
 
@@ -23,11 +24,12 @@ def run_lines(runs: Sequence[SavedRun]) -> list[str]:
         cells = [f"{own[name]:.3f}" if name in own else "-" for name in shown]
         flags = [flag.upper() for flag in ("partial", "untrained") if run.results.get(flag)]
         rows.append([str(run.folder), _model(run), *cells, " ".join(flags)])
-    return aligned(rows)
+    return aligned([list(map(printable, row)) for row in rows])
 
 
 def _model(run: SavedRun) -> str:
-    """Its class, if the run used it; the counterfactual benchmark brings its own."""
+    """Its name or else its class, if the run used it; the counterfactual benchmark brings its own."""
     model = run.config.get("model")
-    used = isinstance(model, dict) and run.config["stages"] != ["explain"]
-    return str(run.config["model"].get("_target_")).rpartition(".")[2] if used else "-"
+    if not isinstance(model, dict) or run.config["stages"] == ["explain"]:
+        return "-"
+    return str(model.get("name") or str(model.get("_target_")).rpartition(".")[2])
