@@ -78,7 +78,7 @@ def on_attributors(judged: Mapping[str, Mapping[str, Any]]) -> list[str]:
     if low <= 0:
         sentences.append("That is not clearly better than guessing.")
     elif ceiling <= high:
-        sentences.append(f"That reaches the noise ceiling of {ceiling:.3f}; more runs per subset would raise it.")
+        sentences.append(f"That reaches the noise ceiling of {ceiling:.3f}, which more runs per subset would raise.")
     elif not isnan(ceiling):
         sentences.append(f"The noise of retraining would let a perfect one reach about {ceiling:.3f}.")
     return sentences

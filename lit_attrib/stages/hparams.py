@@ -17,11 +17,11 @@ def hparams(settings: Mapping[str, Any]) -> dict[str, Any]:
     unused = [key for key, users in _USED_BY.items() if not stages & users]
     if stages == {"explain"}:  # which brings its own
         unused += ["model", "data", "trainer"]
-    columns = {}
+    columns = {} if "attributor" in unused else {"attributors": ", ".join(settings["attributor"])}
     for key, value in flat_settings({k: v for k, v in settings.items() if k not in (*_LEFT_OUT, *unused)}).items():
         if key in ("model._target_", "data._target_"):
             # TensorBoard shows the first five columns that differ, capitals first, and cuts long values short.
             columns[key.partition(".")[0].title()] = str(value).rpartition(".")[2]
-        elif value is not None:
+        elif value is not None and key != f"attributor.{value}.method":
             columns[key] = str(value) if key.rpartition(".")[2] in _NUMBER_OR_WORD else value
     return columns

@@ -1,5 +1,6 @@
 import shlex
 import sys
+import time
 
 import pytest
 from lightning.pytorch import Trainer
@@ -14,7 +15,7 @@ from tests.toys import QUIET
 
 NAMES = ["<b>bold</b>", "[link](x)", "a|b", "__c__"]
 SMALL = "model=logreg data.train_size=200 data.num_queries=40 trainer.max_epochs=2 trainer.accelerator=cpu"
-# The two differ in their keys, in their metrics, and in whether `retrain.stack` and `precision` are numbers or words.
+# The two differ in their keys, in their metrics, and in whether `precision` is a number or a word.
 RUNS = {
     "lds": "+experiment=lds_mnist attributor=[random,grad_dot] retrain.num_subsets=6 retrain.runs_per_subset=2 "
     "retrain.devices=1 retrain.stack=1 callbacks=[calibration,classification] trainer.precision=32",
@@ -41,8 +42,12 @@ def logdir(tmp_path_factory):
 def page(logdir):
     expect.set_options(timeout=30_000)
     with tensorboard(logdir) as address, chromium() as page:
+        # The server answers before it has read the runs, and a page opened then would stay half empty.
+        deadline = time.monotonic() + 30
+        while len(page.request.get(f"{address}data/plugin/text/tags").json()) < len(RUNS) + 1:
+            assert time.monotonic() < deadline, "TensorBoard does not find all runs."
+            time.sleep(0.2)
         page.goto(address)
-        expect(page.locator("runs-data-table tb-data-table-content-row")).to_have_count(3)
         yield page
 
 

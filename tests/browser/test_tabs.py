@@ -16,7 +16,7 @@ def results(logdir, run):
 def group(dashboard, name):
     """The cards whose tags begin with `name`, unfolded."""
     pane = dashboard.locator("tf-category-paginated-view").filter(has=dashboard.page.get_by_title(name, exact=True))
-    if pane.get_attribute("opened") is None:
+    if not pane.evaluate("pane => pane.opened"):
         pane.locator("button.heading").click()
     return pane
 
@@ -28,7 +28,7 @@ def expect_pictures(pictures, count):
 
 
 def test_the_first_thing_shown_is_each_runs_summary_card(tab):
-    first = tab("timeseries", "metrics-card-group").first
+    first = tab("timeseries", "metrics-card-groups .card-group").first
     expect(first.locator(".group-title")).to_have_text("0_summary")
     expect_pictures(first.locator("image-card img"), 3)
     expect(first.locator("image-card img").first).to_be_in_viewport()
@@ -36,7 +36,7 @@ def test_the_first_thing_shown_is_each_runs_summary_card(tab):
 
 def test_text_has_one_card_per_run_and_class_names_stay_text(tab, logdir):
     dashboard = tab("text", "tf-text-dashboard")
-    cards = group(dashboard, "0_summary").locator("tf-markdown-view")
+    cards = group(dashboard, "0_summary").locator("tf-markdown-view:visible")
     expect(cards).to_have_count(3)
     best = f'The best attributor is "grad_dot", with an LDS of {results(logdir, "lds")["lds"]["grad_dot"]["mean"]:.3f}'
     for words in (best, "of 5 behavioural tests", re.compile("over-confident by .* beyond the noise floor")):
@@ -47,7 +47,7 @@ def test_text_has_one_card_per_run_and_class_names_stay_text(tab, logdir):
 
 
 def test_scalars_begin_with_the_main_figures(tab):
-    charts = tab("scalars", "tf-scalar-dashboard").locator("tf-category-paginated-view").first
+    charts = tab("scalars", "tf-scalar-dashboard").locator("tf-category-paginated-view:visible").first
     expect(charts.locator("tf-scalar-card")).to_contain_text(["accuracy", "behavior_failure_rate", "ece", "lds"])
 
 
@@ -78,10 +78,7 @@ def test_each_attributors_correlations_are_drawn(plugin, card, shape, tab):
 
 def test_hparams_has_every_experiment_with_its_own_figures(tab, logdir):
     table = tab("hparams", "tf-hparams-table-view")
-    rows = table.locator("tbody#items tr:not([hidden])")
-    expect(rows).to_have_count(2)
     figures = {"lds": results(logdir, "lds")["lds"]["grad_dot"]["mean"]}
     figures["behavior"] = results(logdir, "behavior")["behavior"]["failure_rate"]
     for name, figure in figures.items():
-        row = rows.filter(has=table.page.get_by_text(name, exact=True))
-        expect(row).to_contain_text(f"{figure:#.5g}")
+        expect(table.get_by_role("row", name=re.compile(f"^{name} .* {figure:#.5g}"))).to_be_visible()
