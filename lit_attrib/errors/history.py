@@ -41,7 +41,7 @@ def _survey(folder: Path, root: Path, seen: set[Path]) -> list[SavedRun | Skippe
     except OSError as error:
         return [Skipped(folder, f"it cannot be read ({error.strerror})")]
     paths = [Path(entry) for entry in entries if entry.name[0] != "." and (entry.is_symlink() or entry.is_dir())]
-    inner = [_survey(path, root, seen) for path in paths if not os.path.isfile(path)]  # noqa: PTH113
+    inner = [_survey(path, root, seen) for path in paths if not os.path.isfile(path)]  # noqa: PTH113 (never raises)
     below = [entry for found in inner for entry in found]
     ours = [entry for entry in below if not (isinstance(entry, Skipped) and entry.foreign)]
     try:

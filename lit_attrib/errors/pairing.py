@@ -58,7 +58,7 @@ def _require_same_rows(a: PredictionTable, b: PredictionTable) -> None:
     if np.array_equal(_keys(a), _keys(b)):
         return
     first, second = (set(table.source_index.tolist()) for table in (a, b))
-    reasons = [f"A has {len(first):,}, B has {len(second):,}, and they share {len(first & second):,}."]
+    reasons = [f"A has {len(first):,}, B has {len(second):,}, and {len(first & second):,} indices are in both."]
     if first == second:
         reasons = [f"their indices agree, but not the positions or repeats of their {len(a):,} and {len(b):,} rows."]
     for name, table in [("A", a), ("B", b)]:

@@ -111,8 +111,8 @@ def test_a_certain_mistake_leaves_only_the_nll_undefined(few_resamples):
 @pytest.mark.parametrize(
     ("other", "reason"),
     [
-        (prediction_table(Z[:300], Y[:300]), "A has 400, B has 300, and they share 300"),
-        (prediction_table(Z, Y, index=np.arange(100, 500)), "they share 300"),
+        (prediction_table(Z[:300], Y[:300]), "A has 400, B has 300, and 300 indices are in both"),
+        (prediction_table(Z, Y, index=np.arange(100, 500)), "300 indices are in both"),
         (prediction_table(Z, np.roll(Y, 1)), r"\d+ of their 400 labels differ"),
         (prediction_table(np.c_[Z, Z], Y), "B multiclass with 8 classes"),
         (prediction_table(Z, Y, class_names="abdc"), "class 2 is 'c' in A and 'd' in B"),
@@ -138,7 +138,7 @@ def test_two_data_sets_with_the_same_length_and_labels_are_told_apart(few_resamp
     assert compare(a, b, same_samples=True).samples == 30
     shuffled = recorded(Subset(first, range(29, -1, -1)), batch_size=7, shuffle=True)
     assert "could not be compared" not in str(compare(a, shuffled))
-    with pytest.raises(InputError, match="they share 0"):
+    with pytest.raises(InputError, match=" 0 indices are in both"):
         compare(recorded(Subset(first, range(0, 30, 2))), recorded(Subset(first, range(1, 30, 2))))
 
 
