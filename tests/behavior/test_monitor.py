@@ -104,7 +104,7 @@ def test_pictures_own_judges_and_mixed_precision():
     with pytest.warns(UserWarning, match="test_own, in the judge, TypeError"):
         (logged,) = trainer.validate(Toy(), loader(8), verbose=False)
     assert [logged[f"val_behavior/{key}"] for key in ("failure_rate", "failed_tests", "errored_cases")] == [0.5, 2, 1]
-    assert EventAccumulator("tb").Reload().Tags()["images"] == ["val_behavior_worst/test_a_test_flip"]
+    assert EventAccumulator("tb").Reload().Tags()["images"] == ["val_behavior_worst/test_a_test_flip", "0_summary/card"]
 
 
 def test_mistakes_show_before_any_training(suite):

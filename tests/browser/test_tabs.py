@@ -42,7 +42,7 @@ def test_text_has_one_card_per_run_and_class_names_stay_text(tab, logdir):
     for words in (best, "of 5 behavioural tests", re.compile("over-confident by .* beyond the noise floor")):
         expect(cards.filter(has_text=words)).to_have_count(1)
     table = group(dashboard, "val_classification").locator("tf-markdown-view").filter(has_text=NAMES[0])
-    expect(table.locator("tbody td:first-child")).to_have_text(NAMES)
+    expect(table.locator("td td:first-child")).to_have_text(NAMES)
     expect(dashboard.locator("tf-markdown-view").locator("a, b")).to_have_count(0)
 
 

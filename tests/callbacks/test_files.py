@@ -99,7 +99,7 @@ def test_awkward_class_names_stay_text_and_everything_reaches_tensorboard(tmp_pa
         "confusion/normalised",
         "false_positives/grid",
     ]
-    assert sorted(events.Tags()["images"]) == [f"val_{name}" for name in figures]
+    assert sorted(events.Tags()["images"]) == ["0_summary/card", *(f"val_{name}" for name in figures)]
     assert sorted(path.stem for path in folder.glob("*.png")) == [name.replace("/", "_") for name in figures]
     assert events.Scalars("val_classification/samples")[0].value == 40
     (event,) = events.Tensors("val_classification/per_class/text_summary")

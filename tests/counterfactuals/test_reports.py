@@ -100,7 +100,7 @@ def test_the_experiment(run, shrink, capsys):  # noqa: F811
     assert f"{mean:.2f}±{error:.2f}" in capsys.readouterr().out
 
     events = EventAccumulator("out").Reload()
-    assert set(events.Tags()["images"]) == {
+    assert set(events.Tags()["images"]) - {"0_summary/card"} == {
         f"counterfactuals_{key}/{name}" for key in results for name in ("IS", "mine")
     }
     assert b"| mine |" in events.Tensors("counterfactuals/n6_corr95/text_summary")[0].tensor_proto.string_val[0]
