@@ -7,10 +7,17 @@ import numpy as np
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
+from lit_attrib.metrics.bins import Bins
 from lit_attrib.reports.lds import BLUE, GREY
 
 _RED = "#c8553d"
 _MOST_LABELLED = 20  # classes whose cells get a number; thousands of labels take seconds
+
+
+def pooled(parts: Sequence[Bins]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The counts, confidence sums and correct sums of all labels together."""
+    counts, confidence, correct = np.sum([[b.counts, b.confidence_sums, b.correct_sums] for b in parts], axis=0)
+    return counts, confidence, correct
 
 
 def reliability_figure(
@@ -71,15 +78,15 @@ def bars_figure(title: str, bars: Sequence[tuple[str, float]]) -> Figure:
 
 def curves_figure(title: str, curves: Sequence[tuple[Any, ...]]) -> Figure:
     """Each curve is a name, then false-positive rates, recalls and precisions."""
-    figure = Figure((10, 4.2), dpi=120, layout="constrained")
+    figure = Figure((6.6, 4.4), dpi=120, layout="constrained")
     figure.suptitle(title)
     roc, precision_recall = figure.subplots(1, 2)
     for _, false_rate, recall, precision in curves:
         roc.plot([0, *false_rate], [0, *recall], linewidth=1.2)
         precision_recall.step([0, *recall], [precision[0], *precision], where="pre", linewidth=1.2)
-    legend = figure.legend(
-        roc.get_lines(), [f" {_short(curve[0])}" for curve in curves], loc="outside right center", frameon=False
-    )
+    names = [f" {_short(curve[0])}" for curve in curves]
+    columns = 5 if max(map(len, names), default=0) <= 11 else 3
+    legend = figure.legend(roc.get_lines(), names, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
     for text in legend.get_texts():
         text.set_parse_math(False)
     roc.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1)
