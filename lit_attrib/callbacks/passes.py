@@ -2,10 +2,8 @@
 
 import logging
 import warnings
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +18,10 @@ from lit_attrib.capture.hooks import datamodule_of
 from lit_attrib.capture.rows import Rows
 from lit_attrib.exceptions import InputError
 from lit_attrib.metrics.graded import Graded, grade
+from lit_attrib.storage.results import TABLE, new_folder
 from lit_attrib.storage.table import PredictionTable
 
 log = logging.getLogger(__name__)
-
-TABLE_FILE = "predictions.safetensors"
 
 
 @dataclass(eq=False)
@@ -62,8 +59,8 @@ class Pass:
         if root not in self._folders:
             partial = "_partial" if self.table.partial else ""
             name = f"{self.prefix}_epoch{self.epoch:03d}_step{self.step}{self.suffix.replace('/', '_')}{partial}"
-            self._folders[root] = _new_folder(root, name)
-            self.table.save(self._folders[root] / TABLE_FILE)
+            self._folders[root] = new_folder(root / name)
+            self.table.save(self._folders[root] / TABLE)
         return self._folders[root]
 
 
@@ -130,13 +127,3 @@ def _decide(rows: Rows, loss_name: str | None) -> bool:
 def _no_rows(classes: int) -> Rows:
     nothing = torch.empty(0, dtype=torch.int64)
     return Rows("multiclass", torch.empty(0, classes), nothing, nothing, None)
-
-
-def _new_folder(root: Path, name: str) -> Path:
-    root.mkdir(parents=True, exist_ok=True)
-    for number in count(1):
-        folder = root / (name if number == 1 else f"{name}-{number}")
-        with suppress(FileExistsError):
-            folder.mkdir()
-            break
-    return folder

@@ -13,7 +13,14 @@ from lit_attrib.callbacks import slice_views
 from lit_attrib.callbacks.monitor import Monitor
 from lit_attrib.callbacks.passes import Pass
 from lit_attrib.errors.clusters import FEWEST_SAMPLES, Reduction, check_options
-from lit_attrib.errors.slice_summaries import SAMPLE_COLUMNS, SLICE_COLUMNS, brief_table, sample_rows, slice_rows
+from lit_attrib.errors.slice_summaries import (
+    SAMPLE_COLUMNS,
+    SLICE_COLUMNS,
+    brief_table,
+    describe_slices,
+    sample_rows,
+    slice_rows,
+)
 from lit_attrib.errors.slices import ErrorSlices, find_slices
 from lit_attrib.reports.board import Board
 from lit_attrib.storage.table import PredictionTable, two_sided
@@ -88,6 +95,7 @@ class ErrorSliceMonitor(Monitor):
 
     def _draw(self, done: Pass, board: Board) -> None:
         if found := self._found.get(done):
+            board.say("slices", *describe_slices(found))
             header, *rows = brief_table(found.slices[:_TABLED])
             board.table("slices/weakest", header, rows, as_file=False)
             slice_views.draw_map(found, done, board, self._seed)

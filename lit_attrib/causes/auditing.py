@@ -26,7 +26,7 @@ from lit_attrib.retrain.devices import DeviceOption, Devices
 from lit_attrib.retrain.fingerprints import require_same_size, require_same_split
 from lit_attrib.storage.bank import Fit, ModelBank
 from lit_attrib.storage.files import PathLike
-from lit_attrib.storage.results import free_folder
+from lit_attrib.storage.results import new_folder
 
 Models = Iterable[tuple[Fit, list[Predictions]]]
 
@@ -49,7 +49,7 @@ class Audit:
 
     def save(self, dirpath: PathLike, logger: Any = None) -> Path:
         """Write the tables and the suspects' pictures into a new folder, and to `logger` if that is TensorBoard's."""
-        board = Board([logger], free_folder(Path(dirpath), "audit_train.csv"))
+        board = Board([logger], new_folder(dirpath))
         self._show(board)
         board.flush()
         return board.folder

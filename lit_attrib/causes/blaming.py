@@ -24,7 +24,7 @@ from lit_attrib.reports.blame import show_blame
 from lit_attrib.reports.board import Board
 from lit_attrib.retrain.loop import SubsetRetrainLoop
 from lit_attrib.storage.files import PathLike
-from lit_attrib.storage.results import free_folder
+from lit_attrib.storage.results import new_folder
 from lit_attrib.storage.scores import Scores
 
 
@@ -69,7 +69,7 @@ class Blame:
 
     def save(self, dirpath: PathLike, logger: Any = None) -> Path:
         """Write the tables and the picture rows into a new folder, and to `logger` if that is TensorBoard's."""
-        board = Board([logger], free_folder(Path(dirpath), "blame_errors.csv"))
+        board = Board([logger], new_folder(dirpath))
         self._show(board)
         board.flush()
         return board.folder

@@ -84,5 +84,14 @@ def on_attributors(judged: Mapping[str, Mapping[str, Any]]) -> list[str]:
     return sentences
 
 
+def on_proof(proof: Mapping[str, Mapping[str, float]], errors: int) -> str:
+    """`proof` is what results.json has under `blame.proof`."""
+    blamed, by_chance = proof["blamed"], proof["random"]["flipped"]
+    return (
+        f"Retraining without {blamed['removed']:,} blamed samples fixes {blamed['flipped']} of {errors} mistakes, and "
+        f"without as many random ones {by_chance}."
+    )
+
+
 def _quoted(name: str) -> str:
     return f'"{_short(name, 30)}"'

@@ -14,14 +14,14 @@ def loss_figure(low: np.ndarray, median: np.ndarray, high: np.ndarray, models: i
     axes.fill_between(epochs, low, high, color=BLUE, alpha=0.25, linewidth=0, label="range")
     axes.plot(epochs, median, color=BLUE, marker=".", label="median")
     axes.set(title=f"Training loss of {models} subset fits", xlabel="epoch", ylabel="mean loss")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.legend(frameon=False)
     return figure
 
 
 def leaderboard_figure(board: pd.DataFrame) -> Figure:
     """A bar for each attributor's LDS, with its interval, its cost and the noise ceiling."""
-    figure = Figure((8.5, 1.4 + 0.5 * len(board)), dpi=120, layout="constrained")
+    figure = Figure((6.5, 1.4 + 0.5 * len(board)), dpi=120, layout="constrained")
     axes, rows, ceiling = figure.subplots(), np.arange(len(board)), board["ceiling"].iloc[0]
     axes.barh(rows, board["lds"].fillna(0), height=0.6, color=BLUE, alpha=0.75)
     axes.hlines(rows, board["low"], board["high"], color="black", linewidth=2)
@@ -43,9 +43,9 @@ def query_figure(
     name: str, target: str, per_query: np.ndarray, predicted: np.ndarray, actual: np.ndarray, indices: np.ndarray
 ) -> Figure:
     """The spread of the queries' correlations, and predicted against actual for the worst, middle and best."""
-    figure = Figure((12, 3.2), dpi=120, layout="constrained")
+    figure = Figure((7, 6), dpi=120, layout="constrained")
     figure.suptitle(name, parse_math=False)
-    spread, *panels = figure.subplots(1, 4)
+    spread, *panels = figure.subplots(2, 2).flat
     ranked = np.argsort(per_query)[: np.isfinite(per_query).sum()]
     spread.hist(per_query[ranked], bins=40, range=(-1, 1), color=BLUE)
     spread.set(title=f"{len(ranked)} queries", xlabel="Spearman correlation", ylabel="queries")

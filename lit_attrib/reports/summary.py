@@ -12,7 +12,7 @@ from rich.table import Table
 
 Rows = Sequence[Sequence[Any]]  # the header first
 
-_DIAGNOSTICS = re.compile(r"(val|test)_[\w-]*(calibration|classification)/(\w+)")
+_DIAGNOSTICS = re.compile(r"(val|test)_[\w-]*(calibration|classification|slices)/(\w+)")
 _HEADLINES = ("accuracy", "samples", "ece", "ece_floor", "mce", "temperature")
 
 
@@ -65,15 +65,14 @@ def print_summary(results: Mapping[str, Any], tables: Sequence[Rows], folder: Pa
         console.print(f"WARNING: {untrained}.", style="bold red")
     if reason := results.get("partial"):
         console.print(f"PARTIAL: {reason}.", style="bold red")
-    if judged := results.get("lds"):
-        table = Table("attributor", "LDS", "95% interval", "ceiling", "undefined", "seconds")
-        for name, lds in judged.items():
-            interval, seconds = " to ".join(map(_number, lds["interval"])), results["attribute"][name]["seconds"]
-            table.add_row(
-                name, _number(lds["mean"]), interval, _number(lds["ceiling"]), str(lds["undefined"]), f"{seconds:.1f}"
-            )
-        console.print(table)
-        for name, lds in judged.items():
+    if board := results.get("leaderboard"):
+        table = Table("attributor", "LDS", "95% interval", "from the best", "seconds", "MB")
+        for place, (name, row) in enumerate(board.items()):
+            own, paired = (f"{_number(row[f'{of}low'])} to {_number(row[f'{of}high'])}" for of in ("", "difference_"))
+            cost = _number(row["seconds"], 1), _number(row["peak_megabytes"], 0)
+            table.add_row(name, _number(row["lds"]), own, paired if place else "", *cost)
+        console.print(table, f"The noise ceiling is {_number(results['ceiling'])}.")
+        for name, lds in results["lds"].items():
             for reason in lds["reasons"].values():
                 console.print(f"{name}: {reason}.")
     for header, *rows in tables:
@@ -86,5 +85,5 @@ def print_summary(results: Mapping[str, Any], tables: Sequence[Rows], folder: Pa
     console.print(f"Results: {folder}\ntensorboard --logdir {shlex.quote(str(folder))}", soft_wrap=True)
 
 
-def _number(value: float) -> str:
-    return "n/a" if math.isnan(value) else f"{value:.3f}"
+def _number(value: float, decimals: int = 3) -> str:
+    return "n/a" if math.isnan(value) else f"{value:.{decimals}f}"

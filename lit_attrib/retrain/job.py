@@ -113,7 +113,8 @@ class Job:
                 break
             try:
                 if not shelf.holds(fit):  # a finished file is never rewritten
-                    self._store(shelf, fit, stacked.pop(fit, None) or self.fit_one(fit, device), device, outcome)
+                    trained = stacked.pop(fit) if fit in stacked else self.fit_one(fit, device)
+                    self._store(shelf, fit, trained, device, outcome)
                 outcome.finished.append(fit)
             except Exception as error:
                 outcome.fail(fit, error)

@@ -3,6 +3,7 @@
 from lit_attrib.causes import auditing, blaming
 from lit_attrib.exceptions import InputError
 from lit_attrib.reports.blame import as_rows, show_frame
+from lit_attrib.reports.findings import on_proof
 from lit_attrib.stages.attribute import attributors
 from lit_attrib.stages.state import Run
 
@@ -22,6 +23,7 @@ def blame(run: Run) -> None:
         proof = found.prove(remove=remove, runs=runs)
         show_frame(run.board, "blame/proof", proof)
         run.results["blame"]["proof"] = proof.to_dict("index")
+        run.board.say("blame", on_proof(run.results["blame"]["proof"], len(found.errors)))
         run.tables.append(as_rows(proof))
 
 

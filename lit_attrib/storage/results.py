@@ -60,10 +60,10 @@ def _mapping(path: Path, parse: Callable[[bytes], Any]) -> dict[str, Any]:
     return content if isinstance(content, dict) else {}
 
 
-def free_folder(folder: Path, sign: str = RESULTS) -> Path:
-    """`folder`, or if the file `sign` shows results there, the first of folder-2, folder-3, ... that has none."""
+def free_folder(folder: Path) -> Path:
+    """`folder`, or if a finished run is there already, the first of folder-2, folder-3, ... that has none."""
     candidate, number = folder, 1
-    while (candidate / sign).exists():
+    while (candidate / RESULTS).exists():
         number += 1
         candidate = folder.with_name(f"{folder.name}-{number}")
     return candidate
