@@ -55,9 +55,10 @@ def dattri_influence(
     )
     for damping in dampings:
         start, attributor = time.perf_counter(), kind(task, **{option: damping})
-        attributor.cache(DataLoader(data.train_set, len(data.train_set)))
+        whole = DataLoader(data.train_set, len(data.train_set))  # it would solve anew for every training batch
+        attributor.cache(whole)
         with torch.no_grad():
-            scores = attributor.attribute(*loaders(data))
+            scores = attributor.attribute(whole, loaders(data)[1])
         yield damping, scores, time.perf_counter() - start
 
 
