@@ -17,7 +17,7 @@ run: $(INSTALLED)
 	$(BIN)/python -m lit_attrib.run +experiment=lds_mnist $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 # Ray looks up outside addresses by itself, so these run in a network namespace that has only loopback.
 test-cluster: $(INSTALLED)

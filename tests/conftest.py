@@ -2,9 +2,12 @@ import hypothesis
 import numpy as np
 import pytest
 import torch
+from tensorboard.summary.writer import event_file_writer
 
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
+# Event files of one second are read in the order of their names, in which this counter's 10 would come before its 9.
+event_file_writer._global_uid = event_file_writer.AtomicCounter(10**6)
 
 
 @pytest.fixture(autouse=True)

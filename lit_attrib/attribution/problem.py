@@ -74,6 +74,7 @@ class AttributionProblem:
         # One batch now, so that a module that cannot be read is reported before any attributor starts.
         next(self._on_queries.predictions(self.queries)).target(target)
         self._on_train = self._on_queries.for_training_data(train_source, self.train)
+        self._on_train.adopt_training_loss(train_source, self.train)
 
     def loss(self, batch: Any) -> Tensor:
         """The loss of each sample in a batch of `train`, differentiable in the parameters of `module`."""

@@ -54,24 +54,24 @@ class Evaluator:
         self._use(source, step)
 
     def for_training_data(self, source: Source, view: View) -> Self:
-        """An evaluator of the same copy for training batches, with the training step's loss.
-
-        That step may mix or augment its batch, so it is run throughout only if no other can unpack one.
-        """
-        evaluating, training = copy.copy(self), copy.copy(self)
-        evaluating._use(source, self._step_name)
-        training._use(source, "training_step")
+        """An evaluator of the same copy for training batches, which only the training step may be able to unpack."""
+        other = copy.copy(self)
+        other._use(source, self._step_name)
         try:
-            first = next(evaluating.predictions(view))
+            next(other.predictions(view))
         except Exception:
-            return training
-        state = private_copy(self.module.state_dict())  # which a training step may change by itself
+            other._use(source, "training_step")
+        return other
+
+    def adopt_training_loss(self, source: Source, view: View) -> None:
+        """Score with the training step's loss. That step may mix or augment its batch, so it is run only this once."""
+        training, state = copy.copy(self), private_copy(self.module.state_dict())
+        training._use(source, "training_step")
         with suppress(Exception), torch.no_grad(), seeded(0):
-            trained = next(training.predictions(view))
-            if trained.loss_name and trained.logits.shape == first.logits.shape:
-                evaluating._loss = {"loss_name": trained.loss_name, "loss_options": trained.loss_options}
-        self.load(state, "the trained module")
-        return evaluating
+            own, trained = next(self.predictions(view)), next(training.predictions(view))
+            if trained.loss_name and trained.logits.shape == own.logits.shape:
+                self._loss = {"loss_name": trained.loss_name, "loss_options": trained.loss_options}
+        self.load(state, "the trained module")  # which a training step may change by itself
 
     def load(self, state: Mapping[str, Tensor], origin: object) -> None:
         """Take on other weights, and their precision. `origin` names them if they do not fit."""

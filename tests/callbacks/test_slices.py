@@ -124,7 +124,7 @@ def test_what_a_user_finds_after_two_validations():
     assert lines[0]["prediction"] == "'=1+1"
 
     events = EventAccumulator("log").Reload()
-    assert set(events.Tags()["images"]) == {"val_slices/map", "val_slices/exemplars"}
+    assert set(events.Tags()["images"]) == {"0_summary/card", "val_slices/map", "val_slices/exemplars"}
     assert events.Scalars("val_slices/weak")[0].value == len(found.weak)
     html = markdown_to_safe_html(events.Tensors("val_slices/weakest/text_summary")[0].tensor_proto.string_val[0])
     assert html.count("<tr>") == 1 + sum(one.errors > 0 for one in found.slices) and "<i>" not in html

@@ -102,10 +102,11 @@ def test_multi_label_figures_are_those_that_a_trainer_logs(few_resamples, no_pic
     assert {line["label"] for line in read_csv("changes.csv")} == {"yes", "no"}
 
 
-def test_a_certain_mistake_leaves_only_the_nll_undefined(few_resamples):
+def test_a_certain_mistake_has_a_large_but_finite_loss(few_resamples):
     found = compare(*(prediction_table(p, [0, 1]) for p in ([[1.0, 0], [1, 0]], [[0.9, 0.1], [0.2, 0.8]])))
-    assert found.fixed == [1] and np.isnan(found.nll.interval).all() and "probability 0" in str(found)
-    assert json.loads((found.save("out") / "comparison.json").read_text())["nll"]["a"] is None
+    assert found.fixed == [1] and np.isfinite(found.nll.interval).all()
+    saved = json.loads((found.save("out") / "comparison.json").read_text())
+    assert saved["nll"]["a"] == pytest.approx(-np.log(np.finfo(np.float32).tiny) / 2)
 
 
 @pytest.mark.parametrize(

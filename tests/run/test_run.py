@@ -32,7 +32,10 @@ def composed(*overrides):
 def test_the_main_job_in_small(run, capsys):
     run(f"+experiment=lds_mnist {DIGITS} output_dir=out lds.aggregation=raw")
     found = results()
-    assert list(found["lds"]) == ["random", "grad_dot", "influence"] and found["format"] == "lit_attrib.results/1"
+    assert list(found["lds"]) == ["random", "grad_dot", "influence", "auto"]
+    assert found["format"] == "lit_attrib.results/1" and found["attribute"]["auto"]["method"] == "unrolled"
+    means = [row["lds"] for row in found["leaderboard"].values()]
+    assert means == sorted((one["mean"] for one in found["lds"].values()), reverse=True)
     assert found["metrics"]["test/accuracy"] > 0.3 and 0 < found["ceiling"] <= 1
     assert capsys.readouterr().out.endswith(f"tensorboard --logdir {Path('out').resolve()}\n")
 
