@@ -10,6 +10,7 @@ import argparse
 import os
 import time
 from collections.abc import Iterator
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -18,7 +19,7 @@ os.environ["TQDM_DISABLE"] = "1"
 
 import torch
 from dattri.algorithm import trak
-from dattri.algorithm.influence_function import IFAttributorCG, IFAttributorEKFAC
+from dattri.algorithm.influence_function import IFAttributorCG
 from dattri.task import AttributionTask
 from lightning.pytorch import LightningDataModule
 from measuring import reference
@@ -44,17 +45,15 @@ def margin(logits: Tensor, labels: Tensor) -> Tensor:
     return ((logits * own).sum(dim=1) - logits.masked_fill(own, -torch.inf).logsumexp(dim=1)).mean()
 
 
-def dattri_influence(
-    kind: type, option: str, dampings: list[float], net: nn.Module, data: LightningDataModule
-) -> Candidates:
+def dattri_influence(net: nn.Module, data: LightningDataModule) -> Candidates:
     task = AttributionTask(
         lambda weights, batch: F.cross_entropy(functional_call(net, weights, batch[0]), batch[1]),
         net,
         net.state_dict(),
         lambda weights, batch: -margin(functional_call(net, weights, batch[0]), batch[1]),
     )
-    for damping in dampings:
-        start, attributor = time.perf_counter(), kind(task, **{option: damping})
+    for damping in (0.03, 0.1, 0.3):
+        start, attributor = time.perf_counter(), IFAttributorCG(task, regularization=damping)
         whole = DataLoader(data.train_set, len(data.train_set))  # it would solve anew for every training batch
         attributor.cache(whole)
         with torch.no_grad():
@@ -114,12 +113,8 @@ def compare(name: str, args: argparse.Namespace) -> None:
     states = [
         {key.removeprefix("net."): value for key, value in extra.state_dict(k).items()} for k in range(TRAK_MODELS)
     ]
-    peers = {
-        "CG": dattri_influence(IFAttributorCG, "regularization", [0.03, 0.1, 0.3], net, data),
-        "EK-FAC": dattri_influence(IFAttributorEKFAC, "damping", [1e-3, 1e-2, 3e-2, 0.1, 0.3, 1], net, data),
-        "TRAK": dattri_trak(net, states, data),  # last, because it loads other weights
-    }
-    # Conjugate gradients cost a pass over the data for each query and step, which is hours on the networks.
+    peers = {"CG": dattri_influence(deepcopy(net), data), "TRAK": dattri_trak(deepcopy(net), states, data)}
+    # Conjugate gradients cost a pass over the data for each query and step, which is slow on the networks.
     for peer in [] if args.no_peer else list(peers)[name != "logreg" :]:
         scores[f"dattri {peer}"] = best(peer, peers[peer], truth)
     table = leaderboard(scores, truth).drop(columns="undefined")

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from torch import nn
@@ -148,7 +149,7 @@ class SubsetRetrainLoop:
         with fit_environment(self._threads):
             return trajectory(fitter, run, segments, device, centred=centred)
 
-    def _train_on(self, subsets: Sequence[Sequence[int]], title: str) -> ModelBank:
+    def _train_on(self, subsets: Sequence[np.ndarray], title: str) -> ModelBank:
         """A model for each row of dataset indices. Row k starts from the same weights in every call."""
         fitter = self._survey.fitter
         plan = replace(fitter.plan, runs_per_subset=1, stream=Stream.PROOF, groups=None)
