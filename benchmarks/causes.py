@@ -4,7 +4,7 @@
     python benchmarks/causes.py resnet9 --cifar DIR
 
 `flipped` gives a tenth of the digits another label. `planted` relabels the 60 sevens nearest to a random one as twos.
-`resnet9` is about memory, so its recipe is one epoch and its ensembles are as small as can be.
+`resnet9` is about memory, so all three methods use one model, trained for an epoch on half of the images.
 """
 
 import argparse
@@ -64,9 +64,9 @@ def planted(args: argparse.Namespace, folder: Path) -> None:
 def on_resnet9(method: str, options: dict[str, int], cifar: str, folder: Path) -> str:
     data, make_module = CIFAR10(cifar, num_queries=100), partial(ResNet9, num_classes=10)
     make_trainer = partial(Trainer, max_epochs=1)
-    loop = SubsetRetrainLoop(make_module, data, folder, make_trainer=make_trainer, stack=1)
+    loop = SubsetRetrainLoop(make_module, data, folder, make_trainer=make_trainer, stack=1, threads=torch.get_num_threads())
     module = make_module()
-    module.load_state_dict(loop.extra_models(2).state_dict(1))
+    module.load_state_dict(loop.extra_models(1).state_dict(0))
     scores = attribute(method, module, data, data, loop=loop, **options)
     same = data.train_set.tensors[1][:, None] == data.query_set.tensors[1]
     return (
