@@ -37,7 +37,8 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# dattri's own requirements are not needed for retraining, and would replace the pinned torch.
+# dattri's own requirements would replace the pinned torch.
 benchmark: $(INSTALLED)
 	$(BIN)/pip install --quiet --no-deps dattri==0.3.0
+	$(BIN)/pip install --quiet pydantic tqdm
 	$(BIN)/python benchmarks/$(NAME).py $(ARGS)

@@ -64,7 +64,9 @@ def planted(args: argparse.Namespace, folder: Path) -> None:
 def on_resnet9(method: str, options: dict[str, int], cifar: str, folder: Path) -> str:
     data, make_module = CIFAR10(cifar, num_queries=100), partial(ResNet9, num_classes=10)
     make_trainer = partial(Trainer, max_epochs=1)
-    loop = SubsetRetrainLoop(make_module, data, folder, make_trainer=make_trainer, stack=1, threads=torch.get_num_threads())
+    loop = SubsetRetrainLoop(
+        make_module, data, folder, make_trainer=make_trainer, stack=1, threads=torch.get_num_threads()
+    )
     module = make_module()
     module.load_state_dict(loop.extra_models(1).state_dict(0))
     scores = attribute(method, module, data, data, loop=loop, **options)
