@@ -37,6 +37,7 @@ class Evaluator:
     """
 
     _probabilities: bool | None
+    _loss: dict[str, Any]
 
     def __init__(
         self,
@@ -138,4 +139,4 @@ class Evaluator:
         self._arity = hooks.step_arity(self._step)
         self._reader = PredictionReader(self._extract, regression=True)
         self._probabilities = None
-        self._loss: dict[str, Any] = {}
+        self._loss = {}
