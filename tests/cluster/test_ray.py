@@ -35,12 +35,15 @@ def test_a_local_instance_listens_on_loopback_only_and_gives_the_local_bank(loca
 
 
 class Reporting(Toy):
-    """Leaves a note of the node that it trains on, and on the doomed one waits for its end."""
+    """Leaves a note of the node that it trains on. The doomed one waits for its end, and the head for the doomed."""
 
     def on_train_epoch_end(self):
         if self.current_epoch == 1 and self.trainer.global_step > 4 and (note := os.environ.get("NOTE")):
             Path(note).touch()
             time.sleep(600 if note.endswith("doomed") else 0)
+            # Or the head, whose worker is warm, could finish every task before the other has started one.
+            while not Path(note).with_name("doomed").exists():
+                time.sleep(0.1)
 
 
 @pytest.fixture
