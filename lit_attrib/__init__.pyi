@@ -1,4 +1,4 @@
-from .attribution.methods import attribute as attribute
+from .attribution.attributing import attribute as attribute
 from .attribution.problem import AttributionProblem as AttributionProblem
 from .callbacks.arrays import prediction_table as prediction_table
 from .callbacks.behavior import BehaviorMonitor as BehaviorMonitor

@@ -3,28 +3,21 @@
 import argparse
 import shlex
 import sys
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 
 from lit_attrib.behavior import command as behavior
-from lit_attrib.exceptions import InputError
-from lit_attrib.reports.behavior_terminal import print_lines, printable
+from lit_attrib.commands import add_command, complain, execute
+from lit_attrib.reports.terminal import print_lines
 
 _TABLE = "a run's folder, a Trainer's log folder, or a predictions.safetensors"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Each subcommand sets `execute`, a function from its arguments to an exit status."""
     parser = argparse.ArgumentParser("lit-attrib", epilog="To run an experiment: python -m lit_attrib.run --help")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def add(work: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
-        command = commands.add_parser(work.__name__.strip("_"), help=work.__doc__, description=work.__doc__)
-        command.set_defaults(execute=partial(_execute, work))
-        return command
-
-    runs, compare, report = add(_runs), add(_compare), add(_report)
+    runs, compare, report = (add_command(commands, work) for work in (_runs, _compare, _report))
     runs.add_argument("root", nargs="?", default="runs", metavar="ROOT", help="the folder to look in (runs)")
     compare.add_argument("a", metavar="A", help=_TABLE)
     compare.add_argument("b", metavar="B", help="the same for the other model")
@@ -33,19 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for command, default in [(compare, "comparison"), (report, "report")]:
         command.add_argument("--output", default=default, metavar="DIR", help=f"a new folder to write to ({default})")
     behavior.add_commands(commands.add_parser("behavior", help="freeze behavioural tests, and run them on a model"))
-    arguments = parser.parse_args(argv)
-    return arguments.execute(arguments)
-
-
-def _execute(work: Callable[[argparse.Namespace], None], arguments: argparse.Namespace) -> int:
-    try:
-        work(arguments)
-    except (InputError, OSError) as error:
-        print(printable(f"Error: {error}"), file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
-    return 0
+    return execute(parser.parse_args(argv))
 
 
 def _runs(arguments: argparse.Namespace) -> None:
@@ -57,7 +38,7 @@ def _runs(arguments: argparse.Namespace) -> None:
     print_lines(run_lines(runs) if runs else [f"There is no finished run in {arguments.root}."])
     sys.stdout.flush()
     for entry in skipped:
-        print(printable(f"Skipped {entry.folder}: {entry.reason}."), file=sys.stderr)
+        complain(f"Skipped {entry.folder}: {entry.reason}.")
 
 
 def _compare(arguments: argparse.Namespace) -> None:

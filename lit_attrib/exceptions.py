@@ -1,7 +1,6 @@
 """Errors whose message is all that the user needs, so the command line shows them without a traceback."""
 
-from numbers import Integral
-from typing import Any
+from collections.abc import Sequence
 
 
 class InputError(ValueError):
@@ -12,13 +11,14 @@ class RetrainError(RuntimeError):
     """Some fits failed. The finished ones are in the bank."""
 
 
-def whole_number(name: str, value: Any, *, least: int) -> int:
-    """Return the option `name` as an int, or refuse it."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
-
-
 def one_line(error: BaseException) -> str:
     """Quote someone else's exception inside a message of ours."""
     return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
+
+
+def listed(names: Sequence[object], most: int = 6) -> str:
+    """
+    >>> listed(["a", "b", "c"], most=2)
+    'a, b and 1 more'
+    """
+    return ", ".join(map(str, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -1,9 +1,5 @@
-# A BehaviorMonitor of the suite that stages=behave runs.
+# Unless it is given a suite of its own, it runs that of stages=behave.
 behavior:
-  _target_: lit_attrib.stages.behave.monitor
-  _recursive_: false
-  section: ${oc.select:behavior,null}
-  data: ${data}
-  output_dir: ${output_dir}
-  seed: ${seed}
+  _target_: lit_attrib.BehaviorMonitor
+  dirpath: ${output_dir}/behavior
   every_n_epochs: 10

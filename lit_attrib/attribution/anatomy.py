@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from lit_attrib.attribution.layers import Call, is_affine, once_per_sample, side_by_side, size_of, tapped, trainable
 from lit_attrib.capture.evaluator import Evaluator
 from lit_attrib.capture.view import View
-from lit_attrib.exceptions import InputError
+from lit_attrib.exceptions import InputError, listed
 
 log = logging.getLogger(__name__)
 
@@ -105,11 +105,3 @@ def _same_classes(output: Tensor, logits: Tensor) -> bool:
         return False
     shift = logits.reshape(output.shape).float() - output.float()
     return bool((shift - (shift[:, :1] if shift.shape[1] > 1 else 0)).abs().max() < 1e-3)
-
-
-def listed(names: list[str], most: int = 6) -> str:
-    """
-    >>> listed(["a", "b", "c"], most=2)
-    'a, b and 1 more'
-    """
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

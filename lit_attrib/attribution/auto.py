@@ -9,7 +9,7 @@ from lit_attrib.attribution.kernel_ensemble import EXTRA_MODELS, kernel_ensemble
 from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.attribution.unrolled import unrolled
 from lit_attrib.attribution.workbench import Workbench, trains_by_sgd
-from lit_attrib.reports.progress import say
+from lit_attrib.reports.terminal import say
 
 _FEWEST_MODELS = 8
 _BUDGET = 2**36  # trainable parameters x samples x extra models

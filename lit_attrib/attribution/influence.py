@@ -8,10 +8,11 @@ from torch import Tensor
 
 from lit_attrib.attribution import differentiator
 from lit_attrib.attribution.curvature import curvature_rows
-from lit_attrib.attribution.kernels import Directions, positive
+from lit_attrib.attribution.kernels import Directions
 from lit_attrib.attribution.kronecker import kronecker_products
 from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.attribution.workbench import Workbench
+from lit_attrib.options import real_number
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ def _averaged(
     extra_models: int | None,
 ) -> Tensor:
     bench = Workbench(problem, extra_models)
-    damping = _damping_of_recipe(problem, bench) if damping is None else positive("damping", damping)
+    damping = _damping_of_recipe(problem, bench) if damping is None else real_number("damping", damping, above=0)
     total = sum((products(bench, damping, seed) for seed in bench.ensemble()), torch.zeros(()))
     return total / (bench.models * len(problem.train))
 

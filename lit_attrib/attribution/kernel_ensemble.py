@@ -18,7 +18,7 @@ from lit_attrib.attribution.kernels import MOST_INPUTS, cholesky
 from lit_attrib.attribution.layers import size_of
 from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.attribution.workbench import Workbench, along
-from lit_attrib.exceptions import whole_number
+from lit_attrib.options import whole_number
 from lit_attrib.reports.progress import progress_bar
 
 log = logging.getLogger(__name__)

@@ -57,9 +57,3 @@ def sample_rows(weights: Tensor, seed: int, most: int | None = None) -> tuple[Te
     threshold = priorities[most] if len(weights) > most else 0
     chosen = order[:most][priorities[:most] > 0].sort().values
     return chosen, (threshold / weights[chosen]).clamp(min=1)
-
-
-def positive(name: str, value: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < float("inf"):
-        raise InputError(f"{name} must be a positive number, not {value!r}.")
-    return value

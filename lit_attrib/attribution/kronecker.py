@@ -8,11 +8,12 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from lit_attrib.attribution.anatomy import Anatomy, listed
+from lit_attrib.attribution.anatomy import Anatomy
 from lit_attrib.attribution.curvature import curvature_terms
 from lit_attrib.attribution.differentiator import Backward
 from lit_attrib.attribution.layers import Call, is_affine
 from lit_attrib.attribution.workbench import Workbench
+from lit_attrib.exceptions import listed
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, partial
 from typing import Any, Self
 
 import torch
@@ -22,8 +22,8 @@ from lit_attrib.capture.reader import Extract
 from lit_attrib.capture.sampling import dataset_size, sampling_of
 from lit_attrib.capture.sources import Data, query_source, training_source
 from lit_attrib.capture.view import View
-from lit_attrib.exceptions import InputError, one_line
-from lit_attrib.retrain.devices import Devices
+from lit_attrib.exceptions import InputError
+from lit_attrib.retrain.devices import Devices, named_device
 from lit_attrib.retrain.fingerprints import require_same_size, require_same_split
 from lit_attrib.retrain.loop import SubsetRetrainLoop
 
@@ -47,7 +47,6 @@ class AttributionProblem:
         queries: Data,
         target: Target = "margin",
         loop: SubsetRetrainLoop | None = None,
-        *,
         extract: Extract | None = None,
         parameters: str | Sequence[str] | None = None,
         seed: int = 0,
@@ -75,6 +74,8 @@ class AttributionProblem:
         next(self._on_queries.predictions(self.queries)).target(target)
         self._on_train = self._on_queries.for_training_data(train_source, self.train)
         self._on_train.adopt_training_loss(train_source, self.train)
+        # On first use, since not every attributor needs gradients, and once for all the copies that `_about` makes.
+        self._dissect = cache(partial(Anatomy.of, self._on_train, self.train))
 
     def loss(self, batch: Any) -> Tensor:
         """The loss of each sample in a batch of `train`, differentiable in the parameters of `module`."""
@@ -120,9 +121,9 @@ class AttributionProblem:
         finally:
             self._on_queries.load(trained, "the trained module")
 
-    @cached_property
+    @property
     def _anatomy(self) -> Anatomy:
-        anatomy = Anatomy.of(self._on_train, self.train)
+        anatomy = self._dissect()
         # A network's head is no linear model, however it looks with `parameters`.
         return anatomy if size_of(self.module) == self._trainable else replace(anatomy, is_linear=False)
 
@@ -131,10 +132,7 @@ def _device(wanted: torch.device | str | None, module: LightningModule, loop: Su
     if wanted is None:
         gpus = (Devices() if loop is None else loop._local_devices).gpus()
         return gpus[0] if gpus and module.device.type == "cpu" else module.device
-    try:
-        return torch.empty(0, device=wanted).device
-    except (RuntimeError, AssertionError, TypeError) as error:
-        raise InputError(f"There is no device {wanted!r} ({one_line(error)}). Use 'cpu', or 'cuda:0'.") from error
+    return named_device(wanted)
 
 
 def _only_differentiate(module: LightningModule, patterns: Sequence[str]) -> None:

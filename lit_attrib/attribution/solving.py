@@ -1,6 +1,6 @@
 """Running an attributor on a problem, whole or in blocks of queries."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -11,10 +11,13 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
 from lit_attrib.attribution.cost import measured
+from lit_attrib.attribution.methods import Attributor, is_divisible
 from lit_attrib.attribution.problem import AttributionProblem
+from lit_attrib.capture.isolation import seeded
 from lit_attrib.capture.predictions import target_name
 from lit_attrib.exceptions import InputError
-from lit_attrib.reports.progress import say
+from lit_attrib.options import whole_number
+from lit_attrib.reports.terminal import say
 from lit_attrib.retrain.environment import Numerics
 from lit_attrib.storage.files import PathLike
 from lit_attrib.storage.scores import Scores, as_matrix, save_in_blocks, wrong_shape
@@ -23,25 +26,18 @@ BLOCK = 2**26  # scores computed at once, if they go to a file
 _BYTES = 16  # of a score in memory: a method holds a few float32 copies
 
 
-def solve(
-    problem: AttributionProblem,
-    method: Callable[..., Any],
-    options: dict[str, Any],
-    path: PathLike | None = None,
-    *,
-    divisible: bool = False,
-    only: Tensor | None = None,
-) -> Scores:
-    """The scores of all queries, or `only` of those at some positions.
+@contextmanager
+def isolated(seed: int) -> Iterator[None]:
+    """Under `seed`, and able to take gradients even if the caller is in inference mode."""
+    with seeded(whole_number("seed", seed, least=0)), torch.inference_mode(False):
+        yield
 
-    A `divisible` method scores each query without regard to the others, and so can be given a few at a time.
-    """
-    if only is not None:
-        if divisible:
-            return solve(problem._about(only), method, options, divisible=True)
-        whole = solve(problem, method, options)
-        return replace(whole, values=whole.values[:, only], _remap=None)
+
+def solve(
+    problem: AttributionProblem, method: Attributor, options: dict[str, Any], path: PathLike | None = None
+) -> Scores:
     rows, columns = shape = problem.train_size, len(problem.queries)
+    divisible = is_divisible(method)
     if divisible and path is None and _BYTES * rows * columns > psutil.virtual_memory().available:
         raise InputError(
             f"{rows:,} x {columns:,} scores do not fit in memory. Pass path='scores.safetensors', to write them in "
@@ -68,9 +64,8 @@ def solve(
 @contextmanager
 def _full_precision(module: LightningModule) -> Iterator[None]:
     """An inverse curvature is a small difference of large products, for which TF32 is too coarse."""
-    recurrent = any(
-        isinstance(layer, nn.RNNBase) for layer in module.modules()
-    )  # cuDNN's have no gradient in eval mode
+    # cuDNN's recurrent layers have no gradient in eval mode.
+    recurrent = any(isinstance(layer, nn.RNNBase) for layer in module.modules())
     with (
         Numerics.current()._replace(matmul_precision="highest").applied(module.device),
         torch.backends.cudnn.flags(enabled=not recurrent, allow_tf32=False),
@@ -78,7 +73,7 @@ def _full_precision(module: LightningModule) -> Iterator[None]:
         yield
 
 
-def _blocks(problem: AttributionProblem, method: Callable[..., Any], options: dict[str, Any]) -> Iterator[Tensor]:
+def _blocks(problem: AttributionProblem, method: Attributor, options: dict[str, Any]) -> Iterator[Tensor]:
     blocks = torch.arange(len(problem.queries)).split(max(1, BLOCK // problem.train_size))
     for number, positions in enumerate(blocks, start=1):
         say(f"Scoring block {number} of {len(blocks)}.")

@@ -4,10 +4,11 @@ import torch
 from torch import Tensor
 
 from lit_attrib.attribution.gradients import Gradients
-from lit_attrib.attribution.kernels import Directions, positive, sample_rows
+from lit_attrib.attribution.kernels import Directions, sample_rows
 from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.attribution.workbench import Workbench
 from lit_attrib.capture.predictions import Predictions
+from lit_attrib.options import real_number
 
 
 def trak(problem: AttributionProblem, *, damping: float = 1.0, extra_models: int | None = None) -> Tensor:
@@ -17,7 +18,7 @@ def trak(problem: AttributionProblem, *, damping: float = 1.0, extra_models: int
     trained module and `extra_models` subset models (8 given `loop`, else none). `damping` is in units of the mean
     squared norm of a row of F.
     """
-    positive("damping", damping)
+    real_number("damping", damping, above=0)
     bench = Workbench(problem, extra_models)
     products, errors = torch.zeros(()), torch.zeros(())
     for seed in bench.ensemble():

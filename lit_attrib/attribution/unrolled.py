@@ -8,7 +8,8 @@ from lit_attrib.attribution.kernels import MOST_INPUTS, Directions
 from lit_attrib.attribution.linear import MOST_CLASSES, LinearFlow
 from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.attribution.workbench import Workbench, trains_by_sgd
-from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.exceptions import InputError
+from lit_attrib.options import whole_number
 from lit_attrib.retrain.trajectory import Segment
 
 

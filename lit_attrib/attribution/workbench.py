@@ -11,7 +11,7 @@ from lit_attrib.attribution.differentiator import Backward, Differentiator, Quan
 from lit_attrib.attribution.gradients import Gradients
 from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.capture.predictions import REGRESSION_LOSSES, Predictions
-from lit_attrib.exceptions import whole_number
+from lit_attrib.options import whole_number
 
 EXTRA_MODELS = 8
 
@@ -36,10 +36,9 @@ class Workbench:
         for number, _ in enumerate(chain([None], extras)):
             yield self._problem.seed + number
 
-    @torch.no_grad()
     def train_predictions(self, samples: Tensor | None = None) -> Predictions:
         view = self._problem.train if samples is None else self._problem.train.picked(samples)
-        return Predictions.join(list(self._problem._on_train.predictions(view)))
+        return self._problem._on_train.joined_predictions(view)
 
     @torch.no_grad()
     def is_regression(self) -> bool:

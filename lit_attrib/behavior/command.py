@@ -1,29 +1,21 @@
 """`lit-attrib behavior generate|run|compare`. Imports are late, so that --help waits for nothing."""
 
-import sys
-import traceback
-import warnings
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 from lit_attrib import behavior
 from lit_attrib.behavior.importing import beside
-from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.commands import ERROR, FAILURE, SUCCESS, add_command
+from lit_attrib.options import whole_number
+from lit_attrib.reports.terminal import print_lines
 
-_STATUS = {"passed": 0, "failed": 1, "errored": 2}
+_STATUS = {"passed": SUCCESS, "failed": FAILURE, "errored": ERROR}
 
 
 def add_commands(parser: ArgumentParser) -> ArgumentParser:
     parser.epilog = "Exit status: 0 for success, 1 for failed tests or newly failing cases, 2 for errors."
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    generate, run, compare = (
-        commands.add_parser(work.__name__.strip("_"), help=work.__doc__, description=work.__doc__, epilog=parser.epilog)
-        for work in (_generate, _run, _compare)
-    )
-    for command, work in [(generate, _generate), (run, _run), (compare, _compare)]:
-        command.set_defaults(execute=partial(_execute, work))
+    generate, run, compare = (add_command(commands, work, parser.epilog) for work in (_generate, _run, _compare))
     for command in (generate, run):
         command.add_argument("directory", type=Path, metavar="DIR", help="the folder of the tests and model_conf.py")
         command.add_argument("--suite", type=Path, help="the frozen suite's folder (.model_test_cache/cases/DIR)")
@@ -46,39 +38,17 @@ def add_commands(parser: ArgumentParser) -> ArgumentParser:
     return parser
 
 
-def _execute(work: Callable[[Namespace], str], arguments: Namespace) -> int:
-    try:
-        # As `python -m` does, so that both ways of starting find the user's project.
-        with beside(Path.cwd()), warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _complain(f"Warning: {message}")
-            return _STATUS[work(arguments)]
-    except (InputError, OSError) as error:
-        _complain(f"Error: {error}")
-    except KeyboardInterrupt:
-        return 130
-    except Exception:  # Python's own status for a crash is 1, which would read as failed tests
-        traceback.print_exc()
-    return _STATUS["errored"]
-
-
-def _complain(message: str) -> None:
-    from lit_attrib.reports.behavior_terminal import printable
-
-    print(printable(message), file=sys.stderr)
-
-
-def _generate(arguments: Namespace) -> str:
+def _generate(arguments: Namespace) -> None:
     """freeze the tests' cases as JSON"""
     options = {name: getattr(arguments, name) for name in ("seed", "prefix", "suffix")}
-    suite = behavior.generate(arguments.directory, arguments.suite, **options)
+    with beside(Path.cwd()):  # as `python -m` does, so that both ways of starting find the user's project
+        suite = behavior.generate(arguments.directory, arguments.suite, **options)
     print(f"Froze {sum(len(test.cases) for test in suite.tests):,} cases of {len(suite.tests)} tests in {suite.folder}")
-    return "passed"
 
 
-def _run(arguments: Namespace) -> str:
+def _run(arguments: Namespace) -> int:
     """judge a model on the frozen cases"""
     from lit_attrib.behavior.locations import CONF
-    from lit_attrib.reports.behavior_terminal import print_lines
     from lit_attrib.storage.behavior_results import check_suffix
 
     worst = whole_number("--show", arguments.show, least=0)
@@ -86,24 +56,25 @@ def _run(arguments: Namespace) -> str:
         check_suffix(path)
     suite = behavior.Suite(arguments.suite) if arguments.suite else behavior.Suite.of(arguments.directory)
     suite = suite.select(ids=arguments.id, types=arguments.type, capabilities=arguments.capability)
-    results = behavior.run(suite, arguments.conf or arguments.directory / CONF, progress=True)
+    with beside(Path.cwd()):
+        results = behavior.run(suite, arguments.conf or arguments.directory / CONF, progress=True)
     for path in arguments.output:
         results.save(path)
     print_lines([f"Suite: {suite.folder}", ""])
     results.show(worst)
     if arguments.tensorboard:
         from lit_attrib.behavior import display
-        from lit_attrib.reports.behavior_events import standalone_board
+        from lit_attrib.reports.events import standalone_board
 
         with standalone_board(arguments.tensorboard) as board:
             board.scalars(display.scalars(results))
             display.write_tables(results, board, worst)
             display.draw_pictures(results, board, worst)
-    return results.status
+    return _STATUS[results.status]
 
 
-def _compare(arguments: Namespace) -> str:
+def _compare(arguments: Namespace) -> int:
     """list the cases that newly fail or are newly fixed"""
     comparison = behavior.compare(arguments.before, arguments.after)
     comparison.show(whole_number("--show", arguments.show, least=0))
-    return "errored" if comparison.newly_errored else "failed" if comparison.newly_failing else "passed"
+    return ERROR if comparison.newly_errored else FAILURE if comparison.newly_failing else SUCCESS

@@ -7,7 +7,7 @@ from typing import Any
 from lit_attrib.behavior.excerpts import brief
 from lit_attrib.behavior.results import Results
 from lit_attrib.exceptions import InputError
-from lit_attrib.reports.behavior_terminal import print_lines, print_table
+from lit_attrib.reports.terminal import print_lines, print_table
 from lit_attrib.storage.behavior_results import read_report
 from lit_attrib.storage.files import PathLike
 
@@ -39,8 +39,8 @@ class Comparison:
     def newly_errored(self) -> list[Change]:
         return [change for change in self.changes if change.after == "errored"]
 
-    def show(self, most: int = 3) -> None:
-        """Print the counts, and the first `most` cases of each kind in each test."""
+    def show(self, cases: int = 3) -> None:
+        """Print the counts, and the first `cases` of each kind in each test."""
         kinds = {
             "Newly failing": self.newly_failing,
             "Newly fixed": self.newly_fixed,
@@ -51,7 +51,7 @@ class Comparison:
             rows: list[list[Any]] = [["Test", "Case", "Input"]]
             for row in counts:
                 own = [change for change in changes if change.test == row[0]]
-                rows += [[change.test, change.case, "  =>  ".join(brief(change.inputs))] for change in own[:most]]
+                rows += [[change.test, change.case, "  =>  ".join(brief(change.inputs))] for change in own[:cases]]
                 row.append(len(own))
             print_table(title, rows)
         print_table("Changed cases", [["Name", *kinds], *counts])

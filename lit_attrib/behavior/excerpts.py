@@ -9,6 +9,7 @@ from lit_attrib.storage.behavior_files import STORED_NAME
 
 _CONTEXT = 60  # characters kept on each side of a change
 _LONGEST = 400
+_HASH = re.compile(r"(?<=^files/\w{6})\w+")  # the rest of a stored file's name, whose start is enough to find it
 _TOKENS = re.compile(r"-?\d+(?:\.\d+)?(?!\w)|\w+(?:'\w+)?|.", re.DOTALL)
 
 
@@ -28,7 +29,7 @@ def excerpt(test: ScoredTest, case: Case) -> list[tuple[str, str]]:
 def brief(texts: list[str]) -> list[str]:
     if len(texts) == 2 and not STORED_NAME.match(texts[0]):
         texts = list(marked(*texts))
-    return [_shortened(text, _LONGEST) for text in texts]
+    return [_shortened(_HASH.sub("...", text) if STORED_NAME.match(text) else text, _LONGEST) for text in texts]
 
 
 def said(test: ScoredTest, case: Case, example: int) -> str:

@@ -9,7 +9,7 @@ from lit_attrib.behavior.excerpts import excerpt, shown_examples
 from lit_attrib.behavior.scored import ScoredTest
 from lit_attrib.behavior.tables import rate
 from lit_attrib.behavior.verdicts import OUTCOMES
-from lit_attrib.reports.behavior_terminal import printable
+from lit_attrib.reports.terminal import printable
 from lit_attrib.storage.behavior_results import JUnitTest, write_junit
 
 CSV_HEADER = [

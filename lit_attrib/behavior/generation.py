@@ -14,7 +14,8 @@ from lit_attrib.behavior.freezing import freeze
 from lit_attrib.behavior.marks import calls
 from lit_attrib.behavior.streams import in_own_stream
 from lit_attrib.behavior.suite import Suite
-from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.exceptions import InputError
+from lit_attrib.options import whole_number
 from lit_attrib.storage.behavior_suite import visible_files, write_suite
 from lit_attrib.storage.files import PathLike
 

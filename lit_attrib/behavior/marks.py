@@ -8,7 +8,8 @@ from functools import partial
 from numbers import Number
 from typing import Any, TypeVar
 
-from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.exceptions import InputError
+from lit_attrib.options import whole_number
 
 F = TypeVar("F", bound=Callable[..., Any])
 _LONGEST_ID = 40

@@ -11,7 +11,8 @@ from lit_attrib.behavior import frameworks
 from lit_attrib.behavior.inputs import Inputs
 from lit_attrib.behavior.outputs import Kind, Outputs
 from lit_attrib.behavior.reading import Rows, read_outputs, rows_of
-from lit_attrib.exceptions import InputError, one_line, whole_number
+from lit_attrib.exceptions import InputError, one_line
+from lit_attrib.options import one_of, whole_number
 
 Predict = Callable[[list[Any]], Any]
 
@@ -41,8 +42,7 @@ class Model:
     ) -> None:
         if isinstance(predict, type) or not (callable(predict) or hasattr(predict, "predict")):
             raise InputError(f"A model is a predict function, a torch module or an estimator, not {predict!r:.60}.")
-        if outputs not in get_args(Kind):
-            raise InputError(f"outputs must be one of {', '.join(get_args(Kind))}, not {outputs!r}.")
+        one_of("outputs", outputs, get_args(Kind))
         self._model, self._prepare, self._datamodule = predict, prepare, datamodule
         self._kind = frameworks.kind_of(predict) if outputs == "auto" else outputs
         self._class_names = None if class_names is None else np.array(class_names, dtype=object).tolist()

@@ -9,7 +9,8 @@ from typing import Any
 from PIL import Image
 
 from lit_attrib.behavior.schemas import Example, File, as_array
-from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.exceptions import InputError
+from lit_attrib.options import whole_number
 
 
 def perturb(

@@ -12,7 +12,8 @@ from lit_attrib.behavior.outputs import Outputs
 from lit_attrib.behavior.scored import ScoredTest
 from lit_attrib.behavior.settings import BUILT_IN
 from lit_attrib.behavior.suite import Suite
-from lit_attrib.reports.behavior_terminal import print_lines, print_table
+from lit_attrib.exceptions import listed
+from lit_attrib.reports.terminal import print_lines, print_table
 from lit_attrib.storage.behavior_results import check_suffix, write_report
 from lit_attrib.storage.files import PathLike
 from lit_attrib.storage.text import write_csv
@@ -63,12 +64,12 @@ class Results:
         unused = [name for kind, name in _USUAL_TYPES.items() if kind not in map(BUILT_IN.get, used)]
         return tables.coverage(self._scored, used + unused)
 
-    def show(self, worst: int = 3) -> None:
-        """Print the `worst` cases of each test, the coverage and a row per test."""
-        print_table("Worst cases", tables.worst_cases(self._scored, worst))
+    def show(self, cases: int = 3) -> None:
+        """Print the worst `cases` of each test, the coverage and a row per test."""
+        print_table("Worst cases", tables.worst_cases(self._scored, cases))
         print_table("Coverage: failed cases", self.coverage())
         gaps = {"expected": self.never_expected, "predicted": self.never_predicted}
-        if lines := [f"Classes never {kind}: {_listed(names)}" for kind, names in gaps.items() if names]:
+        if lines := [f"Classes never {kind}: {listed(names, _MOST_NAMED)}" for kind, names in gaps.items() if names]:
             print_lines([*lines, ""])
         header, *rows = tables.summary(self._scored)
         for module, own in groupby(rows, lambda row: row[0].partition("::")[0]):
@@ -102,8 +103,3 @@ class Results:
     @staticmethod
     def _classes_but(outputs: Outputs, positions: set[Any]) -> list[Any]:
         return [name for position, name in enumerate(outputs.classes) if position not in positions]
-
-
-def _listed(names: list[Any]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(map(str, names[:_MOST_NAMED])) + more

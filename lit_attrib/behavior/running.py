@@ -16,7 +16,7 @@ from lit_attrib.behavior.scored import ScoredTest
 from lit_attrib.behavior.settings import BUILT_IN
 from lit_attrib.behavior.suite import FrozenTest, Suite
 from lit_attrib.exceptions import InputError
-from lit_attrib.reports.behavior_terminal import bars
+from lit_attrib.reports.progress import bars
 from lit_attrib.storage.files import PathLike
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from lit_attrib.behavior.excerpts import excerpt
 from lit_attrib.behavior.scored import ScoredTest
-from lit_attrib.reports.behavior_terminal import printable
+from lit_attrib.reports.terminal import printable
 
 Rows = list[list[Any]]
 

@@ -8,7 +8,8 @@ from string import Formatter
 from typing import Any
 
 from lit_attrib.behavior import lexicons
-from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.exceptions import InputError
+from lit_attrib.options import whole_number
 
 Lexicon = Mapping[str, Iterable[Any]]
 _MOST_TEXTS = 1_000_000

@@ -6,7 +6,8 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 
 from lit_attrib.behavior import lexicons
-from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.exceptions import InputError
+from lit_attrib.options import one_of, whole_number
 
 __all__ = ["add_punctuation", "change_case", "contract", "expand", "strip_punctuation", "swap", "typo"]
 
@@ -30,8 +31,7 @@ def typo(text: str, count: int = 1) -> str:
 
 
 def change_case(text: str, to: str = "upper") -> str:
-    if to not in _CASES:
-        raise InputError(f"There is no case {to!r}. Use {', '.join(_CASES)}.")
+    one_of("to", to, _CASES)
     return _CASES[to](text)
 
 

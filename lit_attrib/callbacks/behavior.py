@@ -20,7 +20,7 @@ from lit_attrib.behavior.suite import Suite
 from lit_attrib.capture.callback import Callback
 from lit_attrib.capture.hooks import datamodule_of
 from lit_attrib.capture.isolation import seeded
-from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.options import plain_name, whole_number
 from lit_attrib.reports.board import Board
 from lit_attrib.reports.findings import on_behavior
 from lit_attrib.storage.results import RESULTS, free_folder
@@ -54,8 +54,7 @@ class BehaviorMonitor(Callback):
         every_n_epochs: int = 10,
         **options: Any,
     ) -> None:
-        if name is not None and not re.fullmatch(r"[\w-]+", name):
-            raise InputError(f"name is part of keys and folders. Use letters, digits, _ and -, not {name!r}.")
+        name = None if name is None else plain_name("name", name)
         self._suite, self._predict, self._judges = Suite.of(suite), predict, dict(judges or {})
         left_to_built_in_judges(self._suite, self._judges)
         Model(list.copy, **options)  # so that bad options fail here

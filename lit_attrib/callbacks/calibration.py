@@ -7,11 +7,12 @@ import numpy as np
 
 from lit_attrib.callbacks.monitor import Monitor
 from lit_attrib.callbacks.passes import Pass
-from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.exceptions import InputError
 from lit_attrib.metrics.bins import Bins
 from lit_attrib.metrics.calibration import calibration, positive_class_bins
 from lit_attrib.metrics.chance import ece_by_chance
 from lit_attrib.metrics.ranks import defined_mean
+from lit_attrib.options import whole_number
 from lit_attrib.reports.board import Board
 from lit_attrib.reports.classifier import pooled, reliability_figure
 from lit_attrib.reports.findings import on_calibration

@@ -15,9 +15,9 @@ from lit_attrib.callbacks.passes import Pass
 from lit_attrib.callbacks.report import Report, SourcePictures
 from lit_attrib.errors.history import table_path
 from lit_attrib.exceptions import InputError
-from lit_attrib.reports.behavior_events import standalone_board
 from lit_attrib.reports.board import Board
 from lit_attrib.reports.card import CAVEATS
+from lit_attrib.reports.events import standalone_board
 from lit_attrib.reports.findings import on_caveats
 from lit_attrib.storage.files import PathLike
 from lit_attrib.storage.results import new_folder

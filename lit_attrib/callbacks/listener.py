@@ -1,6 +1,5 @@
 """The base of our callbacks: their common options, and how they share a recorder."""
 
-import re
 from collections.abc import Sequence
 from typing import Any, get_args
 
@@ -14,7 +13,8 @@ from lit_attrib.capture.callback import Callback
 from lit_attrib.capture.hooks import callbacks_of
 from lit_attrib.capture.isolation import seeded
 from lit_attrib.capture.reader import Extract
-from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.exceptions import InputError
+from lit_attrib.options import one_of, plain_name, whole_number
 from lit_attrib.storage.table import PredictionTable
 
 
@@ -46,12 +46,10 @@ class Listener(Callback):
         ignore_index: int | None = None,
         outputs: Outputs = "auto",
     ) -> None:
-        if name is not None and not re.fullmatch(r"[\w-]+", name):
-            raise InputError(f"name becomes part of keys and folders, so use letters, digits, _ and -, not {name!r}.")
+        name = None if name is None else plain_name("name", name)
         if not 0 < threshold < 1:
             raise InputError(f"threshold is a probability between 0 and 1, not {threshold!r}.")
-        if outputs not in get_args(Outputs):
-            raise InputError(f"outputs must be one of {', '.join(get_args(Outputs))}, not {outputs!r}.")
+        one_of("outputs", outputs, get_args(Outputs))
         if dataloaders is not None:
             numbers = [dataloaders] if isinstance(dataloaders, int) else list(dataloaders) or [-1]
             dataloaders = sorted({whole_number("each of dataloaders", number, least=0) for number in numbers})

@@ -14,7 +14,7 @@ from lit_attrib.callbacks.fingerprint import fingerprint
 from lit_attrib.callbacks.listener import Listener
 from lit_attrib.callbacks.passes import Pass
 from lit_attrib.capture.isolation import seeded
-from lit_attrib.exceptions import whole_number
+from lit_attrib.options import whole_number
 from lit_attrib.reports.board import Board
 
 

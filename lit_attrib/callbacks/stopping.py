@@ -13,8 +13,9 @@ from lit_attrib.callbacks.listener import Listener
 from lit_attrib.callbacks.running import BOUNDED, Direction, Limit, RunningJudge, direction_of
 from lit_attrib.capture.hooks import callbacks_of
 from lit_attrib.capture.indices import shuffles
-from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.exceptions import InputError
 from lit_attrib.metrics.sequential import looks_sorted
+from lit_attrib.options import whole_number
 
 
 class ThresholdStopping(Listener):

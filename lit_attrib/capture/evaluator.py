@@ -90,6 +90,11 @@ class Evaluator:
         for number, (batch, size) in enumerate(view.sized_batches()):
             yield self.predict(batch, number, size)
 
+    @torch.no_grad()
+    def joined_predictions(self, view: View) -> Predictions:
+        """Those of all of `view`, without gradients."""
+        return Predictions.join(list(self.predictions(view)))
+
     def predict(self, batch: Any, number: int = 0, size: int | None = None) -> Predictions:
         if (dtype := self.module.dtype) != torch.float32:  # as Lightning's "-true" precisions do
             batch = apply_to_collection(batch, Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x)

@@ -76,9 +76,8 @@ def _rows(sampler: Any, loader: DataLoader[Any]) -> tuple[np.ndarray, Any]:
     if type(sampler) is SubsetRandomSampler:
         return np.sort(np.asarray(sampler.indices, dtype=np.int64)), "shuffled"
     if isinstance(sampler, WeightedRandomSampler):
-        return np.flatnonzero(sampler.weights.numpy()), "weighted" if type(
-            sampler
-        ) is WeightedRandomSampler else "unknown"
+        order = "weighted" if type(sampler) is WeightedRandomSampler else "unknown"
+        return np.flatnonzero(sampler.weights.numpy()), order
     rows, order = _listed(lambda: sampler, loader)
     # A sampler with set_epoch only looks fixed, because nobody has told it of a new epoch.
     return rows, "unknown" if hasattr(sampler, "set_epoch") else order

@@ -21,12 +21,11 @@ from lit_attrib.datamodeling.outputs import each_model, from_weights
 from lit_attrib.datamodeling.truth import query_readers
 from lit_attrib.metrics.luck import verdicts
 from lit_attrib.reports.blame import show_audit
-from lit_attrib.reports.board import Board
+from lit_attrib.reports.board import Board, saved
 from lit_attrib.retrain.devices import DeviceOption, Devices
 from lit_attrib.retrain.fingerprints import require_same_size, require_same_split
 from lit_attrib.storage.bank import Fit, ModelBank
 from lit_attrib.storage.files import PathLike
-from lit_attrib.storage.results import new_folder
 
 Models = Iterable[tuple[Fit, list[Predictions]]]
 
@@ -49,10 +48,7 @@ class Audit:
 
     def save(self, dirpath: PathLike, logger: Any = None) -> Path:
         """Write the tables and the suspects' pictures into a new folder, and to `logger` if that is TensorBoard's."""
-        board = Board([logger], new_folder(dirpath))
-        self._show(board)
-        board.flush()
-        return board.folder
+        return saved(self._show, dirpath, logger)
 
     def _show(self, board: Board) -> None:
         show_audit(board, self.train, self.queries, self._train.sample)

@@ -11,20 +11,19 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from lit_attrib.attribution.methods import METHODS, Attributor, resolve
+from lit_attrib.attribution.methods import Attributor, is_divisible, resolve
 from lit_attrib.attribution.problem import AttributionProblem
-from lit_attrib.attribution.solving import solve
-from lit_attrib.capture.isolation import seeded
+from lit_attrib.attribution.solving import isolated, solve
 from lit_attrib.capture.reader import Extract
 from lit_attrib.capture.sources import Data
 from lit_attrib.causes.catalogue import Catalogue, class_number
 from lit_attrib.causes.proof import prove
-from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.exceptions import InputError
+from lit_attrib.options import whole_number
 from lit_attrib.reports.blame import show_blame
-from lit_attrib.reports.board import Board
+from lit_attrib.reports.board import Board, saved
 from lit_attrib.retrain.loop import SubsetRetrainLoop
 from lit_attrib.storage.files import PathLike
-from lit_attrib.storage.results import new_folder
 from lit_attrib.storage.scores import Scores
 
 
@@ -69,10 +68,7 @@ class Blame:
 
     def save(self, dirpath: PathLike, logger: Any = None) -> Path:
         """Write the tables and the picture rows into a new folder, and to `logger` if that is TensorBoard's."""
-        board = Board([logger], new_folder(dirpath))
-        self._show(board)
-        board.flush()
-        return board.folder
+        return saved(self._show, dirpath, logger)
 
     def _show(self, board: Board) -> None:
         show_blame(board, self.errors, self.samples, self.ranking, self._queries.sample, self._train.sample)
@@ -100,21 +96,20 @@ def blame(
     `errors` is the most mistakes to explain, and `top` the most samples to list on each side of one. All else is as in
     `attribute`; `prove` needs `loop`.
     """
-    method, errors, top = (
-        resolve(attributor, options),
-        whole_number("errors", errors, least=1),
-        whole_number("top", top, least=1),
-    )
-    with seeded(whole_number("seed", seed, least=0)), torch.inference_mode(False):
-        how: dict[str, Any] = {"extract": extract, "parameters": parameters, "seed": seed, "device": device}
-        problem = AttributionProblem(trained_module, train_data, queries, "margin", loop, **how)
+    method = resolve(attributor, options)
+    errors, top = whole_number("errors", errors, least=1), whole_number("top", top, least=1)
+    with isolated(seed):
+        problem = AttributionProblem(
+            trained_module, train_data, queries, "margin", loop, extract, parameters, seed, device
+        )
         owners = [problem.train.loader.dataset, problem.queries.loader.dataset, train_data, trained_module]
-        asked, predictions = Catalogue.of(problem._on_queries, problem.queries, owners)
-        train, _ = Catalogue.of(problem._on_train, problem.train, owners)
+        predictions = problem._on_queries.joined_predictions(problem.queries)
+        asked = Catalogue.read(predictions, problem.queries, owners)
+        train = Catalogue.read(problem._on_train.joined_predictions(problem.train), problem.train, owners)
         confidences, said = predictions.classes()[0].cpu().softmax(dim=1).max(dim=1)
         margins = predictions.margin().cpu()
         worst = _worst(asked, said, margins, cell)[:errors]
-        scores = solve(problem, method, options, divisible=method in METHODS.values(), only=worst)
+        scores = _scores_of(worst, problem, method, options)
 
     found = asked.frame(
         worst, prediction=asked.named(said[worst]), confidence=confidences[worst], margin=margins[worst]
@@ -145,6 +140,13 @@ def _worst(queries: Catalogue, said: Tensor, margins: Tensor, cell: Sequence[int
         )
     order = margins.argsort(stable=True)
     return order[wrong[order]]
+
+
+def _scores_of(queries: Tensor, problem: AttributionProblem, method: Attributor, options: dict[str, Any]) -> Scores:
+    if is_divisible(method):
+        return solve(problem._about(queries), method, options)
+    whole = solve(problem, method, options)
+    return Scores(whole.values[:, queries], whole.target, whole.details)
 
 
 def _side(train: Catalogue, query: int, scores: Tensor, top: int, sign: int) -> pd.DataFrame:

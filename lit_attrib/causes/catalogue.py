@@ -7,11 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
 from lit_attrib.capture import datasets
-from lit_attrib.capture.evaluator import Evaluator
 from lit_attrib.capture.predictions import Predictions
 from lit_attrib.capture.view import View
 from lit_attrib.exceptions import InputError
@@ -28,14 +26,8 @@ class Catalogue:
     names: list[str]
 
     @classmethod
-    def of(cls, evaluator: Evaluator, view: View, owners: Sequence[Any]) -> tuple[Self, Predictions]:
-        """With the predictions from which the labels were read. One of `owners` may have the classes' names."""
-        with torch.no_grad():
-            predictions = Predictions.join(list(evaluator.predictions(view)))
-        return cls.read(predictions, view, owners), predictions
-
-    @classmethod
     def read(cls, predictions: Predictions, view: View, owners: Sequence[Any]) -> Self:
+        """With the labels of `predictions`. One of `owners` may have the classes' names."""
         logits, labels = predictions.classes()
         names = datasets.class_names(owners, logits.shape[1]) or [str(number) for number in range(logits.shape[1])]
         return cls(view.loader.dataset, view.indices, labels.cpu(), names)

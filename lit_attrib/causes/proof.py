@@ -2,11 +2,9 @@
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy import stats
 
 from lit_attrib.attribution.problem import AttributionProblem
-from lit_attrib.capture.predictions import Predictions
 from lit_attrib.causes.catalogue import Catalogue
 from lit_attrib.exceptions import InputError
 
@@ -53,14 +51,13 @@ def _of_same_classes(train: Catalogue, blamed: np.ndarray, rng: np.random.Genera
     return np.concatenate(drawn)
 
 
-@torch.no_grad()
 def _retrain(problem: AttributionProblem, subsets: list[np.ndarray], title: str) -> tuple[np.ndarray, np.ndarray]:
     """Each run's margin on each query, and whether it is right."""
     bank, margins, right = problem._require_loop()._train_on(subsets, title), [], []
     with problem._other_weights() as load:
         for run, path in enumerate(bank.paths):
             load(bank.state_dict(run), path)
-            predictions = Predictions.join(list(problem._on_queries.predictions(problem.queries)))
+            predictions = problem._on_queries.joined_predictions(problem.queries)
             logits, labels = predictions.classes()
             margins.append(predictions.margin().cpu().numpy())
             right.append((logits.argmax(dim=1) == labels).cpu().numpy())

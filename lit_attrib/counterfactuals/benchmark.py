@@ -18,8 +18,10 @@ from lit_attrib.counterfactuals.judge import Judge
 from lit_attrib.counterfactuals.loggers import BasicLogger
 from lit_attrib.counterfactuals.problem import LEVELS, pose, samples_to_explain
 from lit_attrib.counterfactuals.tally import FIGURES, SCORE_ERROR, Tally
-from lit_attrib.exceptions import InputError, one_line, whole_number
-from lit_attrib.reports.counterfactuals import tracked
+from lit_attrib.exceptions import InputError
+from lit_attrib.options import whole_number
+from lit_attrib.reports.progress import bars
+from lit_attrib.retrain.devices import named_device
 from lit_attrib.storage.files import PathLike
 
 
@@ -77,18 +79,21 @@ class Benchmark:
 
         The logger writes to `output_path`. An empty `device` means CUDA if there is any.
         """
-        where = _device(device)
+        where = named_device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         with seeded(self._data.seed), _arithmetic(one_thread=isinstance(self._classifier, FrozenClassifier)):
             name, method = make_explainer(explainer, kwargs)
             judge = Judge(name, method, pose(self._data, self._classifier, where))
             samples = samples_to_explain(judge.problem.val_logits, self._data.val_labels, self._n_samples)
             logger = self._logger and self._logger(self._attributes(name, method), output_path)
             tally = Tally()
-            for batch in tracked(samples.split(self._batch_size), name):
-                outcomes, scores, images = judge(batch)
-                tally.add(outcomes, scores)
-                if logger:
-                    logger.accumulate(Tally().add(outcomes, scores).defined_figures(), images)
+            with bars(shown=True) as bar:
+                advance = bar(name, len(samples))
+                for batch in samples.split(self._batch_size):
+                    outcomes, scores, images = judge(batch)
+                    tally.add(outcomes, scores)
+                    if logger:
+                        logger.accumulate(Tally().add(outcomes, scores).defined_figures(), images)
+                    advance(len(batch))
             self._rows.append({"explainer": name} | tally.summary())  # first, so that a failing logger loses nothing
             if logger:
                 logger.summary = tally.summary()
@@ -137,11 +142,3 @@ def _per_level(n_samples: int) -> int:
     if whole_number("n_samples", n_samples, least=0) > most:
         raise InputError(f"n_samples is per level of confidence, so at most {most}, not {n_samples}. 0 takes all.")
     return int(n_samples)
-
-
-def _device(name: str | torch.device) -> torch.device:
-    wanted = name or ("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        return torch.empty(0, dtype=torch.float64, device=wanted).device  # the explainers need float64
-    except (RuntimeError, AssertionError, TypeError) as error:  # a build without CUDA asserts
-        raise InputError(f"The device {name!r} cannot be used ({one_line(error)}). Leave it out.") from error

@@ -11,7 +11,7 @@ from lit_attrib.counterfactuals.classifier import GlyphClassifier
 from lit_attrib.counterfactuals.data import GlyphData
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.plugins.environment import IndependentEnvironment
-from lit_attrib.reports.progress import say
+from lit_attrib.reports.terminal import say
 from lit_attrib.retrain.describe import digest
 from lit_attrib.retrain.environment import fit_environment
 from lit_attrib.storage.files import Format, PathLike

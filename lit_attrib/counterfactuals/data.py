@@ -12,7 +12,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lit_attrib.counterfactuals.atlas import CHARACTERS, FONTS, atlas
 from lit_attrib.counterfactuals.renderer import Renderer
-from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.exceptions import InputError
+from lit_attrib.options import whole_number
 
 TRAIN_SIZE, VAL_SIZE = 16_000, 4_000
 _LABEL_NOISE = 0.05

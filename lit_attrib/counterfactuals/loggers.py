@@ -1,8 +1,6 @@
 """BasicLogger."""
 
-import itertools
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +10,11 @@ from torch import Tensor
 
 from lit_attrib.counterfactuals.tally import FIGURES
 from lit_attrib.exceptions import InputError, one_line
-from lit_attrib.reports.counterfactuals import counterfactual_figure, own_board
-from lit_attrib.reports.progress import say
+from lit_attrib.reports.counterfactuals import counterfactual_figure
+from lit_attrib.reports.events import standalone_board
+from lit_attrib.reports.terminal import say
 from lit_attrib.storage.files import Format, PathLike
+from lit_attrib.storage.results import free_folder, new_folder
 from lit_attrib.storage.text import write_csv
 
 __all__ = ["BasicLogger"]
@@ -64,26 +64,19 @@ class BasicLogger:
         self.metrics = {name: float(np.mean(values)) for name, values in self.metrics.items()} | self.summary
         row = self.attributes | self.metrics | {"format": str(_FORMAT)}
         write_csv(Path(self.path, "results.csv"), [str(name) for name in row], [list(row.values())])
-        with own_board(Path(self.path)) as board:
+        with standalone_board(Path(self.path), "counterfactuals/{}".format) as board:
             board.figure("counterfactuals", self.create_cf_figure())
             board.scalars({tag: self.metrics[name] for name, tag in FIGURES.items() if name in self.metrics})
 
 
 def _claim(path: PathLike | None) -> Path:
     """Make the run's folder. One that the user names may exist, as long as it holds no results."""
-    first = Path("output", time.strftime("%Y-%m-%d_%H-%M-%S")) if path is None else Path(path).expanduser()
-    later = (first.absolute().with_name(f"{first.absolute().name}-{number}") for number in itertools.count(2))
-    folders = itertools.chain([first], later)
-    while True:
-        folder = next(folders)
-        if path is not None and folder.is_dir() and not any((folder / name).exists() for name in _FILES):
-            return folder
-        try:
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with suppress(FileExistsError):  # making it is what claims it, also against another process
-                folder.mkdir()
-                if path is not None and folder != first:
-                    say(f"{first} holds results already, so these go to {folder}.")
-                return folder
-        except OSError as error:
-            raise InputError(f"{folder} cannot be made ({one_line(error)}). Give another output_path.") from error
+    wanted = Path("output", time.strftime("%Y-%m-%d_%H-%M-%S")) if path is None else Path(path).expanduser()
+    try:
+        folder = new_folder(wanted) if path is None else free_folder(wanted, _FILES)
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{wanted} cannot be made ({one_line(error)}). Give another output_path.") from error
+    if path is not None and folder != wanted:
+        say(f"{wanted} holds results already, so these go to {folder}.")
+    return folder

@@ -11,7 +11,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lit_attrib.data.folders import read_class_folders
 from lit_attrib.data.pictures import Labelled, open_picture
-from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.exceptions import InputError
+from lit_attrib.options import whole_number
 
 CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 _RECORD = 1 + 3 * 32 * 32

@@ -10,7 +10,8 @@ from torch.utils.data import DataLoader
 from lit_attrib.data import cifar, mnist
 from lit_attrib.data.folders import read_class_folders
 from lit_attrib.data.pictures import Labelled, Pictures
-from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.exceptions import InputError
+from lit_attrib.options import whole_number
 
 
 class Images(LightningDataModule):

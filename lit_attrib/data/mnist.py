@@ -13,7 +13,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lit_attrib.data.idx import read_idx
 from lit_attrib.data.pictures import Labelled, Pictures
-from lit_attrib.exceptions import InputError, one_line, whole_number
+from lit_attrib.exceptions import InputError, one_line
+from lit_attrib.options import whole_number
 
 MEAN, STD = 0.1307, 0.3081
 DIGITS = list("0123456789")

@@ -13,6 +13,7 @@ from lit_attrib.capture.isolation import private_copy
 from lit_attrib.capture.view import View
 from lit_attrib.datamodeling.score import lds
 from lit_attrib.exceptions import InputError
+from lit_attrib.options import one_of
 from lit_attrib.storage.files import PathLike
 from lit_attrib.storage.model_file import read_model
 from lit_attrib.storage.tensors import as_tensor
@@ -54,7 +55,7 @@ def linear_datamodeling_score(
     `score` is (train, queries) and `ground_truth` is (models, queries); either may be a list of rows. If there are
     several models for each row of `data_indices`, consecutive ones are averaged.
     """
-    check_aggregation(aggregation)
+    one_of("aggregation", aggregation, AGGREGATIONS)
     if aggregation == "raw":
         result = lds(score, (ground_truth, data_indices), resamples=0)
         return result.per_query.tolist(), result.p_values.tolist()
@@ -62,8 +63,3 @@ def linear_datamodeling_score(
     if result.undefined:
         warnings.warn(result.reasons.get("mean") or result.reasons["undefined"], stacklevel=2)
     return result.mean, result.p_value
-
-
-def check_aggregation(aggregation: str) -> None:
-    if aggregation not in AGGREGATIONS:
-        raise InputError(f"There is no aggregation {aggregation!r}. Use {' or '.join(AGGREGATIONS)}.")

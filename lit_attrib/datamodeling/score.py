@@ -10,8 +10,9 @@ from torch import Tensor
 
 from lit_attrib.datamodeling.predicted import as_subsets, subset_sums
 from lit_attrib.datamodeling.truth import GroundTruth
-from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.exceptions import InputError
 from lit_attrib.metrics import ranks
+from lit_attrib.options import whole_number
 from lit_attrib.storage.scores import Scores, as_matrix, wrong_shape
 
 

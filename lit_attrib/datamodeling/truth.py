@@ -37,9 +37,8 @@ class GroundTruth:
             values[fit] = 0
             runs[fit.subset] -= 1
         kept, indices = runs[:, 0].nonzero()[:, 0], self.subset_indices
-        return (values.sum(dim=1) / runs)[kept], indices[kept] if isinstance(indices, Tensor) else [
-            indices[k] for k in kept
-        ]
+        indices = indices[kept] if isinstance(indices, Tensor) else [indices[k] for k in kept]
+        return (values.sum(dim=1) / runs)[kept], indices
 
     def save(self, path: PathLike) -> None:
         """Write the tuple `(values, indices)` that dattri's `lds` takes, with the runs averaged."""

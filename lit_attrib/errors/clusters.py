@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.options import one_of, whole_number
 
 Reduction = Literal["pca", "tsne"]
 FEWEST_SAMPLES = 4
@@ -29,8 +29,7 @@ class Clusters:
 def check_options(n_clusters: int, reduction: str, seed: int) -> None:
     whole_number("n_clusters", n_clusters, least=1)
     whole_number("seed", seed, least=0)
-    if reduction not in get_args(Reduction):
-        raise InputError(f"reduction must be one of {', '.join(get_args(Reduction))}, not {reduction!r}.")
+    one_of("reduction", reduction, get_args(Reduction))
 
 
 def cluster(features: np.ndarray, n_clusters: int, reduction: Reduction, seed: int) -> Clusters:

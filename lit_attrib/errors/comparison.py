@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 
 from lit_attrib.errors.history import table_path
 from lit_attrib.errors.pairing import inputs_comparable, paired
-from lit_attrib.exceptions import whole_number
 from lit_attrib.metrics.bins import Bins
 from lit_attrib.metrics.graded import grade
 from lit_attrib.metrics.paired import Difference, Tally, differences, mcnemar
+from lit_attrib.options import whole_number
 from lit_attrib.reports.board import Board
 from lit_attrib.reports.comparison import comparison_text, overlaid_reliability_figure
 from lit_attrib.storage.files import Format, PathLike

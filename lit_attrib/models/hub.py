@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.models.class_matching import match_classes
 from lit_attrib.models.classifier import Classifier
+from lit_attrib.options import from_extra
 
 _IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 
@@ -40,12 +41,7 @@ class HubClassifier(Classifier):
     ) -> None:
         super().__init__(nn.Identity(), lr, momentum)
         self.save_hyperparameters(logger=False)
-        try:
-            import transformers  # noqa: F401
-        except ImportError as error:
-            raise InputError(
-                "This model needs the extra hf. In the project's folder, run: pip install '.[hf]'"
-            ) from error
+        from_extra("transformers", "hf")
         self._name, self._pretrained, self._architecture = name, pretrained, architecture
         self._class_map, self._new_head = class_map or {}, new_head
         self._groups: list[list[int]] = []

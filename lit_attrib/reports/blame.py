@@ -8,22 +8,13 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from lit_attrib.reports.board import Board
+from lit_attrib.reports.frames import show_frame
 from lit_attrib.reports.samples import grid_figure
+from lit_attrib.reports.style import draw_tile
 
 Look = Callable[[int], Any]  # from a dataset index to its picture, or whatever else the input is
 _SIDE, _ROWS, _SUSPECTS = 5, 12, 24  # the most that are drawn
 _COLOURS = {"towards": "#b5372e", "back": "#2c7a4b"}
-
-
-def show_frame(board: Board, name: str, frame: pd.DataFrame) -> None:
-    header, *rows = as_rows(frame)
-    board.table(name, header, rows)
-
-
-def as_rows(frame: pd.DataFrame) -> list[list[Any]]:
-    """The header first. A named index becomes a column."""
-    frame = frame.reset_index(drop=frame.index.name is None)
-    return [list(frame.columns), *map(list, frame.itertuples(index=False))]
 
 
 def show_blame(
@@ -62,18 +53,13 @@ def _rows_figure(errors: pd.DataFrame, samples: pd.DataFrame, query: Look, train
     figure = Figure((width, 0.4 + step * len(errors)), dpi=110)
     axes = figure.add_axes((0, 0, 1, 1))
 
-    def tile(x: float, row: int, picture: Any, caption: str, colour: str) -> None:
-        if isinstance(picture, Image.Image):
-            across, down = (0.88 * side / max(picture.size) for side in picture.size)
-            axes.imshow(picture.convert("RGB"), extent=(x - across / 2, x + across / 2, step * row + down, step * row))
-        axes.text(x, step * row + 0.92, caption, ha="center", va="top", fontsize=8, color=colour, parse_math=False)
-
     for row, error in enumerate(errors.to_dict("records")):
         caption = f"{error['label'][:8]} (#{error['query']})\nas {error['prediction'][:8]}, {error['confidence']:.0%}"
-        tile(0.55, row, query(error["query"]), caption, "black")
+        draw_tile(axes, 0.55, step * row, query(error["query"]), caption)
         for one in samples[samples["query"] == error["query"]].to_dict("records"):
             caption = f"{one['label'][:8]} (#{one['index']})\n{one['score']:+.2g}"
-            tile(lefts[one["pushed"]] + one["rank"], row, train(one["index"]), caption, _COLOURS[one["pushed"]])
+            side = one["pushed"]
+            draw_tile(axes, lefts[side] + one["rank"], step * row, train(one["index"]), caption, _COLOURS[side])
     axes.text(0.55, -0.12, "Mistake", ha="center")
     for side, title in {"towards": "Training samples that pushed towards it", "back": "Those that pushed back"}.items():
         axes.text(lefts[side] + (_SIDE + 1) / 2, -0.12, title, ha="center", color=_COLOURS[side])

@@ -13,7 +13,8 @@ from PIL import Image
 
 from lit_attrib.reports import card
 from lit_attrib.reports.layout import layout
-from lit_attrib.storage.files import atomic_write
+from lit_attrib.storage.files import PathLike, atomic_write
+from lit_attrib.storage.results import new_folder
 from lit_attrib.storage.text import write_csv
 
 _MOST_ROWS = 100  # of a table in TensorBoard; its file has them all
@@ -107,6 +108,14 @@ class Board:
 
     def _file(self, name: str, suffix: str) -> Path:
         return self.folder / f"{name.replace('/', '_')}.{suffix}"
+
+
+def saved(show: Callable[[Board], None], dirpath: PathLike, logger: Any) -> Path:
+    """A new folder with what `show` puts on a board. It goes to `logger` too, if that is TensorBoard's."""
+    board = Board([logger], new_folder(dirpath))
+    show(board)
+    board.flush()
+    return board.folder
 
 
 def _cell(value: Any) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from matplotlib.font_manager import findfont
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
-from lit_attrib.reports.lds import BLUE
+from lit_attrib.reports.style import BLUE
 
 TAG = "0_summary/card"  # TensorBoard sorts by tag
 CAVEATS = "caveats"  # the subject that is shown first

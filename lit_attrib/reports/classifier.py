@@ -8,7 +8,7 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
 from lit_attrib.metrics.bins import Bins
-from lit_attrib.reports.lds import BLUE, GREY
+from lit_attrib.reports.style import BLUE, GREY, short
 
 _RED = "#c8553d"
 _MOST_LABELLED = 20  # classes whose cells get a number; thousands of labels take seconds
@@ -52,7 +52,7 @@ def matrix_figure(title: str, counts: np.ndarray, names: Sequence[str], normalis
     # On a root scale, the few mistakes stay visible beside the diagonal.
     image = axes.imshow(values, cmap="Blues", norm=PowerNorm(0.5, 0, top))
     figure.colorbar(image, shrink=0.8, label="share of the true class" if normalised else "samples")
-    labels = [_short(name) for name in names]
+    labels = [short(name) for name in names]
     slanted: Any = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if max(map(len, labels)) > 2 else {}
     axes.set_xticks(range(len(names)), labels, parse_math=False, fontsize=9, **slanted)
     axes.set_yticks(range(len(names)), labels, parse_math=False, fontsize=9)
@@ -70,7 +70,7 @@ def bars_figure(title: str, bars: Sequence[tuple[str, float]]) -> Figure:
     figure.suptitle(title)
     axes = figure.subplots()
     axes.bar_label(axes.barh(range(len(bars)), [count for _, count in bars], color=BLUE), fontsize=8, padding=2)
-    axes.set_yticks(range(len(bars)), [_short(label, 64) for label, _ in bars], parse_math=False, fontsize=8)
+    axes.set_yticks(range(len(bars)), [short(label, 64) for label, _ in bars], parse_math=False, fontsize=8)
     axes.invert_yaxis()
     axes.set_xlabel("mistakes")
     return figure
@@ -84,7 +84,7 @@ def curves_figure(title: str, curves: Sequence[tuple[Any, ...]]) -> Figure:
     for _, false_rate, recall, precision in curves:
         roc.plot([0, *false_rate], [0, *recall], linewidth=1.2)
         precision_recall.step([0, *recall], [precision[0], *precision], where="pre", linewidth=1.2)
-    names = [f" {_short(curve[0])}" for curve in curves]
+    names = [f" {short(curve[0])}" for curve in curves]
     columns = 5 if max(map(len, names), default=0) <= 11 else 3
     legend = figure.legend(roc.get_lines(), names, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
     for text in legend.get_texts():
@@ -93,8 +93,3 @@ def curves_figure(title: str, curves: Sequence[tuple[Any, ...]]) -> Figure:
     roc.set(title="ROC", xlabel="false-positive rate", ylabel="recall")
     precision_recall.set(title="Precision and recall", xlabel="recall", ylabel="precision", ylim=(0, 1.03))
     return figure
-
-
-def _short(name: str, most: int = 22) -> str:
-    name = " ".join(name.split())
-    return name if len(name) <= most else f"{name[: most - 1]}…"

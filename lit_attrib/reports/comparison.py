@@ -9,8 +9,8 @@ from lit_attrib.metrics.bins import Bins
 from lit_attrib.metrics.paired import Difference
 from lit_attrib.metrics.proportions import wilson_interval
 from lit_attrib.reports.classifier import pooled
-from lit_attrib.reports.lds import BLUE, GREY
-from lit_attrib.reports.summary import aligned
+from lit_attrib.reports.style import BLUE, GREY
+from lit_attrib.reports.terminal import aligned
 
 _COLOURS = (BLUE, "#d9822b")
 

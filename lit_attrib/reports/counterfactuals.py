@@ -1,22 +1,11 @@
-"""Pictures and progress of the counterfactual benchmark."""
+"""The pictures of the counterfactual benchmark."""
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
-from pathlib import Path
-from typing import TypeVar
+from collections.abc import Sequence
 
 import numpy as np
-from lightning.pytorch.loggers import TensorBoardLogger
 from matplotlib.figure import Figure
-from rich.console import Console
-from rich.markup import escape
-from rich.progress import track
-
-from lit_attrib.reports.board import Board
-
-T = TypeVar("T")
 
 _MOST_SAMPLES = 60
 _TILES = 20  # across a figure
@@ -57,17 +46,3 @@ def _sheet(strips: list[list[np.ndarray]]) -> np.ndarray:
         top, left = number // columns * height, number % columns * width + side // 8
         sheet[top : top + side, left : left + len(strip) * side] = np.hstack(strip)
     return sheet
-
-
-@contextmanager
-def own_board(folder: Path) -> Iterator[Board]:
-    """A board with an event file of its own in `folder`, and tags under counterfactuals/."""
-    logger = TensorBoardLogger(folder, name="", version="", default_hp_metric=False)
-    with closing(logger.experiment):
-        yield Board([logger], folder, tag="counterfactuals/{}".format)
-
-
-def tracked(batches: Sequence[T], name: str) -> Iterable[T]:
-    """Shows a bar on a terminal while they are gone through."""
-    console = Console(stderr=True)
-    return track(batches, escape(name), console=console, transient=True, disable=not console.is_terminal)

@@ -5,7 +5,7 @@ from math import isnan, nan
 from typing import Any
 
 from lit_attrib.metrics.temperature import HIGHEST, LOWEST
-from lit_attrib.reports.classifier import _short
+from lit_attrib.reports.style import short
 
 _MOST_NAMED = 3
 
@@ -94,4 +94,4 @@ def on_proof(proof: Mapping[str, Mapping[str, float]], errors: int) -> str:
 
 
 def _quoted(name: str) -> str:
-    return f'"{_short(name, 30)}"'
+    return f'"{short(name, 30)}"'

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from lit_attrib.reports.behavior_terminal import printable
-from lit_attrib.reports.summary import aligned, main_figures
+from lit_attrib.reports.summary import main_figures
+from lit_attrib.reports.terminal import aligned, printable
 from lit_attrib.storage.results import SavedRun
 
 _COLUMNS = {

@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-BLUE, GREY = "#3b6ea5", "#555555"
+from lit_attrib.reports.style import BLUE, GREY
 
 
 def loss_figure(low: np.ndarray, median: np.ndarray, high: np.ndarray, models: int) -> Figure:

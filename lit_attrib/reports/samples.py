@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 from torch import Tensor
 
+from lit_attrib.reports.style import draw_tile
 from lit_attrib.storage.files import atomic_write
 
 _CHANNELS = (1, 3, 4)
@@ -57,13 +58,9 @@ def save_sample(stem: Path, sample: Any) -> Path:
 def grid_figure(title: str, pictures: Sequence[Image.Image], captions: Sequence[str], columns: int = 8) -> Figure:
     rows = math.ceil(len(pictures) / columns)
     figure = Figure((1.45 * columns, 0.4 + 1.7 * rows), dpi=110)
-    # One axes for all tiles: an axes each would take several times as long.
     axes = figure.add_axes((0, 0, 1, 1.7 * rows / (0.4 + 1.7 * rows)))
     for number, (picture, caption) in enumerate(zip(pictures, captions, strict=True)):
-        left, top = number % columns + 0.5, 1.17 * (number // columns)
-        width, height = (0.85 * side / max(picture.size) for side in picture.size)
-        axes.imshow(picture.convert("RGB"), extent=(left - width / 2, left + width / 2, top + height, top))
-        axes.text(left, top + 0.88, caption, ha="center", va="top", fontsize=8, parse_math=False)
+        draw_tile(axes, number % columns + 0.5, 1.17 * (number // columns), picture, caption)
     axes.set(xlim=(0, columns), ylim=(1.17 * rows, 0))
     axes.set_axis_off()
     figure.suptitle(title, y=1 - 0.08 / (0.4 + 1.7 * rows))

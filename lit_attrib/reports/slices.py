@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from lit_attrib.reports.classifier import _short
+from lit_attrib.reports.style import draw_tile, short
 
 _COLOURS = [colormaps["tab10"](number) for number in range(10) if number != 7] + ["black"]  # grey is for the rest
 _REST = "#cccccc"
@@ -40,7 +40,7 @@ def _scatter(axes: Axes, title: str, points: np.ndarray, groups: Groups, rest_na
         marks.append(axes.scatter(x[rest], y[rest], s=size, color=_REST, linewidths=0))
         names.append(rest_name)
     # The space keeps a name that begins with an underscore in the legend.
-    labels = [f" {_short(name, 40)}" for name in names]
+    labels = [f" {short(name, 40)}" for name in names]
     columns = max(2, min(5, 72 // (4 + max(map(len, labels)))))  # a panel is some 72 characters wide
     legend = axes.legend(
         marks,
@@ -63,19 +63,13 @@ def exemplars_figure(title: str, rows: Sequence[tuple[str, Sequence[Exemplar]]])
     columns, height = max(4, *(len(tiles) for _, tiles in rows)), 0.5 + 1.5 * len(rows)
     figure = Figure((1.25 * (columns + 1.5), height), dpi=110)
     figure.suptitle(title, y=1 - 0.12 / height)
-    # One axes for all tiles: an axes each would take several times as long.
     axes = figure.add_axes((0, 0, 1, 1 - 0.5 / height))
     for number, (heading, tiles) in enumerate(rows):
         top = 1.2 * number
         axes.text(-1.4, top + 0.42, heading, va="center", fontsize=9, parse_math=False)
         for column, (picture, index, label, prediction) in enumerate(tiles):
-            half_width, half_height = (0.42 * side / max(picture.size) for side in picture.size)
-            x, y = column + 0.5, top + 0.42
-            axes.imshow(
-                picture.convert("RGB"), extent=(x - half_width, x + half_width, y + half_height, y - half_height)
-            )
-            caption = f"{_short(label, 11)} (#{index})\nas {_short(prediction, 14)}"
-            axes.text(x, top + 0.87, caption, ha="center", va="top", fontsize=8, parse_math=False)
+            caption = f"{short(label, 11)} (#{index})\nas {short(prediction, 14)}"
+            draw_tile(axes, column + 0.5, top, picture, caption)
     axes.set(xlim=(-1.5, columns), ylim=(1.2 * len(rows), 0))
     axes.set_axis_off()
     return figure

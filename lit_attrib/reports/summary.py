@@ -48,12 +48,6 @@ def _under(node: Any, *keys: str) -> list[Any]:
     return [leaf for key, value in items if keys[0] in ("*", key) for leaf in _under(value, *keys[1:])]
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Rows as lines of columns. Unlike a drawn table, they never break a path that is to be copied."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
 def print_summary(results: Mapping[str, Any], tables: Sequence[Rows], folder: Path) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if metrics := results.get("metrics"):

@@ -7,7 +7,7 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from lit_attrib.exceptions import InputError
-from lit_attrib.reports.progress import say
+from lit_attrib.reports.terminal import say
 
 
 def require_room(path: Path, models: int, bytes_each: int) -> None:

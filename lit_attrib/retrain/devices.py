@@ -8,7 +8,8 @@ from typing import Any, Literal, Self
 import loky
 import torch
 
-from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.exceptions import InputError, one_line
+from lit_attrib.options import one_of, whole_number
 
 DeviceOption = int | Sequence[int] | Literal["auto"]
 
@@ -26,8 +27,7 @@ class Devices:
     @classmethod
     def parse(cls, devices: Any, accelerator: str = "auto", threads: int = 1, workers_per_gpu: int = 1) -> Self:
         kinds = {"auto": None, "cpu": False, "gpu": True, "cuda": True}
-        if accelerator not in kinds:
-            raise InputError(f"accelerator must be 'auto', 'cpu' or 'gpu', not {accelerator!r}.")
+        one_of("accelerator", accelerator, kinds)
         sharing = whole_number("threads", threads, least=1), whole_number("workers_per_gpu", workers_per_gpu, least=1)
         if isinstance(devices, str) or not isinstance(devices, Sequence):
             count = None if devices == "auto" else whole_number("devices, unless 'auto' or a list,", devices, least=1)
@@ -72,3 +72,11 @@ def seen_alone(device: torch.device) -> tuple[torch.device, dict[str, str]]:
     mask = os.environ.get("CUDA_VISIBLE_DEVICES")
     name = str(device.index) if mask is None else mask.split(",")[device.index].strip()
     return torch.device("cuda", 0), {"CUDA_VISIBLE_DEVICES": name}
+
+
+def named_device(name: torch.device | str) -> torch.device:
+    """A user's `device`, if it is there and has float64."""
+    try:
+        return torch.empty(0, dtype=torch.float64, device=name).device
+    except (RuntimeError, AssertionError, TypeError) as error:  # a build without CUDA asserts
+        raise InputError(f"The device {name!r} cannot be used ({one_line(error)}). Use 'cpu' or 'cuda:0'.") from error

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from lit_attrib.exceptions import RetrainError
+from lit_attrib.exceptions import RetrainError, listed
 from lit_attrib.reports.progress import progress_bar
 from lit_attrib.retrain import budget
 from lit_attrib.retrain.devices import Devices
@@ -94,9 +94,6 @@ class _Tally:
             by_reason.setdefault(reason, []).append(str(fit))
         lines = [f"Retraining stopped: {fatal}"] if fatal else []
         lines += [f"{len(self._failed)} fits failed:"] if self._failed else []
-        lines += [
-            f"  {', '.join(fits[:10])}{f' and {len(fits) - 10} more' if len(fits) > 10 else ''}: {reason}"
-            for reason, fits in list(by_reason.items())[:10]
-        ]
+        lines += [f"  {listed(fits, 10)}: {reason}" for reason, fits in list(by_reason.items())[:10]]
         kept = f"{self._done} of {self._total} models are in {self._writer.path}."
         return "\n".join([*lines, f"{kept} Fix the cause and run again to train the rest."])

@@ -11,7 +11,8 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from lit_attrib.capture.isolation import seed_all
-from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.exceptions import InputError
+from lit_attrib.options import whole_number
 from lit_attrib.retrain.data import TrainingData
 from lit_attrib.retrain.describe import flattened, function_settings, name_of, plain_attributes
 from lit_attrib.retrain.devices import DeviceOption, Devices

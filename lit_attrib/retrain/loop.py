@@ -16,7 +16,8 @@ from torch.utils.data import DataLoader
 from lit_attrib.capture.hooks import overrides, require_module
 from lit_attrib.capture.reader import Extract
 from lit_attrib.capture.sources import Data, Source, query_source, training_source
-from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.exceptions import InputError
+from lit_attrib.options import one_of, whole_number
 from lit_attrib.retrain.data import TrainingData
 from lit_attrib.retrain.describe import describe
 from lit_attrib.retrain.devices import DeviceOption, Devices
@@ -102,10 +103,8 @@ class SubsetRetrainLoop:
             raise InputError("make_module must build a fresh module on each call. Pass its class, or a lambda.")
         if not callable(make_trainer):
             raise InputError("make_trainer must build a Trainer on each call. Pass partial(Trainer, max_epochs=...).")
-        if weights not in ("last", "best") or keep not in ("weights", "outputs"):
-            raise InputError(
-                f"weights is 'last' or 'best' and keep is 'weights' or 'outputs', not {weights!r}, {keep!r}."
-            )
+        one_of("weights", weights, ("last", "best"))
+        one_of("keep", keep, ("weights", "outputs"))
         if queries is not None and keep != "outputs":
             raise InputError(
                 "queries is only for a bank that keeps their outputs. Add keep='outputs', or leave it out."

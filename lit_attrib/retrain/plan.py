@@ -9,7 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.exceptions import InputError
+from lit_attrib.options import whole_number
 from lit_attrib.retrain.describe import digest
 from lit_attrib.storage.bank import Fit
 

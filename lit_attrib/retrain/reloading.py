@@ -9,7 +9,6 @@ from torch import Tensor
 
 from lit_attrib.capture.evaluator import Evaluator
 from lit_attrib.capture.hooks import weights_by_name
-from lit_attrib.capture.predictions import Predictions
 from lit_attrib.capture.reader import Extract
 from lit_attrib.capture.sources import Source
 from lit_attrib.capture.view import View
@@ -32,8 +31,7 @@ class Reloader:
             self._ready = self._ready or (self._evaluator(self.queries, device), View.of(self.queries.loader))
             evaluator, view = self._ready
             evaluator.load(state, "a subset fit")
-            with torch.no_grad():
-                return Predictions.join(list(evaluator.predictions(view))).as_tensors()
+            return evaluator.joined_predictions(view).as_tensors()
         if not self._tried:
             self._tried = True
             self._try_out(state, device, remarks)

@@ -1,18 +1,19 @@
 """From the full model's mistakes to the training data behind them."""
 
+from typing import Any
+
+from lit_attrib.attribution.methods import Attributor
 from lit_attrib.causes import auditing, blaming
 from lit_attrib.exceptions import InputError
-from lit_attrib.reports.blame import as_rows, show_frame
 from lit_attrib.reports.findings import on_proof
+from lit_attrib.reports.frames import as_rows, show_frame
 from lit_attrib.stages.attribute import attributors
 from lit_attrib.stages.state import Run
 
 
 def blame(run: Run) -> None:
-    options, methods = dict(run.settings["blame"]), list(attributors(run).values())
-    if len(methods) != 1:
-        raise InputError(f"Blame takes one attributor, and the config has {len(methods)}. Add attributor=auto.")
-    (method, own), runs, remove = methods[0], options.pop("runs"), options.pop("remove")
+    options, (method, own) = dict(run.settings["blame"]), the_attributor(run)
+    runs, remove = options.pop("runs"), options.pop("remove")
     found = blaming.blame(
         run.module, run.data, run.data, run.loop, attributor=method, seed=run.config.seed, **options, **own
     )
@@ -25,6 +26,15 @@ def blame(run: Run) -> None:
         run.results["blame"]["proof"] = proof.to_dict("index")
         run.board.say("blame", on_proof(run.results["blame"]["proof"], len(found.errors)))
         run.tables.append(as_rows(proof))
+
+
+def the_attributor(run: Run) -> tuple[Attributor, dict[str, Any]]:
+    if "blame" not in run.settings:
+        raise InputError("The stage blame needs the keys of blame. Start from stages=blame.")
+    methods = list(attributors(run).values())
+    if len(methods) != 1:
+        raise InputError(f"Blame takes one attributor, and the config has {len(methods)}. Add attributor=auto.")
+    return methods[0]
 
 
 def audit(run: Run) -> None:

@@ -10,8 +10,9 @@ from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
 from lit_attrib.capture.predictions import Target, target_name
-from lit_attrib.datamodeling.functions import check_aggregation
-from lit_attrib.exceptions import InputError, one_line, whole_number
+from lit_attrib.datamodeling.functions import AGGREGATIONS
+from lit_attrib.exceptions import InputError, one_line
+from lit_attrib.options import one_of, plain_name, whole_number
 
 _GROUPS = ("stages", "model", "data", "trainer", "callbacks", "logger", "retrain", "attributor", "lds")
 _SETTINGS = ("name", "seed", "output_dir", "batch_size", "num_queries", "checkpoint", "min_accuracy", "max_ece")
@@ -36,11 +37,10 @@ def check(config: DictConfig) -> None:
             if key not in known and (section or key not in interpolated):
                 raise unknown("config key", f"{section}.{key!s}".lstrip("."), known)
     for name in config.attributor:
-        if not re.fullmatch(r"\w[\w.-]*", str(name)):
-            raise InputError(f"The attributor name {name!r} becomes a file name. Use letters, digits, _ and -.")
+        plain_name("attributor name", name)
     whole_number("seed", config.seed, least=0)
     whole_number("lds.resamples", config.lds.resamples, least=1)
-    check_aggregation(config.lds.aggregation)
+    one_of("lds.aggregation", config.lds.aggregation, AGGREGATIONS)
     target_name(target_of(config))
 
 

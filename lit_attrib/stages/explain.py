@@ -3,7 +3,6 @@
 import itertools
 import logging
 import math
-import re
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -13,7 +12,8 @@ from lit_attrib.counterfactuals import Benchmark, GlyphData
 from lit_attrib.counterfactuals.explainers.registry import make_explainer
 from lit_attrib.counterfactuals.loggers import BasicLogger
 from lit_attrib.counterfactuals.tally import FIGURES, SCORE, standard_error
-from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.exceptions import InputError
+from lit_attrib.options import plain_name, whole_number
 from lit_attrib.reports.board import Board
 from lit_attrib.stages.config import build, unknown
 from lit_attrib.stages.state import Run
@@ -117,8 +117,7 @@ def _explainers(config: dict[str, Any]) -> dict[str, dict[str, Any]]:
         )
     found = {}
     for name in names:
-        if not re.fullmatch(r"\w[\w.-]*", name):
-            raise InputError(f"The explainer name {name!r} becomes a file name. Use letters, digits, _ and -.")
+        plain_name("explainer name", name)
         explainer, keywords = name, options.get(name, {})
         if "_target_" in keywords:
             target = build(keywords, f"counterfactuals.options.{name}", _partial_=True)

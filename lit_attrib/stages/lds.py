@@ -3,7 +3,8 @@
 from lit_attrib.datamodeling import score
 from lit_attrib.datamodeling.ranking import ranked
 from lit_attrib.datamodeling.truth import ground_truth
-from lit_attrib.reports.blame import show_frame
+from lit_attrib.options import whole_number
+from lit_attrib.reports.frames import show_frame
 from lit_attrib.reports.lds import leaderboard_figure, query_figure
 from lit_attrib.stages.config import target_of
 from lit_attrib.stages.state import Run
@@ -35,3 +36,7 @@ def lds(run: Run) -> None:
         run.board.scalars({"lds_summary/ceiling": run.results["ceiling"]})
         show_frame(run.board, "lds_summary/leaderboard", board)
         run.board.figure("lds_summary/attributors", leaderboard_figure(board))
+
+
+def check_subsets(run: Run) -> None:
+    whole_number("retrain.num_subsets, for an LDS,", run.config.retrain.num_subsets, least=2)

@@ -34,3 +34,8 @@ def retrain(run: Run) -> None:
             curves = {"retrain/loss": median, "retrain/loss_min": low, "retrain/loss_max": high}
             run.board.scalars({tag: curve[epoch] for tag, curve in curves.items()}, step=epoch)
         run.board.figure("retrain/loss_range", loss_figure(low, median, high, len(bank)))
+
+
+def check_bank(run: Run) -> None:
+    """Finding the bank reads the data and the recipe, and refuses a bank of another."""
+    log.info("The bank is %s.", run.loop.dirpath)

@@ -1,35 +1,39 @@
 """Running the stages that a config lists."""
 
-import logging
 from collections.abc import Callable
+from typing import NamedTuple
 
 from omegaconf import DictConfig
 
-from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.exceptions import InputError
 from lit_attrib.stages.attribute import attribute, attributors
 from lit_attrib.stages.behave import behave, check_suite
-from lit_attrib.stages.blame import audit, blame
+from lit_attrib.stages.blame import audit, blame, the_attributor
 from lit_attrib.stages.config import check, unknown
 from lit_attrib.stages.evaluate import evaluate
 from lit_attrib.stages.explain import explain
 from lit_attrib.stages.fit import fit
-from lit_attrib.stages.lds import lds
-from lit_attrib.stages.retrain import retrain
+from lit_attrib.stages.lds import check_subsets, lds
+from lit_attrib.stages.retrain import check_bank, retrain
 from lit_attrib.stages.state import Run
 
-log = logging.getLogger(__name__)
 
-# Each stage, with those that must have run before it.
-STAGES: dict[str, tuple[Callable[[Run], None], list[str]]] = {
-    "fit": (fit, []),
-    "evaluate": (evaluate, []),
-    "behave": (behave, ["fit"]),
-    "attribute": (attribute, ["fit"]),
-    "retrain": (retrain, []),
-    "lds": (lds, []),
-    "blame": (blame, ["fit"]),
-    "audit": (audit, []),
-    "explain": (explain, []),
+class Stage(NamedTuple):
+    work: Callable[[Run], None]
+    needs_fit: bool = False
+    check: Callable[[Run], object] | None = None  # before any stage runs, so that a mistake costs no training
+
+
+STAGES = {
+    "fit": Stage(fit),
+    "evaluate": Stage(evaluate),
+    "behave": Stage(behave, needs_fit=True, check=check_suite),
+    "attribute": Stage(attribute, needs_fit=True, check=attributors),
+    "retrain": Stage(retrain, check=check_bank),
+    "lds": Stage(lds, check=check_subsets),
+    "blame": Stage(blame, needs_fit=True, check=the_attributor),
+    "audit": Stage(audit),
+    "explain": Stage(explain),
 }
 
 
@@ -39,22 +43,18 @@ def run_stages(config: DictConfig) -> Run:
     for place, name in enumerate(names):
         if name not in STAGES:
             raise unknown("stage", name, STAGES)
-        if needed := [earlier for earlier in STAGES[name][1] if earlier not in names[:place]]:
-            raise InputError(f"The stage {name} needs {needed[0]} before it. Add that to stages.")
-    if "lds" in names:
-        whole_number("retrain.num_subsets, for an LDS,", config.retrain.num_subsets, least=2)
+        if STAGES[name].needs_fit and "fit" not in names[:place]:
+            raise InputError(f"The stage {name} needs fit before it. Add that to stages.")
     if config.checkpoint and ("fit" in names or "evaluate" not in names):
         raise InputError(
             "checkpoint is the model to evaluate, so it goes with +experiment=evaluate. Leave it out here."
         )
-    run = Run(config)
-    attributors(run)
-    if "behave" in names:
-        check_suite(run)
-    if "retrain" in names:  # bad data or a bank of another recipe should not wait for the full fit
-        log.info("The bank is %s.", run.loop.dirpath)
+    run, stages = Run(config), [STAGES[name] for name in names]
+    for stage in stages:
+        if stage.check:
+            stage.check(run)
     run.save_config()
-    for name in names:
-        STAGES[name][0](run)
+    for stage in stages:
+        stage.work(run)
     run.finish()
     return run

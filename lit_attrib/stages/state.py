@@ -10,6 +10,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from omegaconf import DictConfig, OmegaConf
 from torch import Tensor
 
+from lit_attrib.behavior import Suite
 from lit_attrib.callbacks.listener import Listener
 from lit_attrib.capture.hooks import is_a
 from lit_attrib.exceptions import InputError, one_line
@@ -21,6 +22,7 @@ from lit_attrib.retrain.loop import SubsetRetrainLoop
 from lit_attrib.retrain.shards import Shard
 from lit_attrib.stages.config import build
 from lit_attrib.stages.hparams import hparams
+from lit_attrib.stages.suite import model_options, suite_of
 from lit_attrib.storage.bank import ModelBank
 from lit_attrib.storage.files import atomic_write
 from lit_attrib.storage.results import CONFIG, TABLE, free_folder, write_results
@@ -67,10 +69,14 @@ class Run:
     def board(self) -> Board:
         return Board(self.loggers, self.folder / "figures")
 
+    @cached_property
+    def suite(self) -> Suite:
+        return suite_of(self.settings.get("behavior"), self.data, self.folder, self.config.seed)
+
     def trainer(self, *first: Callback) -> Trainer:
         """For the full model: with the loggers, and with the config's callbacks after `first`."""
         nodes = (self.settings["callbacks"] or {}).items()
-        callbacks = [*first, *(build(node, f"callbacks.{name}") for name, node in nodes)]
+        callbacks = [*first, *(self._callback(name, node) for name, node in nodes)]
         callbacks += build(self.settings["trainer"].get("callbacks") or [], "trainer.callbacks")
         # Bound late, because Hydra would turn live objects into config nodes.
         make = build(self.settings["trainer"], "trainer", _partial_=True)
@@ -111,6 +117,12 @@ class Run:
             logger.finalize("success")
         # Last, because this file is what marks a run as finished.
         write_results(self.folder, {"finished": datetime.now(UTC).isoformat(timespec="milliseconds")} | self.results)
+
+    def _callback(self, name: str, node: Any) -> Callback:
+        if name != "behavior" or not isinstance(node, dict) or "suite" in node:
+            return build(node, f"callbacks.{name}")
+        make = build(node, "callbacks.behavior", _partial_=True)
+        return make(self.suite, **model_options(self.settings.get("behavior")) | make.keywords)
 
     def _sum_up(self) -> None:
         judged, stages = self.results.get("lds", {}), self.settings["stages"]

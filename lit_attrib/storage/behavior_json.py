@@ -1,4 +1,4 @@
-"""JSON that people read and edit."""
+"""JSON that people may have edited."""
 
 import json
 from collections import Counter
@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from lit_attrib.exceptions import InputError
-from lit_attrib.storage.files import PathLike, atomic_write
 
 
 def read_json(path: Path) -> Any:
@@ -23,13 +22,6 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path} cannot be read: {error}. Correct it.") from None
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
-
-
-def write_readable_json(path: PathLike, content: Any) -> None:
-    """Indented, with letters of any script as they are, and the same bytes on every system."""
-    text = json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
-    with atomic_write(path) as draft:
-        draft.write_bytes(text.encode("utf-8", "backslashreplace"))
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from lit_attrib.exceptions import InputError
-from lit_attrib.storage.behavior_json import read_json, write_readable_json
-from lit_attrib.storage.files import Format, atomic_write
+from lit_attrib.storage.behavior_json import read_json
+from lit_attrib.storage.files import Format, atomic_write, write_json
 
 FORMAT = Format("lit_attrib.behavior_results", 1)
 
@@ -29,7 +29,7 @@ def check_suffix(path: Path) -> str:
 
 
 def write_report(path: Path, report: Mapping[str, Any]) -> None:
-    write_readable_json(path, {"format": str(FORMAT), **report})
+    write_json(path, {"format": str(FORMAT), **report})
 
 
 def read_report(path: Path) -> dict[str, Any]:

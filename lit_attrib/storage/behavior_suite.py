@@ -8,8 +8,8 @@ from typing import Any
 
 from lit_attrib.exceptions import InputError
 from lit_attrib.storage.behavior_files import STORED_NAME
-from lit_attrib.storage.behavior_json import read_json, write_readable_json
-from lit_attrib.storage.files import Format, atomic_write
+from lit_attrib.storage.behavior_json import read_json
+from lit_attrib.storage.files import Format, atomic_write, write_json
 
 FORMAT = Format("lit_attrib.behavior_suite", 1)
 _KEYS = ("format", "generated_from", "seed", "tests")
@@ -59,7 +59,7 @@ def write_suite(folder: Path, seed: int, modules: Mapping[str, list[Any]], files
             draft.write_bytes(content)
     for path, module in targets.items():
         tests = modules[module]
-        write_readable_json(path, {"format": str(FORMAT), "generated_from": module, "seed": seed, "tests": tests})
+        write_json(path, {"format": str(FORMAT), "generated_from": module, "seed": seed, "tests": tests})
     for path in ours - targets.keys():
         path.unlink()
     unused = _names_in(old[path] for path in ours) - _names_in(old[path] for path in old.keys() - ours) - files.keys()

@@ -52,8 +52,10 @@ def remove_dead_drafts(folder: Path, superseded: Callable[[Path], bool]) -> None
 
 
 def write_json(path: PathLike, content: Mapping[str, Any], *, replace: bool = True) -> None:
+    """Indented, with letters of any script as they are, and the same bytes on every system."""
+    text = json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
     with atomic_write(path, replace=replace) as draft:
-        draft.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+        draft.write_bytes(text.encode("utf-8", "backslashreplace"))
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
@@ -60,12 +60,12 @@ def _mapping(path: Path, parse: Callable[[bytes], Any]) -> dict[str, Any]:
     return content if isinstance(content, dict) else {}
 
 
-def free_folder(folder: Path) -> Path:
-    """`folder`, or if a finished run is there already, the first of folder-2, folder-3, ... that has none."""
+def free_folder(folder: Path, results: Collection[str] = (RESULTS,)) -> Path:
+    """`folder`, or if it holds any of the files `results`, the first of folder-2, folder-3, ... that has none."""
     candidate, number = folder, 1
-    while (candidate / RESULTS).exists():
+    while any((candidate / name).exists() for name in results):
         number += 1
-        candidate = folder.with_name(f"{folder.name}-{number}")
+        candidate = folder.absolute().with_name(f"{folder.absolute().name}-{number}")
     return candidate
 
 

@@ -175,7 +175,7 @@ def test_shards_only_retrain_and_a_last_run_judges_their_bank(run):
         run(f"{command} retrain.shard={shard}")
     assert sorted(path.name for path in Path("out").iterdir()) == ["shard-0", "shard-1"]
     assert not list(Path("out").rglob("model.ckpt"))
-    run(f"{command} stages=judge")
+    run(f"{command} stages=partial_lds")
     assert json.loads(Path("out/results.json").read_text())["lds"]["grad_dot"]["missing"] == 0
 
 

@@ -6,10 +6,10 @@ from scipy.stats import median_abs_deviation
 from torch import Tensor, nn
 
 from lit_attrib.counterfactuals.explainers.base import ExplainerBase
-from lit_attrib.counterfactuals.explainers.options import explanations, number
+from lit_attrib.counterfactuals.explainers.options import explanations
 from lit_attrib.counterfactuals.explainers.starts import staggered
 from lit_attrib.counterfactuals.problem import ExplanationProblem, Generator, logits_at, require_gradients
-from lit_attrib.exceptions import whole_number
+from lit_attrib.options import real_number, whole_number
 
 _SMALL_MOVE, _PATIENCE = 1e-3, 10
 
@@ -37,9 +37,9 @@ class Dice(ExplainerBase):
     ) -> None:
         super().__init__()
         self.num_explanations = explanations(num_explanations)
-        self.lr, self.num_iters = number("lr", lr, above=0), whole_number("num_iters", num_iters, least=1)
-        self.proximity_weight = number("proximity_weight", proximity_weight)
-        self.diversity_weight = number("diversity_weight", diversity_weight)
+        self.lr, self.num_iters = real_number("lr", lr, above=0), whole_number("num_iters", num_iters, least=1)
+        self.proximity_weight = real_number("proximity_weight", proximity_weight)
+        self.diversity_weight = real_number("diversity_weight", diversity_weight)
 
     def setup(self, problem: ExplanationProblem) -> None:
         super().setup(problem)

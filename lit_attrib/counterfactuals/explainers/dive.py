@@ -7,11 +7,12 @@ from torch.nn import functional as F
 
 from lit_attrib.counterfactuals.explainers import masks
 from lit_attrib.counterfactuals.explainers.base import ExplainerBase
-from lit_attrib.counterfactuals.explainers.options import explanations, number, one_of
+from lit_attrib.counterfactuals.explainers.options import explanations
 from lit_attrib.counterfactuals.explainers.starts import normal_noise, random_streams
 from lit_attrib.counterfactuals.latents import DIMENSIONS
 from lit_attrib.counterfactuals.problem import ExplanationProblem, Generator, require_gradients
-from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.exceptions import InputError
+from lit_attrib.options import one_of, real_number, whole_number
 
 
 class Dive(ExplainerBase):
@@ -45,10 +46,10 @@ class Dive(ExplainerBase):
         self.num_explanations = explanations(num_explanations, shared_by=None if method == "none" else method)
         if self.num_explanations == 1 and method in ("fisher_chunk", "fisher_spectral_inv", "random"):
             raise InputError(f"With one explanation, {method} would mask every dimension. Ask for at least 2.")
-        self.lr, self.num_iters = number("lr", lr, above=0), whole_number("num_iters", num_iters, least=1)
-        self.diversity_weight = number("diversity_weight", diversity_weight)
-        self.lasso_weight = number("lasso_weight", lasso_weight)
-        self.reconstruction_weight = number("reconstruction_weight", reconstruction_weight)
+        self.lr, self.num_iters = real_number("lr", lr, above=0), whole_number("num_iters", num_iters, least=1)
+        self.diversity_weight = real_number("diversity_weight", diversity_weight)
+        self.lasso_weight = real_number("lasso_weight", lasso_weight)
+        self.reconstruction_weight = real_number("reconstruction_weight", reconstruction_weight)
 
     def setup(self, problem: ExplanationProblem) -> None:
         super().setup(problem)

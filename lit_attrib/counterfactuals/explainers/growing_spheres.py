@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from lit_attrib.counterfactuals.explainers.base import ExplainerBase
-from lit_attrib.counterfactuals.explainers.options import explanations, number
+from lit_attrib.counterfactuals.explainers.options import explanations
 from lit_attrib.counterfactuals.explainers.starts import random_streams
 from lit_attrib.counterfactuals.latents import DIMENSIONS
 from lit_attrib.counterfactuals.problem import Generator, logits_at
-from lit_attrib.exceptions import whole_number
+from lit_attrib.options import real_number, whole_number
 
 # Whether each of the changes (n, 11) flips the class of its sample, which is given by its place (n,) in the batch.
 Flips = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -37,8 +37,8 @@ class GrowingSpheres(ExplainerBase):
         super().__init__()
         self.num_explanations = explanations(num_explanations)
         self.n_candidates = whole_number("n_candidates", n_candidates, least=1)
-        self.first_radius = number("first_radius", first_radius, above=0)
-        self.decrease_radius = number("decrease_radius", decrease_radius, above=1)
+        self.first_radius = real_number("first_radius", first_radius, above=0)
+        self.decrease_radius = real_number("decrease_radius", decrease_radius, above=1)
 
     @torch.no_grad()
     def explain_batch(

@@ -4,10 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from lit_attrib.counterfactuals.explainers.base import ExplainerBase
-from lit_attrib.counterfactuals.explainers.options import explanations, number
+from lit_attrib.counterfactuals.explainers.options import explanations
 from lit_attrib.counterfactuals.explainers.starts import staggered
 from lit_attrib.counterfactuals.problem import ExplanationProblem, Generator, logits_at, require_gradients
-from lit_attrib.exceptions import InputError, whole_number
+from lit_attrib.exceptions import InputError
+from lit_attrib.options import real_number, whole_number
 
 
 class LCF(ExplainerBase):
@@ -26,8 +27,8 @@ class LCF(ExplainerBase):
     ) -> None:
         super().__init__()
         self.num_explanations = explanations(num_explanations)
-        self.lr, self.num_iters = number("lr", lr, above=0), whole_number("num_iters", num_iters, least=1)
-        self.p, self.tolerance = number("p", p, most=1), number("tolerance", tolerance, most=1)
+        self.lr, self.num_iters = real_number("lr", lr, above=0), whole_number("num_iters", num_iters, least=1)
+        self.p, self.tolerance = real_number("p", p, most=1), real_number("tolerance", tolerance, most=1)
 
     def setup(self, problem: ExplanationProblem) -> None:
         super().setup(problem)

@@ -1,28 +1,10 @@
 """Refusing an explainer's bad options in its constructor."""
 
-import math
-from collections.abc import Collection
-from numbers import Real
 from typing import Any
 
 from lit_attrib.counterfactuals.latents import DIMENSIONS
-from lit_attrib.exceptions import InputError, whole_number
-
-
-def number(name: str, value: Any, *, above: float | None = None, most: float = math.inf) -> float:
-    """A finite number up to `most`, which exceeds `above` or else is at least 0."""
-    real = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
-    if not real or value > most or (value < 0 if above is None else value <= above):
-        lower = "of at least 0" if above is None else f"above {above:g}"
-        upper = f" and at most {most:g}" if math.isfinite(most) else ""
-        raise InputError(f"{name} must be a number {lower}{upper}, not {value!r}.")
-    return float(value)
-
-
-def one_of(name: str, value: Any, known: Collection[str]) -> str:
-    if not isinstance(value, str) or value not in known:
-        raise InputError(f"There is no {name} {value!r}. There are: {', '.join(known)}.")
-    return value
+from lit_attrib.exceptions import InputError
+from lit_attrib.options import whole_number
 
 
 def explanations(count: Any, *, shared_by: str | None = None) -> int:

@@ -5,10 +5,11 @@ import torch
 from torch import Tensor, nn
 
 from lit_attrib.counterfactuals.explainers.base import ExplainerBase
-from lit_attrib.counterfactuals.explainers.options import explanations, number, one_of
+from lit_attrib.counterfactuals.explainers.options import explanations
 from lit_attrib.counterfactuals.explainers.starts import staggered
 from lit_attrib.counterfactuals.latents import DIMENSIONS
 from lit_attrib.counterfactuals.problem import ExplanationProblem, Generator, logits_at
+from lit_attrib.options import one_of, real_number
 
 _REFERENCES = 256  # validation samples of each predicted class, on which the moves are ranked
 
@@ -28,7 +29,7 @@ class Stylex(ExplainerBase):
     ) -> None:
         super().__init__()
         self.num_explanations = explanations(num_explanations, shared_by="stylex")
-        self.t, self.shift_size = number("t", t), number("shift_size", shift_size, above=0)
+        self.t, self.shift_size = real_number("t", t), real_number("shift_size", shift_size, above=0)
         self.strategy = one_of("strategy", strategy, ("independent", "subset"))
 
     @torch.no_grad()

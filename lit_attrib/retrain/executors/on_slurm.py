@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from lit_attrib.exceptions import InputError, RetrainError, one_line, whole_number
-from lit_attrib.reports.progress import say
+from lit_attrib.exceptions import InputError, RetrainError, one_line
+from lit_attrib.options import from_extra, one_of, whole_number
+from lit_attrib.reports.terminal import say
 from lit_attrib.retrain.devices import Devices
 from lit_attrib.retrain.executors.local import LocalExecutor
-from lit_attrib.retrain.executors.protocol import Running, from_extra
+from lit_attrib.retrain.executors.protocol import Running
 from lit_attrib.retrain.executors.worker import unpacked
 from lit_attrib.retrain.job import Outcome
 from lit_attrib.retrain.shards import Shard
@@ -37,8 +38,7 @@ class SlurmExecutor:
     """
 
     def __init__(self, shards: int = 4, *, cluster: Literal["slurm", "local"] = "slurm", **parameters: Any) -> None:
-        if cluster not in ("slurm", "local"):
-            raise InputError(f"cluster must be 'slurm' or 'local', not {cluster!r}.")
+        one_of("cluster", cluster, ("slurm", "local"))
         self._shards, self._cluster = whole_number("shards", shards, least=1), cluster
         self._parameters: dict[str, Any] = _DEFAULTS | parameters
 

@@ -1,11 +1,9 @@
 """What all executors have in common."""
 
-import importlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
-from lit_attrib.exceptions import InputError
 from lit_attrib.retrain.devices import Devices
 from lit_attrib.retrain.job import Outcome
 from lit_attrib.retrain.work import Work
@@ -22,12 +20,3 @@ class Executor(Protocol):
 
     def start(self, work: Work, devices: Devices) -> AbstractContextManager[Running]:
         """Leaving the context ends whatever still runs."""
-
-
-def from_extra(module: str, extra: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise InputError(
-            f"This executor needs {module}. Install lit_attrib with its extra: pip install '.[{extra}]'"
-        ) from error

@@ -12,7 +12,7 @@ from unittest import mock
 from urllib.parse import urlsplit
 
 from lit_attrib.exceptions import InputError, one_line
-from lit_attrib.retrain.executors.protocol import from_extra
+from lit_attrib.options import from_extra
 
 _PATIENCE = 5  # seconds
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}

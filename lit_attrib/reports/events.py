@@ -2,7 +2,7 @@
 
 import io
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,16 +19,16 @@ from lit_attrib.reports.board import Board
 
 
 @contextmanager
-def standalone_board(folder: Path) -> Iterator[Board]:
+def standalone_board(folder: Path, tag: Callable[[str], str] = str) -> Iterator[Board]:
     with closing(EventFileWriter(str(folder))) as events:
-        yield _EventBoard(folder, events)
+        yield _EventBoard(folder, tag, events)
 
 
 class _EventBoard(Board):
-    """Its own writer, with the three methods of torch's SummaryWriter that behavioural results need."""
+    """Its own writer, with the three methods of torch's SummaryWriter that scalars, tables and figures need."""
 
-    def __init__(self, folder: Path, events: EventFileWriter) -> None:
-        super().__init__([], folder)
+    def __init__(self, folder: Path, tag: Callable[[str], str], events: EventFileWriter) -> None:
+        super().__init__([], folder, tag=tag)
         self._writers, self._events = [self], events
 
     def add_scalar(self, tag: str, value: float, step: int) -> None:

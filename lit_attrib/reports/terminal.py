@@ -1,12 +1,10 @@
-"""Tables and progress bars in which a test case's text can do nothing but be read.
+"""Lines and tables in which a user's text can do nothing but be read.
 
 rich is imported late, because importing it draws from `random`.
 """
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 _PIPE_WIDTH = 200  # a log file has no edge to wrap at
@@ -42,23 +40,15 @@ def print_lines(lines: Iterable[str]) -> None:
         print(_shown(line))
 
 
-@contextmanager
-def bars(*, shown: bool) -> Iterator[Callable[[str, int], Callable[[int], None]]]:
-    """Yields a function (title, total) that adds a bar on standard error, and returns the function that advances it."""
-    if not (shown and sys.stderr.isatty()):
-        yield lambda title, total: lambda count: None
-        return
-    from rich import progress
-    from rich.console import Console
+def say(message: str) -> None:
+    """A line on standard error, for what a user should see whether or not they have set up logging."""
+    print(message, file=sys.stderr)
 
-    console = Console(stderr=True)
-    columns = (
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-    )
-    with progress.Progress(*columns, progress.TimeElapsedColumn(), console=console, transient=True) as display:
-        yield lambda title, total: partial(display.advance, display.add_task(printable(title), total=total))
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Rows as lines of columns. Unlike a drawn table, they never break a path that is to be copied."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def _shown(value: Any) -> str:
