@@ -34,9 +34,10 @@ class Census:
 
     def noise(self, margins: Tensor) -> Tensor:
         """In units of the kernel's diagonal. The wider a margin, the more loosely training holds it."""
-        typical, each = (F.softplus(margin.clamp(min=0) / 2) for margin in (self.seen.median(), margins))
-        return 2.5 * (each - typical).clamp(max=30).exp()
+        typical, each = (F.softplus(margin.clamp(min=0) / 3) for margin in (self.seen.median(), margins))
+        return 1.3 * (each - typical).clamp(max=30).exp()
 
     def surprise(self) -> Tensor:
-        """About how far training on each sample would raise its margin: to a typical one, if it lies below that."""
-        return F.softplus(self.seen.median() - 1 - self.unseen, beta=1 / 2.5)
+        """About how far training on each sample raises its margin: the mean of a smooth guess and a noisy measure."""
+        to_typical = F.softplus(self.seen.median() - 1 - self.unseen, beta=1 / 2.5)
+        return (to_typical + (self.seen - self.unseen).clamp(min=0)) / 2

@@ -4,7 +4,6 @@ The constants were chosen on MNIST banks of another seed than any reported, and 
 """
 
 import logging
-from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -14,10 +13,11 @@ from lit_attrib.attribution.anatomy import Anatomy
 from lit_attrib.attribution.census import Census
 from lit_attrib.attribution.curvature import contrasts
 from lit_attrib.attribution.gradients import Gradients
-from lit_attrib.attribution.kernels import MOST_INPUTS, cholesky
-from lit_attrib.attribution.layers import size_of
+from lit_attrib.attribution.kernels import cholesky
+from lit_attrib.attribution.levelling import levelling
 from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.attribution.workbench import Workbench, along
+from lit_attrib.exceptions import listed
 from lit_attrib.options import whole_number
 from lit_attrib.reports.progress import progress_bar
 
@@ -25,7 +25,6 @@ log = logging.getLogger(__name__)
 
 EXTRA_MODELS = 64
 _OBSERVED = 3000  # the narrowest leads of a subset; wider ones are so noisy that they decide next to nothing
-_FLATTENED, _KEPT = 20, 384  # principal components of a hidden layer's inputs
 
 
 def kernel_ensemble(problem: AttributionProblem, *, extra_models: int = EXTRA_MODELS) -> Tensor:
@@ -33,29 +32,31 @@ def kernel_ensemble(problem: AttributionProblem, *, extra_models: int = EXTRA_MO
     whole_number("extra_models", extra_models, least=1)
     bench = Workbench(problem, part=_kernel_layers(problem._anatomy))
     census, total = Census.take(problem, bench, extra_models), torch.zeros(())
+    # Hidden layers have adapted to the subset's own samples, which distorts those rows of their kernel.
+    trust = 0.5 if len(bench.anatomy.factored) > 1 else 1.0
     with progress_bar("Kernel ensemble", extra_models) as show:
         for done, subset in enumerate(problem.subset_models(extra_models), start=1):
-            total = total + _regression_weights(
-                bench, census, torch.isin(problem.train.indices, subset).nonzero()[:, 0]
-            )
+            inside = torch.isin(problem.train.indices, subset)
+            weights = _regression_weights(bench, census, inside.nonzero()[:, 0])
+            total = total + weights * torch.where(inside, trust, 1.0)[:, None]
             show(done)
     return total * census.surprise()[:, None].to(total) / extra_models
 
 
 def _kernel_layers(anatomy: Anatomy) -> Anatomy:
-    for name, layer in anatomy.factored.items():
-        if anatomy.size / 2 < size_of(layer) < anatomy.size:
-            log.warning("kernel_ensemble takes its kernel from %s alone, which holds most of the parameters.", name)
-            return replace(anatomy, factored={name: layer}, layered={}, rest={})
-    return anatomy
+    if not 0 < anatomy.unfactored_size < anatomy.size / 2:
+        return anatomy
+    names = listed([*anatomy.layered, *anatomy.rest])
+    log.warning("kernel_ensemble leaves out %s, since the linear layers hold most of the parameters.", names)
+    return replace(anatomy, layered={}, rest={})
 
 
 def _regression_weights(bench: Workbench, census: Census, members: Tensor) -> Tensor:
     """For each sample and query, their covariance over the sample's variance, given the subset's other observations."""
     samples, directions, noise, is_margin = _observations(bench, census, members)
     observed = Gradients.join(bench.train_gradients(along(directions), samples))
-    flatten = _flattening(observed, classes=directions.shape[1])
-    observed, queries = flatten(observed), flatten(bench.query_gradients())
+    level = levelling(observed)
+    observed, queries = level(observed), level(bench.query_gradients())
     unit = observed.squares()[is_margin].mean()
     factor = cholesky(observed.gram(), unit * noise.to(unit))
     whitened = torch.linalg.solve_triangular(factor, observed.inner(queries), upper=False)
@@ -63,7 +64,7 @@ def _regression_weights(bench: Workbench, census: Census, members: Tensor) -> Te
     weights = whitened.new_empty(len(census.rivals), len(queries), device="cpu")
     weights[samples[is_margin]] = torch.linalg.solve_triangular(factor.T, whitened, upper=True).cpu()[is_margin]
     others = torch.isin(torch.arange(len(weights)), samples, invert=True).nonzero()[:, 0]
-    for block in map(flatten, bench.train_gradients(along(census.rivals[others]), others)):
+    for block in map(level, bench.train_gradients(along(census.rivals[others]), others)):
         rows, others = others[: len(block)], others[len(block) :]
         explained = torch.linalg.solve_triangular(factor, block.inner(observed).T, upper=False)
         variance = block.squares() - explained.square().sum(dim=0) + unit * census.noise(census.seen[rows]).to(unit)
@@ -89,14 +90,3 @@ def _observations(bench: Workbench, census: Census, members: Tensor) -> tuple[Te
         census.noise(leads[chosen]),
         choices == 0,
     )
-
-
-def _flattening(observed: Gradients, classes: int) -> Callable[[Gradients], Gradients]:
-    """Level the strongest directions of a hidden layer's inputs, which the layers after it soon adapt to."""
-    (at_output, *inputs), *other_layers = observed.terms
-    if other_layers or not inputs or at_output.shape[1] == classes or inputs[0].shape[1] > MOST_INPUTS:
-        return lambda gradients: gradients
-    variances, components = torch.linalg.eigh(inputs[0].T @ inputs[0])
-    level = variances[-_FLATTENED:][0].clamp(min=variances[-1] / 100)
-    transform = (components * (variances + level).rsqrt())[:, -_KEPT:]
-    return lambda gradients: Gradients([[gradients.terms[0][0], gradients.terms[0][1] @ transform]])

@@ -145,7 +145,7 @@ def test_training_batches_that_only_the_training_step_unpacks():
     [
         ("influense", {}, "no attributor 'influense'.*influence"),
         ("influence", {"dampening": 1}, "dampening.*Its options: damping"),
-        ("influence", {"damping": 0}, "damping must be a positive"),
+        ("influence", {"damping": 0}, "damping must be a number above 0"),
         ("trak", {"extra_models": 2}, "Pass loop="),
         (lambda problem: torch.zeros(5, 24), {}, r"\(5, 24\).*\(24, 5\).*transposed"),
         (lambda problem: None, {}, "must be a tensor"),

@@ -12,6 +12,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lit_attrib import attribute, ground_truth, lds, load_scores
 from lit_attrib.attribution import differentiator, kernel_ensemble, kronecker, solving, unrolled
+from lit_attrib.attribution.gradients import Gradients
+from lit_attrib.attribution.levelling import levelling
 from lit_attrib.exceptions import InputError
 from tests.attribution.test_methods import QX, QY, X, Y, agreement, formula, jacobian, linear, weighted
 from tests.retrain.test_stack import attention, convolutional, normed, tied, toy
@@ -179,13 +181,22 @@ def test_the_kernel_ensembles_weights_are_those_of_refitted_regressions():
     members, sign, query_sign = loop.extra_models(1).subset_indices[0].tolist(), 2 * (Y % 2) - 1, 2 * (QY % 2) - 1
     margins = module(X).diff()[:, 0].detach() * sign
     rows, asked = (F.pad(x, (0, 1), value=1) * s[:, None] for x, s in [(X, sign), (QX, query_sign)])
-    noise = 2.5 * torch.sigmoid(-margins.median().relu() / 2) / torch.sigmoid(-margins.relu() / 2)
-    surprise = 2.5 * torch.log1p(torch.exp((margins.median() - 1 - margins) / 2.5))
+    noise = 1.3 * torch.sigmoid(-margins.median().relu() / 3) / torch.sigmoid(-margins.relu() / 3)
+    surprise = 2.5 * torch.log1p(torch.exp((margins.median() - 1 - margins) / 2.5)) / 2  # one model measures no rise
     noise = noise * rows[members].square().sum(1).mean()
     for sample in range(24):
         fit = [sample, *(member for member in members if member != sample)]
         weights = torch.linalg.solve(rows[fit] @ rows[fit].T + noise[fit].diag(), rows[fit] @ asked.T)
         torch.testing.assert_close(scores.values[sample], surprise[sample] * weights[0], atol=1e-4, rtol=1e-3)
+
+
+def test_levelling_shares_the_kernel_by_the_root_of_each_layers_size_and_survives_a_dead_layer():
+    sizes = [(8, 6), (3, 9), (2, 4)]
+    terms = [[torch.randn(40, outputs), 7 * torch.randn(40, inputs)] for outputs, inputs in sizes]
+    terms[2] = [torch.zeros_like(factor) for factor in terms[2]]
+    levelled = levelling(Gradients(terms))(Gradients(terms))
+    shares = [torch.einsum("no,ni->noi", *term).square().sum().item() / 40 for term in levelled.terms]
+    assert shares == pytest.approx([48**0.5, 27**0.5, 0], rel=1e-4)
 
 
 @pytest.mark.parametrize(
