@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: install run test test-cluster test-browser lint benchmark
+.PHONY: install run test test-cluster test-browser test-package lint benchmark
 
 install: $(INSTALLED)
 
@@ -30,6 +30,9 @@ test-browser: $(INSTALLED)
 	command -v chromium || command -v chromium-browser || \
 		{ $(SUDO) apt-get update -qq && $(SUDO) apt-get install -qq --yes --no-install-recommends chromium; }
 	$(BIN)/python -m pytest tests/browser $(ARGS)
+
+test-package: $(INSTALLED)
+	$(BIN)/python -m pytest tests/package $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -53,7 +53,7 @@ def flipped(args: argparse.Namespace, folder: Path) -> None:
 
 def planted(args: argparse.Namespace, folder: Path) -> None:
     module, data, loop = reference(args.model, partial(spoiled, "planted", args.seed), folder, seed=args.seed)
-    found = blame(module, data, data, loop, cell=(TRUE, PLANTED), errors=100)
+    found = blame(module, data, data, loop, cell=(TRUE, PLANTED), num_errors=100)
     first = found.ranking["index"].isin(data.bad)
     print(
         f"planted: {len(found.errors)} errors; {first[:GROUP].sum()} of the {GROUP} most blamed are planted, "

@@ -86,7 +86,7 @@ def run_ours(name: str, loader: DataLoader, bank: Path, subsets: int, **options:
     from torchmetrics.classification import MulticlassAccuracy
 
     from lit_attrib import SubsetRetrainLoop
-    from lit_attrib.models import Classifier
+    from lit_attrib.models.classifier import Classifier
 
     class Own(LightningModule):
         def __init__(self) -> None:

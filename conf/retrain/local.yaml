@@ -9,4 +9,4 @@ stack: auto
 accelerator: ${oc.select:trainer.accelerator,auto}
 threads: 1
 weights: last  # or best, by a ModelCheckpoint among trainer.callbacks
-keep: weights  # or outputs
+store: weights  # or outputs

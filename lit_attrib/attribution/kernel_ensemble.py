@@ -55,7 +55,7 @@ def _regression_weights(bench: Workbench, census: Census, members: Tensor) -> Te
     """For each sample and query, their covariance over the sample's variance, given the subset's other observations."""
     samples, directions, noise, is_margin = _observations(bench, census, members)
     observed = Gradients.join(bench.train_gradients(along(directions), samples))
-    level = levelling(observed)
+    level = levelling(observed, classes=directions.shape[1])
     observed, queries = level(observed), level(bench.query_gradients())
     unit = observed.squares()[is_margin].mean()
     factor = cholesky(observed.gram(), unit * noise.to(unit))

@@ -11,12 +11,13 @@ from lit_attrib.attribution.kernels import MOST_INPUTS
 _LEVELLED, _KEPT = 20, 256  # principal components of a layer's inputs
 
 
-def levelling(observed: Gradients) -> Callable[[Gradients], Gradients]:
+def levelling(observed: Gradients, classes: int) -> Callable[[Gradients], Gradients]:
     """Level the strongest directions of each layer's inputs, to which the layers after it soon adapt.
 
     Each layer's share of the kernel then goes by the root of its size.
     """
-    if len(observed.terms) == 1 or any(len(term) == 1 or term[1].shape[1] > MOST_INPUTS for term in observed.terms):
+    only_the_head = len(observed.terms) == 1 and observed.terms[0][0].shape[1] <= classes
+    if only_the_head or any(len(term) == 1 or term[1].shape[1] > MOST_INPUTS for term in observed.terms):
         return lambda gradients: gradients
     transforms = [_transform(*term) for term in observed.terms]
     return lambda gradients: Gradients(

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import cache, partial
 from typing import Any, Self
 
 import torch
@@ -74,8 +73,7 @@ class AttributionProblem:
         next(self._on_queries.predictions(self.queries)).target(target)
         self._on_train = self._on_queries.for_training_data(train_source, self.train)
         self._on_train.adopt_training_loss(train_source, self.train)
-        # On first use, since not every attributor needs gradients, and once for all the copies that `_about` makes.
-        self._dissect = cache(partial(Anatomy.of, self._on_train, self.train))
+        self._anatomies: list[Anatomy] = []  # one at most, in a list that the copies from `_about` share
 
     def loss(self, batch: Any) -> Tensor:
         """The loss of each sample in a batch of `train`, differentiable in the parameters of `module`."""
@@ -123,7 +121,9 @@ class AttributionProblem:
 
     @property
     def _anatomy(self) -> Anatomy:
-        anatomy = self._dissect()
+        if not self._anatomies:  # on first use, since not every attributor needs gradients
+            self._anatomies.append(Anatomy.of(self._on_train, self.train))
+        (anatomy,) = self._anatomies
         # A network's head is no linear model, however it looks with `parameters`.
         return anatomy if size_of(self.module) == self._trainable else replace(anatomy, is_linear=False)
 

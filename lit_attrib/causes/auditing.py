@@ -38,8 +38,8 @@ class Audit:
         train: The likeliest label errors first. `held_out_probability` is that of the label under the models that left
             the sample out, `held_out_models` their number and `suggested` their class. `memorisation` is how much more
             often the models that saw it are right (Feldman and Zhang 2020).
-        queries: The share of models that get each `wrong`; of that share's variance, the part due to the `seed`
-            rather than the subset; and the `verdict`.
+        queries: The share of models that get each `wrong`; `seed_share`, the part of its variance that is due
+            to the seed rather than the subset; and the `verdict`.
     """
 
     train: pd.DataFrame
@@ -107,5 +107,5 @@ def _queries(bank: ModelBank, models: Models, view: View, owners: list[Any]) -> 
         wrong[fit] = (logits.argmax(dim=1) != labels).cpu().numpy()
     share, seed, verdict = verdicts(wrong)
     order = np.argsort(-share, kind="stable")
-    columns = {"wrong": share[order], "seed": seed[order], "verdict": verdict[order]}
+    columns = {"wrong": share[order], "seed_share": seed[order], "verdict": verdict[order]}
     return Catalogue.read(predictions, view, owners).frame(torch.from_numpy(order), **columns)

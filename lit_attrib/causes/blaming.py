@@ -82,7 +82,7 @@ def blame(
     *,
     attributor: Attributor | PathLike = "auto",
     cell: Sequence[int | str] | None = None,
-    errors: int = 8,
+    num_errors: int = 8,
     top: int = 10,
     extract: Extract | None = None,
     parameters: str | Sequence[str] | None = None,
@@ -93,11 +93,11 @@ def blame(
     """For the worst mistakes on `queries`, the training samples that pushed towards them and those that pushed back.
 
     `cell` is (true class, predicted class), by number or name, to look only at that cell of the confusion matrix.
-    `errors` is the most mistakes to explain, and `top` the most samples to list on each side of one. All else is as in
-    `attribute`; `prove` needs `loop`.
+    `num_errors` is the most mistakes to explain, and `top` the most samples to list on each side of one. All else
+    is as in `attribute`; `prove` needs `loop`.
     """
     method = resolve(attributor, options)
-    errors, top = whole_number("errors", errors, least=1), whole_number("top", top, least=1)
+    num_errors, top = whole_number("num_errors", num_errors, least=1), whole_number("top", top, least=1)
     with isolated(seed):
         problem = AttributionProblem(
             trained_module, train_data, queries, "margin", loop, extract, parameters, seed, device
@@ -108,7 +108,7 @@ def blame(
         train = Catalogue.read(problem._on_train.joined_predictions(problem.train), problem.train, owners)
         confidences, said = predictions.classes()[0].cpu().softmax(dim=1).max(dim=1)
         margins = predictions.margin().cpu()
-        worst = _worst(asked, said, margins, cell)[:errors]
+        worst = _worst(asked, said, margins, cell)[:num_errors]
         scores = _scores_of(worst, problem, method, options)
 
     found = asked.frame(

@@ -14,7 +14,7 @@ from lit_attrib.reports.counterfactuals import counterfactual_figure
 from lit_attrib.reports.events import standalone_board
 from lit_attrib.reports.terminal import say
 from lit_attrib.storage.files import Format, PathLike
-from lit_attrib.storage.results import free_folder, new_folder
+from lit_attrib.storage.results import free_folder, made_anew
 from lit_attrib.storage.text import write_csv
 
 __all__ = ["BasicLogger"]
@@ -73,7 +73,7 @@ def _claim(path: PathLike | None) -> Path:
     """Make the run's folder. One that the user names may exist, as long as it holds no results."""
     wanted = Path("output", time.strftime("%Y-%m-%d_%H-%M-%S")) if path is None else Path(path).expanduser()
     try:
-        folder = new_folder(wanted) if path is None else free_folder(wanted, _FILES)
+        folder = made_anew(wanted) if path is None else free_folder(wanted, _FILES)
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{wanted} cannot be made ({one_line(error)}). Give another output_path.") from error

@@ -86,7 +86,7 @@ def query_readers(
     source = query_source(queries, module)
     view = View.of(source.loader)
     _check_queries(bank, source, module)
-    if "keep" in bank.recipe:
+    if "store" in bank.recipe:
         return view, [from_outputs(bank)]
     places = devices.gpus() or [torch.device("cpu")]
     return view, [from_weights(bank, Evaluator(module, source, extract, place), view) for place in places]

@@ -95,8 +95,10 @@ def noise_ceiling(values: np.ndarray) -> np.ndarray:
 
     `values` is (subsets, runs, queries), with at least two runs. Two disjoint sets of h = runs // 2 runs correlate
     at r; with k = runs / h, Spearman-Brown gives the reliability k r / (1 + (k - 1) r), and this is its square root.
+    r is a mean over the runs' rotations: one stray run moves all queries together, so a single split can be far off.
     """
-    half = values.shape[1] // 2
-    r = np.maximum(spearman(values[:, :half].mean(axis=1), values[:, half : 2 * half].mean(axis=1)), 0)
-    k = values.shape[1] / half
+    runs, half = values.shape[1], values.shape[1] // 2
+    rotations = (np.roll(values, shift, axis=1) for shift in range(runs))
+    splits = [spearman(own[:, :half].mean(axis=1), own[:, half : 2 * half].mean(axis=1)) for own in rotations]
+    r, k = np.maximum(np.mean(splits, axis=0), 0), runs / half
     return np.sqrt(k * r / (1 + (k - 1) * r))

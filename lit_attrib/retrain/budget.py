@@ -15,7 +15,7 @@ def require_room(path: Path, models: int, bytes_each: int) -> None:
     if models * bytes_each > free:
         raise InputError(
             f"{models} more models need {decimal(models * bytes_each)}, and {path} has {decimal(free)} free. Make "
-            "room, retrain fewer, or store only the queries' outputs with keep='outputs'."
+            "room, retrain fewer, or store only the queries' outputs with store='outputs'."
         )
 
 

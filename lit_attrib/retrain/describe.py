@@ -93,9 +93,11 @@ def function_settings(function: Any) -> dict[str, Any]:
             used = {key: config[key] for key in names if key in config}
             settings |= {f"{name}.{key}": v for key, v in used.items() if isinstance(v, float) or not counts}
     defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-    literals = [constant for code in codes for constant in code.co_consts if type(constant) in (int, float, bool)]
+    # Not from co_consts, which lacks the small integers from Python 3.14 on.
+    loads = (step.argval for step in steps if step.opname.endswith(("_CONST", "_SMALL_INT")))
+    literals = {repr(constant) for constant in loads if type(constant) in (int, float, bool)}
     numbers = {name: value for name, value in settings.items() if type(value) in (int, float)}
-    return numbers | {"defaults": defaults, "constants": sorted(map(repr, literals))}
+    return numbers | {"defaults": defaults, "constants": sorted(literals)}
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

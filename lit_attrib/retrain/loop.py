@@ -66,8 +66,8 @@ class SubsetRetrainLoop:
         val_loader: Validation data for whatever monitors it, if `train_data` brings none.
         validate: Validate even if no callback or schedule monitors it, for a hook of yours that does.
         weights: "last", or "best" by the Trainer's or the module's ModelCheckpoint.
-        keep: "weights", of which a frozen part is stored only once; or "outputs", on `queries`, and no weights.
-        queries: For keep="outputs", as in `ground_truth`; by default those of `train_data`'s datamodule or the module.
+        store: "weights", of which a frozen part is stored only once; or "outputs", on `queries`, and no weights.
+        queries: For store="outputs", as in `ground_truth`; by default those of `train_data`'s datamodule or the module.
         extract: As in `ground_truth`.
     """
 
@@ -95,7 +95,7 @@ class SubsetRetrainLoop:
         val_loader: DataLoader[Any] | None = None,
         validate: bool = False,
         weights: Literal["last", "best"] = "last",
-        keep: Literal["weights", "outputs"] = "weights",
+        store: Literal["weights", "outputs"] = "weights",
         queries: Data = None,
         extract: Extract | None = None,
     ) -> None:
@@ -104,10 +104,10 @@ class SubsetRetrainLoop:
         if not callable(make_trainer):
             raise InputError("make_trainer must build a Trainer on each call. Pass partial(Trainer, max_epochs=...).")
         one_of("weights", weights, ("last", "best"))
-        one_of("keep", keep, ("weights", "outputs"))
-        if queries is not None and keep != "outputs":
+        one_of("store", store, ("weights", "outputs"))
+        if queries is not None and store != "outputs":
             raise InputError(
-                "queries is only for a bank that keeps their outputs. Add keep='outputs', or leave it out."
+                "queries is only for a bank that keeps their outputs. Add store='outputs', or leave it out."
             )
         self._make_module, self._make_trainer, self._make_loader = make_module, make_trainer, make_loader
         self._train_data, self._dirpath = train_data, dirpath
@@ -121,7 +121,7 @@ class SubsetRetrainLoop:
         # For ground truth and attribution. What was asked of a cluster says nothing about this machine.
         self._local_devices = self._devices if executor is None else Devices()
         self._stack = None if stack == "auto" else whole_number("stack, unless 'auto',", stack, least=1)
-        self._weights, self._keep, self._queries, self._extract = weights, keep, queries, extract
+        self._weights, self._store, self._queries, self._extract = weights, store, queries, extract
 
     @property
     def recipe(self) -> dict[str, Any]:
@@ -168,7 +168,7 @@ class SubsetRetrainLoop:
     @cached_property
     def _work(self) -> Work:
         queries = None
-        if self._keep == "outputs":
+        if self._store == "outputs":
             own = None if isinstance(self._train_data, DataLoader) else self._train_data
             with fit_environment(self._threads):
                 queries = _portable(query_source(own if self._queries is None else self._queries, self._make_module()))
@@ -182,7 +182,7 @@ class SubsetRetrainLoop:
         recipe = plan.recipe() | fitter.data.recipe() | found.recipe
         if queries is None:
             return Work(plan, fitter.data, job, bank_at(dirpath, recipe), Shard(), found.shared, found.model_bytes)
-        recipe |= {"keep": "outputs", "queries.fingerprint": fingerprint(queries.loader)}
+        recipe |= {"store": "outputs", "queries.fingerprint": fingerprint(queries.loader)}
         return Work(plan, fitter.data, job, bank_at(dirpath, recipe))
 
     @cached_property

@@ -1,5 +1,6 @@
 """The part of a bank's recipe that is read off a fit which is set up and about to train."""
 
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -57,7 +58,8 @@ def _optimizer_recipe(trainer: Trainer) -> dict[str, Any]:
     groups = [(optimizer, group) for optimizer in trainer.optimizers for group in optimizer.param_groups]
     for number, (optimizer, group) in enumerate(groups):
         settings = {name: value for name, value in group.items() if name not in _KERNEL_OPTIONS}
-        recipe |= _named_settings(f"optimizer.{number}", optimizer, settings | {"tensors": len(group["params"])})
+        settings["tensors"] = len(group["params"])
+        recipe |= _named_settings(f"optimizer.{number}", optimizer, _without_idle_flags(optimizer, settings))
     for number, config in enumerate(trainer.lr_scheduler_configs):
         timing = {"interval": config.interval, "frequency": config.frequency, "monitor": config.monitor}
         recipe |= _named_settings(f"schedule.{number}", config.scheduler, _schedule(config.scheduler) | timing)
@@ -65,9 +67,25 @@ def _optimizer_recipe(trainer: Trainer) -> dict[str, Any]:
 
 
 def _schedule(scheduler: Any) -> dict[str, Any]:
-    settings = {name: value for name, value in vars(scheduler).items() if name[0] != "_" and name != "optimizer"}
+    settings = {
+        name: value
+        for name, value in vars(scheduler).items()
+        if name[0] != "_" and name not in ("optimizer", "verbose")
+    }
     parts = [[name_of(part), _schedule(part)] for part in getattr(scheduler, "_schedulers", [])]
-    return settings | {"parts": [parts, getattr(scheduler, "_milestones", None)]}
+    return _without_idle_flags(scheduler, settings) | {"parts": [parts, getattr(scheduler, "_milestones", None)]}
+
+
+def _without_idle_flags(owner: object, settings: dict[str, Any]) -> dict[str, Any]:
+    """torch's releases add flags, and a bank must outlive an upgrade. Only one that the user has switched counts."""
+    if not type(owner).__module__.startswith("torch."):
+        return settings
+    defaults = {name: parameter.default for name, parameter in inspect.signature(type(owner)).parameters.items()}
+    return {
+        name: value
+        for name, value in settings.items()
+        if not isinstance(value, bool | None) or value != defaults.get(name, value)
+    }
 
 
 def _named_settings(prefix: str, thing: object, settings: dict[str, Any]) -> dict[str, Any]:

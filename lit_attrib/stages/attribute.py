@@ -31,6 +31,6 @@ def attributors(run: Run) -> dict[str, tuple[methods.Attributor, dict[str, Any]]
             method, options = build(entry, f"attributor.{name}", _partial_=True), {}
         else:
             method, options = entry[kinds[0]], {key: value for key, value in entry.items() if key not in kinds}
-        own = {key: value for key, value in options.items() if key not in ("parameters", "device")}
+        own = {key: value for key, value in options.items() if key not in ("parameters", "device", "seed")}
         found[name] = methods.resolve(method, own), options
     return found

@@ -5,6 +5,7 @@ from typing import Any
 from lit_attrib.attribution.methods import Attributor
 from lit_attrib.causes import auditing, blaming
 from lit_attrib.exceptions import InputError
+from lit_attrib.options import whole_number
 from lit_attrib.reports.findings import on_proof
 from lit_attrib.reports.frames import as_rows, show_frame
 from lit_attrib.stages.attribute import attributors
@@ -12,10 +13,10 @@ from lit_attrib.stages.state import Run
 
 
 def blame(run: Run) -> None:
-    options, (method, own) = dict(run.settings["blame"]), the_attributor(run)
+    options, (method, own) = dict(run.settings["blame"]), _the_attributor(run)
     runs, remove = options.pop("runs"), options.pop("remove")
     found = blaming.blame(
-        run.module, run.data, run.data, run.loop, attributor=method, seed=run.config.seed, **options, **own
+        run.module, run.data, run.data, run.loop, attributor=method, **{"seed": run.config.seed} | options | own
     )
     found._show(run.board)
     run.results["blame"] = {"method": found.scores.details.get("method"), "errors": found.errors["query"].tolist()}
@@ -28,9 +29,17 @@ def blame(run: Run) -> None:
         run.tables.append(as_rows(proof))
 
 
-def the_attributor(run: Run) -> tuple[Attributor, dict[str, Any]]:
+def check_blame(run: Run) -> None:
     if "blame" not in run.settings:
         raise InputError("The stage blame needs the keys of blame. Start from stages=blame.")
+    _the_attributor(run)
+    if (runs := run.settings["blame"]["runs"]) != 0:
+        whole_number("blame.runs, unless 0,", runs, least=2)
+    if (remove := run.settings["blame"]["remove"]) is not None:
+        whole_number("blame.remove", remove, least=1)
+
+
+def _the_attributor(run: Run) -> tuple[Attributor, dict[str, Any]]:
     methods = list(attributors(run).values())
     if len(methods) != 1:
         raise InputError(f"Blame takes one attributor, and the config has {len(methods)}. Add attributor=auto.")

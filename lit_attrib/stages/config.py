@@ -13,13 +13,14 @@ from lit_attrib.capture.predictions import Target, target_name
 from lit_attrib.datamodeling.functions import AGGREGATIONS
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.options import one_of, plain_name, whole_number
+from lit_attrib.storage.results import CONFIG_FORMAT
 
 _GROUPS = ("stages", "model", "data", "trainer", "callbacks", "logger", "retrain", "attributor", "lds")
 _SETTINGS = ("name", "seed", "output_dir", "batch_size", "num_queries", "checkpoint", "min_accuracy", "max_ece")
-_BANK = ("dir", "num_subsets", "ratio", "runs_per_subset", "weights", "keep")
+_BANK = ("dir", "num_subsets", "ratio", "runs_per_subset", "weights", "store")
 _KEYS = {
-    "": (*_GROUPS, *_SETTINGS, "n_clusters", "behavior", "counterfactuals", "blame"),
-    "blame": ("cell", "errors", "top", "runs", "remove"),
+    "": (*_GROUPS, *_SETTINGS, "format", "n_clusters", "behavior", "counterfactuals", "blame"),
+    "blame": ("cell", "num_errors", "top", "runs", "remove"),
     "retrain": (*_BANK, "devices", "stack", "accelerator", "threads", "workers_per_gpu", "executor", "shard"),
     "lds": ("target", "aggregation", "resamples"),
 }
@@ -27,6 +28,8 @@ _KEYS = {
 
 def check(config: DictConfig) -> None:
     """Refuse now what would otherwise be ignored, or fail only after the retraining."""
+    if "format" in config:  # as a run has saved it
+        CONFIG_FORMAT.check(config.format, "The config")
     if missing := sorted(OmegaConf.missing_keys(config)):
         raise InputError(f"The config needs a value for {', '.join(missing)}. Add {missing[0]}=... to the command.")
     if "experiment" in config:

@@ -5,7 +5,7 @@ from typing import Any
 
 from lit_attrib.stages.config import flat_settings
 
-_LEFT_OUT = ("logger", "output_dir", "callbacks", "batch_size", "num_queries")  # the last two are under data
+_LEFT_OUT = ("format", "logger", "output_dir", "callbacks", "batch_size", "num_queries")  # the last two are under data
 # Settings that mean nothing unless one of these stages ran.
 _USED_BY = {"retrain": {"retrain", "lds"}, "attributor": {"attribute"}, "lds": {"attribute", "lds"}}
 # These take a number or else a word or a list, and a column with both hides the runs that have a number.

@@ -8,7 +8,7 @@ from omegaconf import DictConfig
 from lit_attrib.exceptions import InputError
 from lit_attrib.stages.attribute import attribute, attributors
 from lit_attrib.stages.behave import behave, check_suite
-from lit_attrib.stages.blame import audit, blame, the_attributor
+from lit_attrib.stages.blame import audit, blame, check_blame
 from lit_attrib.stages.config import check, unknown
 from lit_attrib.stages.evaluate import evaluate
 from lit_attrib.stages.explain import explain
@@ -31,7 +31,7 @@ STAGES = {
     "attribute": Stage(attribute, needs_fit=True, check=attributors),
     "retrain": Stage(retrain, check=check_bank),
     "lds": Stage(lds, check=check_subsets),
-    "blame": Stage(blame, needs_fit=True, check=the_attributor),
+    "blame": Stage(blame, needs_fit=True, check=check_blame),
     "audit": Stage(audit),
     "explain": Stage(explain),
 }

@@ -25,7 +25,7 @@ from lit_attrib.stages.hparams import hparams
 from lit_attrib.stages.suite import model_options, suite_of
 from lit_attrib.storage.bank import ModelBank
 from lit_attrib.storage.files import atomic_write
-from lit_attrib.storage.results import CONFIG, TABLE, free_folder, write_results
+from lit_attrib.storage.results import CONFIG, CONFIG_FORMAT, TABLE, free_folder, write_results
 from lit_attrib.storage.scores import Scores
 
 # The saved config is a primary config of its own, so it repeats how Hydra is to behave.
@@ -106,7 +106,7 @@ class Run:
 
     def save_config(self) -> None:
         with atomic_write(self.folder / CONFIG) as draft:
-            OmegaConf.save(self.settings | {"hydra": _HYDRA}, draft)
+            OmegaConf.save(self.settings | {"format": str(CONFIG_FORMAT), "hydra": _HYDRA}, draft)
 
     def finish(self) -> None:
         tables = [listener.table for listener in self._listeners if listener.table is not None]

@@ -33,7 +33,7 @@ def suite_of(section: Any, data: Any, output_dir: Path, seed: int) -> behavior.S
     if section and section.get("suite"):
         return behavior.Suite.of(section["suite"])
     if not section or not section.get("tests") or data is None:
-        raise InputError("There is no suite to run. Set behavior.suite=FOLDER, or behavior.tests and a datamodule.")
+        raise InputError("There is no suite to run. Set ++behavior.suite=FOLDER, or behavior.tests and a datamodule.")
     folder = output_dir / "behavior" / "suite"
     inputs = _held_out_inputs(data, whole_number("behavior.samples", section.get("samples"), least=1))
     frozen = [_frozen(name, entry, inputs, seed) for name, entry in section["tests"].items() if entry is not None]

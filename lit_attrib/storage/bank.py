@@ -74,8 +74,8 @@ class ModelBank:
         return torch.stack(rows) if len({len(row) for row in rows}) == 1 else rows
 
     def state_dict(self, subset: int, run: int = 0) -> dict[str, Tensor]:
-        if self.recipe.get("keep") == "outputs":
-            raise InputError(f"{self.path} keeps its queries' outputs, and no weights. Retrain with keep='weights'.")
+        if self.recipe.get("store") == "outputs":
+            raise InputError(f"{self.path} keeps its queries' outputs, and no weights. Retrain with store='weights'.")
         return self.tensors(subset, run)
 
     def tensors(self, subset: int, run: int = 0) -> dict[str, Tensor]:

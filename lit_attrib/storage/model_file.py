@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import zlib
 from collections.abc import Mapping
 from functools import lru_cache
@@ -37,8 +38,10 @@ def unshared(state: Mapping[str, Tensor], shared: Mapping[str, Tensor]) -> dict[
 def read_own(path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The file's own tensors and its details, checked."""
     metadata, state = read_metadata(path), read_tensors(path)
+    if re.fullmatch(rf"{FORMAT.name}/\d+", metadata.get("format", "")):
+        FORMAT.check(metadata["format"], path)  # a later release's file is no damage, which would be written over
     if (metadata.get("format"), metadata.get("crc32")) != (str(FORMAT), _checksum(state, metadata.get("details", ""))):
-        raise Damaged(f"{path} fails its checksum: it is damaged, or from a later release. Copy or make it again.")
+        raise Damaged(f"{path} fails its checksum: it is damaged. Copy or make it again.")
     return state, json.loads(metadata["details"])
 
 

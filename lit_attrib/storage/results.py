@@ -15,6 +15,7 @@ from lit_attrib.exceptions import InputError
 from lit_attrib.storage.files import Format, PathLike, write_json
 
 FORMAT = Format("lit_attrib.results", 1)
+CONFIG_FORMAT = Format("lit_attrib.config", 1)
 RESULTS, CONFIG, TABLE = "results.json", "config.yaml", "predictions.safetensors"
 
 
@@ -76,6 +77,11 @@ def new_folder(path: PathLike) -> Path:
         return first
     if first.name in ("", ".."):
         raise InputError(f"{path} is not empty. Name a new folder.")
+    return made_anew(first)
+
+
+def made_anew(first: Path) -> Path:
+    """The first of first, first-2, ... that this call could make, which claims it also against another process."""
     first.parent.mkdir(parents=True, exist_ok=True)
     for number in count(1):
         folder = first if number == 1 else first.with_name(f"{first.name}-{number}")

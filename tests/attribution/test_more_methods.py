@@ -194,7 +194,7 @@ def test_levelling_shares_the_kernel_by_the_root_of_each_layers_size_and_survive
     sizes = [(8, 6), (3, 9), (2, 4)]
     terms = [[torch.randn(40, outputs), 7 * torch.randn(40, inputs)] for outputs, inputs in sizes]
     terms[2] = [torch.zeros_like(factor) for factor in terms[2]]
-    levelled = levelling(Gradients(terms))(Gradients(terms))
+    levelled = levelling(Gradients(terms), classes=2)(Gradients(terms))
     shares = [torch.einsum("no,ni->noi", *term).square().sum().item() / 40 for term in levelled.terms]
     assert shares == pytest.approx([48**0.5, 27**0.5, 0], rel=1e-4)
 

@@ -70,7 +70,7 @@ def test_the_planted_group_is_blamed_and_proved(module):
 
 
 def test_saving_keeps_text_as_text_and_earlier_results(module, tmp_path):
-    found, logger = blame(module, DATA, QUERIES, errors=2, top=3), TensorBoardLogger(tmp_path)
+    found, logger = blame(module, DATA, QUERIES, num_errors=2, top=3), TensorBoardLogger(tmp_path)
     first, second = found.save(tmp_path / "blame", logger), found.save(tmp_path / "blame")
     assert second.name == "blame-2" and (first / "blame_rows.png").exists()
     assert pd.read_csv(first / "blame_errors.csv")["prediction"].tolist() == ["'=dog|<b>"] * 2
@@ -82,7 +82,7 @@ def test_saving_keeps_text_as_text_and_earlier_results(module, tmp_path):
 
 def test_scores_from_elsewhere_cover_all_queries_and_samplers_keep_their_indices(module):
     values, data = torch.randn(98, 17), DataLoader(DATA.dataset, 7, sampler=range(50, 98))
-    found = blame(module, data, QUERIES, attributor=lambda problem: values, errors=1, top=1)
+    found = blame(module, data, QUERIES, attributor=lambda problem: values, num_errors=1, top=1)
     column = values[50:, found.errors["query"][0]]
     assert found.samples["index"].tolist() == [50 + column.argmin(), 50 + column.argmax()]
 

@@ -12,6 +12,7 @@ from lit_attrib import lds, linear_datamodeling_score
 from lit_attrib.datamodeling.truth import GroundTruth
 from lit_attrib.exceptions import InputError
 from lit_attrib.metrics import ranks
+from lit_attrib.metrics.ranks import noise_ceiling
 
 
 def linear_world(subsets=30, train=20, queries=4, runs=1, noise=0.0, seed=0):
@@ -74,6 +75,13 @@ def test_the_ceiling_is_what_the_true_scores_reach(runs):
     result = lds(*linear_world(300, 200, 40, runs, noise=8), resamples=1)
     assert 0.7 < result.ceiling < 0.95
     assert result.ceiling == pytest.approx(result.mean, abs=0.02)
+
+
+def test_the_ceiling_counts_every_run_alike():
+    values = np.random.default_rng(0).normal(size=(30, 1, 4)) + np.random.default_rng(1).normal(size=(30, 3, 4))
+    pairs = [(0, 1), (0, 2), (1, 2)]
+    r = np.array([np.mean([stats.spearmanr(*values[:, pair, query].T)[0] for pair in pairs]) for query in range(4)])
+    assert noise_ceiling(values) == pytest.approx(np.sqrt(3 * r / (1 + 2 * r)))
 
 
 def test_five_subsets_of_one_run():

@@ -122,7 +122,7 @@ def test_a_disk_that_fills_up_stops_the_job(undisturbed):
 def test_a_job_that_cannot_fit_is_refused_and_one_that_can_is_estimated(monkeypatch, capsys):
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=800))
-        with pytest.raises(InputError, match=r"3 more models need 900 bytes.*800 bytes free.*keep='outputs'"):
+        with pytest.raises(InputError, match=r"3 more models need 900 bytes.*800 bytes free.*store='outputs'"):
             make_loop().run()
     assert not Path("bank").exists()
     size = make_loop().run().paths[0].stat().st_size

@@ -321,7 +321,7 @@ def test_a_bank_of_outputs_gives_the_same_ground_truth(stack):
         validation_step=lambda s, b, i: F.cross_entropy(s(b[0]), b[1], torch.tensor([1.0, 2, 5]), label_smoothing=0.1)
     )
     outputs, weights = (
-        make_loop(weighted, Blobs(), keep, keep=keep, stack=stack).run() for keep in ("outputs", "weights")
+        make_loop(weighted, Blobs(), keep, store=keep, stack=stack).run() for keep in ("outputs", "weights")
     )
     for target in ("margin", "loss"):
         torch.testing.assert_close(

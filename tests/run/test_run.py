@@ -183,7 +183,8 @@ def test_blame_from_the_command_line_and_tracin_on_its_checkpoints(run, capsys):
     small = "data.train_size=300 num_queries=40 trainer.max_epochs=3 retrain.devices=1 retrain.stack=2"
     run(
         f"+experiment=blame_mnist model=logreg attributor=tracin {small} retrain.num_subsets=4 "
-        "retrain.runs_per_subset=2 blame.errors=1 blame.top=14 batch_size=16 blame.runs=2 callbacks=none output_dir=out"
+        "retrain.runs_per_subset=2 blame.num_errors=1 blame.top=14 batch_size=16 blame.runs=2 "
+        "callbacks=none output_dir=out"
     )
     results = json.loads(Path("out/results.json").read_text())
     assert results["blame"]["method"] == "tracin" and results["blame"]["proof"]["blamed"]["change"] > 0

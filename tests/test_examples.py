@@ -1,9 +1,6 @@
 import re
 import runpy
-import shutil
-import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -12,24 +9,6 @@ import lit_attrib
 from tests.run.test_evaluate import picture
 
 ROOT = Path(__file__).resolve().parents[1]
-
-
-def test_every_export_exists_and_none_is_imported_early():
-    assert all(callable(getattr(lit_attrib, name)) for name in lit_attrib.__all__)
-    subprocess.run([sys.executable, "-c", "import sys, lit_attrib; assert 'torch' not in sys.modules"], check=True)
-
-
-def test_the_wheel_holds_all_the_code_and_the_configs():
-    for name in ("lit_attrib", "conf"):
-        shutil.copytree(ROOT / name, name, ignore=shutil.ignore_patterns("__pycache__"))
-    expected = {path.as_posix() for path in Path("lit_attrib").rglob("*.*")}
-    expected |= {f"lit_attrib/{path.as_posix()}" for path in Path("conf").rglob("*.yaml")}
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, name)
-    build = "from setuptools.build_meta import build_wheel; build_wheel('dist')"
-    subprocess.run([sys.executable, "-c", build], check=True, capture_output=True)
-    with zipfile.ZipFile(next(Path("dist").glob("*.whl"))) as wheel:
-        assert {name for name in wheel.namelist() if ".dist-info" not in name} == expected
 
 
 @pytest.mark.parametrize("path", ["own_module", "plain_pytorch", "text_classifier"])
