@@ -18,9 +18,10 @@ _BUDGET = 2**36  # trainable parameters x samples x extra models
 def auto(problem: AttributionProblem, *, extra_models: int | None = None) -> Tensor:
     """The method that did best on models of this kind. It says which, and why."""
     method, models, reason = _choose(problem)
+    if extra_models is not None:
+        models, reason = extra_models, f"{reason}; extra_models={extra_models} was asked for"
     problem._details.update(method=method.__name__, reason=reason)
     say(f"auto: {method.__name__}, because {reason}.")
-    models = models if extra_models is None else extra_models
     return method(problem) if models is None else method(problem, extra_models=models)
 
 

@@ -59,7 +59,8 @@ class Predictions:
             )
         logits, labels = self.logits.double(), self.labels.to(self.logits.device)
         if labels.ndim == 2 and labels.shape[1] == 1:
-            labels = labels[:, 0]
+            # As a multi-task model with one task has them.
+            logits, labels = logits.squeeze(1) if logits.ndim == 3 else logits, labels[:, 0]
         if logits.ndim == 1 or logits.shape[1:] == (1,):
             logits = F.pad(logits.reshape(-1, 1), (1, 0))
         if logits.ndim != 2 or labels.shape != logits.shape[:1]:

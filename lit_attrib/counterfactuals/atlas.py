@@ -35,7 +35,8 @@ class Atlas:
 @cache
 def atlas() -> Atlas:
     folder = Path(matplotlib.get_data_path(), "fonts", "ttf")
-    faces = [ImageFont.truetype(folder / f"{name}.ttf", _DRAWN, layout_engine=ImageFont.Layout.BASIC) for name in FONTS]
+    files = (str(folder / f"{name}.ttf") for name in FONTS)
+    faces = [ImageFont.truetype(file, _DRAWN, layout_engine=ImageFont.Layout.BASIC) for file in files]
     glyphs = np.array([[_draw(character, face) for face in faces] for character in CHARACTERS]) / 255
     arrays = glyphs, _embed(glyphs), _embed(glyphs.swapaxes(0, 1))
     with torch.inference_mode(False):  # these outlive the caller's mode, and gradients must pass through them

@@ -1,7 +1,7 @@
 """Ground truth: what each retrained model makes of each query."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from lightning.pytorch import LightningModule
@@ -23,9 +23,9 @@ from lit_attrib.storage.files import PathLike, atomic_write
 
 @dataclass(frozen=True, eq=False)
 class GroundTruth:
-    values: Tensor  # (subsets, runs, queries) float64; higher is better; NaN for a missing model
-    subset_indices: Tensor | list[Tensor]  # positions in the training dataset
-    query_indices: Tensor  # positions in the queries' dataset
+    values: Tensor = field(repr=False)  # (subsets, runs, queries) float64; higher is better; NaN for a missing model
+    subset_indices: Tensor | list[Tensor] = field(repr=False)  # positions in the training dataset
+    query_indices: Tensor = field(repr=False)  # positions in the queries' dataset
     train_size: int | None
     target: str
     missing: tuple[Fit, ...] = ()  # models that are not finished, or damaged

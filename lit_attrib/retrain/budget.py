@@ -21,4 +21,4 @@ def require_room(path: Path, models: int, bytes_each: int) -> None:
 
 def show_estimate(models: int, bytes_each: int, seconds_each: float) -> None:
     time = timedelta(seconds=round(models * seconds_each))
-    say(f"The other {models} models will take about {time} and {decimal(models * bytes_each)}.")
+    say(f"The rest, {models} more, will take about {time} and {decimal(models * bytes_each)}.")

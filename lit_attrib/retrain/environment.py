@@ -6,10 +6,11 @@ import os
 import platform
 import signal
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -18,12 +19,15 @@ from lit_attrib.plugins.environment import IndependentEnvironment
 
 log = logging.getLogger(__name__)
 
+_warned: set[str] = set()
+
 
 @contextmanager
 def fit_environment(threads: int) -> Iterator[None]:
     """Make a fit compute the same numbers in any process, and leave the caller's process as it was."""
     with ExitStack() as undo:
         undo.enter_context(quiet_lightning())
+        _show_each_warning_once()
         undo.enter_context(seeded(0))
         undo.enter_context(torch.enable_grad())  # which a Trainer would leave on
         undo.enter_context(_lightning_leftovers())
@@ -87,6 +91,21 @@ def signals_as_exceptions(bank: Path) -> Iterator[None]:
         except (KeyboardInterrupt, SystemExit):
             log.warning("Retraining was interrupted. The finished models are in %s, and a rerun trains the rest.", bank)
             raise
+
+
+def _show_each_warning_once() -> None:
+    """Python's own record of them is lost whenever filters change, so a user's would come again with every fit.
+
+    Call it inside `catch_warnings`, which undoes it.
+    """
+    show = warnings.showwarning
+
+    def show_if_new(message: Warning | str, *where: Any, **options: Any) -> None:
+        if str(message) not in _warned:
+            show(message, *where, **options)
+            _warned.add(str(message))
+
+    warnings.showwarning = show_if_new
 
 
 @contextmanager

@@ -127,7 +127,7 @@ def test_a_job_that_cannot_fit_is_refused_and_one_that_can_is_estimated(monkeypa
     assert not Path("bank").exists()
     size = make_loop().run().paths[0].stat().st_size
     assert (
-        f"The other 2 models will take about 0:00:00 and {2 * size / 1000:.1f} kB."
+        f"The rest, 2 more, will take about 0:00:00 and {2 * size / 1000:.1f} kB."
         in capsys.readouterr().err.replace(":01", ":00")
     )
 

@@ -3,6 +3,7 @@
 import copy
 import subprocess
 import sys
+import warnings
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -364,3 +365,22 @@ def test_a_script_with_lambdas_loader_workers_and_no_main_guard():
     Path("script.py").write_text(SCRIPT)
     subprocess.run([sys.executable, "script.py"], check=True, timeout=180)
     assert_same_bank(ModelBank("bank1"), ModelBank("bank2"))
+
+
+def test_a_modules_warning_is_shown_once_and_not_for_every_fit():
+    def make_module():
+        warnings.warn("Attribute 'net' is already saved", stacklevel=1)
+        return Toy()
+
+    with pytest.warns(UserWarning, match="already saved") as shown:
+        make_loop(make_module).run()
+    assert len(shown) == 1
+
+
+def test_a_task_axis_of_length_one_is_one_class_per_sample():
+    class OneTask(Toy):
+        def validation_step(self, batch, batch_idx):
+            return F.cross_entropy(self(batch[0])[:, None].transpose(1, 2), batch[1][:, None], reduction="none")
+
+    bank, queries = make_loop().run(), loader(10, seed=1)
+    torch.testing.assert_close(ground_truth(bank, OneTask(), queries).values, ground_truth(bank, Toy(), queries).values)
