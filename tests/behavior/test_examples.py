@@ -42,7 +42,8 @@ def test_the_sentiment_example_on_a_small_model_of_the_same_name():
 
     folder = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "that", "was", "excellent", "awful", "album"]
-    tokenizer = DistilBertTokenizer(vocab={word: number for number, word in enumerate(words)})
+    Path("vocab.txt").write_text("\n".join(words))
+    tokenizer = DistilBertTokenizer("vocab.txt")
     sizes = {"vocab_size": 10, "dim": 8, "n_layers": 1, "n_heads": 1, "hidden_dim": 8, "initializer_range": 0.5}
     net = DistilBertForSequenceClassification(DistilBertConfig(id2label={0: "NEGATIVE", 1: "POSITIVE"}, **sizes)).eval()
     for part in (tokenizer, net):

@@ -8,6 +8,7 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from scipy import optimize, stats
+from scipy.integrate import trapezoid
 from sklearn import metrics as sk
 from torch.nn import functional as F
 from torchmetrics import MetricCollection
@@ -73,7 +74,7 @@ def test_equal_mass_debiased_and_smooth_by_their_definitions():
     assert found["debiased_rms"] == pytest.approx(math.sqrt(sum(terms)))
     t, width = np.linspace(0, 1, 2001)[:, None], found["smooth_ece"]
     kernel = sum(stats.norm.pdf(t, image, width) for image in (c, -c, 2 - c))
-    assert np.trapezoid(np.abs((kernel * (a - c)).mean(axis=1)), t[:, 0]) == pytest.approx(width, abs=1e-4)
+    assert trapezoid(np.abs((kernel * (a - c)).mean(axis=1)), t[:, 0]) == pytest.approx(width, abs=1e-4)
 
 
 def test_tied_confidences_share_an_equal_mass_bin():

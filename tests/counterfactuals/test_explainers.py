@@ -211,10 +211,10 @@ def test_informed_search_draws_from_the_other_class_and_noise_is_standard():
     [
         ("dvie", {}, "no explainer 'dvie'. There are: dive, xgem, lcf, dice, stylex, gs, IS, random"),
         ("dive", {"rate": 1}, "'rate'. Its options are: num_explanations, lr"),
-        ("dive", {"method": "fisher"}, "There are: fisher_spectral, "),
+        ("dive", {"method": "fisher"}, "one of fisher_spectral, "),
         ("dive", {"num_explanations": 12}, "at most 11, not 12"),
         ("stylex", {"num_explanations": 12}, "at most 11, not 12"),
-        ("stylex", {"strategy": "all"}, "There are: independent, subset"),
+        ("stylex", {"strategy": "all"}, "one of independent, subset"),
         ("xgem", {"lr": float("nan")}, "lr must be a number above 0"),
         ("dice", {"proximity_weight": "1"}, "proximity_weight must be a number of at least 0"),
         ("lcf", {"p": 2}, "at most 1, not 2"),

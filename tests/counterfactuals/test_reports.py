@@ -113,7 +113,7 @@ def test_the_experiment(run, shrink, capsys):  # noqa: F811
     [
         ("counterfactuals.explainers=[IS,dvie]", "There are: dive, xgem"),
         ("counterfactuals.explainers=[]", "explainers is empty"),
-        ("counterfactuals.explainers=[../a]", "becomes a file name"),
+        ("counterfactuals.explainers=[../a]", "part of keys and file names"),
         ("counterfactuals.n_corr=[6,7]", "n_corr is 6 or 10"),
         ("counterfactuals.num_seeds=0", "num_seeds must be"),
         ("+counterfactuals.num_seed=1", "Did you mean num_seeds"),

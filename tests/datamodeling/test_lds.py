@@ -140,7 +140,7 @@ def test_the_plain_function_takes_lists_and_averages_consecutive_runs():
     assert linear_datamodeling_score(*arguments, "raw") == (expected.per_query.tolist(), expected.p_values.tolist())
     with pytest.raises(InputError, match=r"\(89, 4\) for 30 subsets"):
         linear_datamodeling_score(scores, arguments[1][1:], arguments[2])
-    with pytest.raises(InputError, match="mean or raw"):
+    with pytest.raises(InputError, match="one of mean, raw"):
         linear_datamodeling_score(*arguments, "median")
     with pytest.warns(UserWarning, match="4 of 4 queries"):
         linear_datamodeling_score(0 * scores, *arguments[1:])

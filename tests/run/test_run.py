@@ -110,7 +110,7 @@ def test_a_second_run_reuses_the_bank_and_another_recipe_gets_its_own(run):
         ("model=custom", "needs a value for model._target_"),
         ("attributor=influense", "Could not find 'attributor/influense'"),
         ("lds.target=accuracy", "no target 'accuracy'"),
-        ("lds.aggregation=median", "no aggregation 'median'"),
+        ("lds.aggregation=median", "one of mean, raw"),
         ("retrain.devices=[99] retrain.accelerator=auto", "no GPU 99"),
         ("retrain.shard=2/2", "from 0 to n - 1"),
         ("trainer.devices=2 trainer.accelerator=cpu", "Set trainer.devices=1"),
