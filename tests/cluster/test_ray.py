@@ -13,6 +13,7 @@ from ray.cluster_utils import Cluster
 
 from lit_attrib import RayExecutor
 from lit_attrib.exceptions import InputError, RetrainError
+from lit_attrib.retrain.devices import Devices
 from tests.cluster.conftest import noisy_loop, wait_until
 from tests.run.conftest import run as run
 from tests.toys import Toy, assert_same_bank
@@ -101,3 +102,8 @@ def test_an_address_that_does_not_answer_is_refused_at_once():
             with pytest.raises(InputError, match=f"Ray cannot be reached at {address} "):
                 noisy_loop("bank", executor=RayExecutor(address))
     assert not Path("bank").exists()
+
+
+def test_an_open_port_that_is_not_rays_is_refused():
+    with socket.create_server(("127.0.0.1", 0)) as other, pytest.raises(InputError, match="something else listens"):
+        RayExecutor(f"127.0.0.1:{other.getsockname()[1]}").check(Devices())

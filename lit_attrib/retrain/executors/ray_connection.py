@@ -30,6 +30,7 @@ def require_ray(address: str | None = None) -> Any:
             if not parts.hostname or not parts.port:
                 raise ValueError("it needs a host and a port")
             socket.create_connection((parts.hostname, parts.port), _PATIENCE).close()
+            _require_grpc(parts.netloc)
         except (OSError, ValueError) as error:
             raise _unreachable(address, error) from error
     return ray
@@ -58,6 +59,19 @@ def connected(address: str | None) -> Iterator[Any]:
         if terminate is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, terminate)  # Ray has put in its own
         yield ray
+
+
+def _require_grpc(place: str) -> None:
+    """An open port may be another service's, such as the dashboard's."""
+    import grpc  # late, since every retraining job imports this file
+
+    if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):  # a plain handshake would fail on Ray itself
+        return
+    with grpc.insecure_channel(place, [("grpc.enable_http_proxy", 0)]) as channel:
+        try:
+            grpc.channel_ready_future(channel).result(_PATIENCE)
+        except grpc.FutureTimeoutError:
+            raise ValueError("something else listens there") from None
 
 
 def _unreachable(address: object, error: Exception) -> InputError:
