@@ -38,9 +38,11 @@ def unshared(state: Mapping[str, Tensor], shared: Mapping[str, Tensor]) -> dict[
 def read_own(path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The file's own tensors and its details, checked."""
     metadata, state = read_metadata(path), read_tensors(path)
-    if re.fullmatch(rf"{FORMAT.name}/\d+", metadata.get("format", "")):
-        FORMAT.check(metadata["format"], path)  # a later release's file is no damage, which would be written over
-    if (metadata.get("format"), metadata.get("crc32")) != (str(FORMAT), _checksum(state, metadata.get("details", ""))):
+    stated, sound = metadata.get("format", ""), metadata.get("crc32") == _checksum(state, metadata.get("details", ""))
+    # The checksum covers our version, so one that fails under another is a later release's, and must not be mended.
+    if not sound and re.fullmatch(rf"{re.escape(FORMAT.name)}/\d+", stated):
+        FORMAT.check(stated, path)
+    if not sound or stated != str(FORMAT):
         raise Damaged(f"{path} fails its checksum: it is damaged. Copy or make it again.")
     return state, json.loads(metadata["details"])
 
@@ -81,7 +83,7 @@ def _same(value: Tensor, other: Tensor | None) -> bool:
 
 
 def _checksum(state: Mapping[str, Tensor], details: str) -> str:
-    checksum = zlib.crc32(details.encode())
+    checksum = zlib.crc32(f"{FORMAT}{details}".encode())
     for name, value in sorted(state.items()):
         checksum = zlib.crc32(f"{name}{value.dtype}{tuple(value.shape)}".encode(), checksum)
         checksum = zlib.crc32(raw_bytes(value), checksum)

@@ -15,7 +15,8 @@ import lit_attrib
 from lit_attrib import Diagnostics, ModelBank, PredictionTable, behavior, cli, compare, ground_truth, lds, load_scores
 from lit_attrib import counterfactuals as bex
 from lit_attrib.counterfactuals.classifier import GlyphClassifier
-from lit_attrib.storage.model_file import read_own
+from lit_attrib.storage import model_file
+from lit_attrib.storage.files import Format
 from tests.compatibility.stored_model import (
     INPUTS,
     LABELS,
@@ -114,7 +115,7 @@ def test_a_suite_runs_and_compares_with_its_old_results():
 
 
 def test_a_cached_glyph_classifier_loads_and_its_results_keep_their_columns():
-    state, recipe = read_own("glyph_classifier.safetensors")
+    state, recipe = model_file.read_own("glyph_classifier.safetensors")
     classifier = GlyphClassifier(recipe["peak_lr"]).eval()
     classifier.load_state_dict(state)
     setting = {key: recipe[key] for key in ("n_corr", "corr_level", "seed")}
@@ -126,9 +127,14 @@ def test_a_cached_glyph_classifier_loads_and_its_results_keep_their_columns():
     assert set(stored) <= set(today) and stored["explainer"].tolist() == ["IS"]
 
 
-def test_files_of_a_later_release_are_refused_and_left_alone(run):
+def test_files_of_a_later_release_are_refused_and_left_alone(run, monkeypatch):
     path = ModelBank("bank").paths[0]
-    path.write_bytes(later := path.read_bytes().replace(b"lit_attrib.model/1", b"lit_attrib.model/9"))
+    path.write_bytes(path.read_bytes().replace(b"lit_attrib.model/1", b"lit_attrib.model/9"))  # a flipped bit
+    state = stored_loop("bank").run().state_dict(0)
+    with monkeypatch.context() as upgraded:
+        upgraded.setattr(model_file, "FORMAT", Format("lit_attrib.model", 9))
+        model_file.write_model(path, state)
+    later = path.read_bytes()
     with pytest.raises(ValueError, match="Upgrade lit_attrib"):
         stored_loop("bank").run()
     assert path.read_bytes() == later
