@@ -12,7 +12,7 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from lit_attrib.exceptions import InputError, RetrainError
+from lit_attrib.exceptions import PACKAGE_LINE, InputError, RetrainError
 
 _PACKAGE = Path(__file__).resolve().parent
 # conf/ is inside the installed package, and beside it in a checkout.
@@ -34,7 +34,7 @@ def main() -> None:
     except _MISTAKES as error:
         if traceback_wanted:
             raise
-        sys.exit(f"Error: {error}")
+        sys.exit(f"Error: {error}" + (f"\n{PACKAGE_LINE}" if "@experiment." in str(error) else ""))
     except KeyboardInterrupt:
         sys.exit(130)
     finally:
@@ -58,4 +58,5 @@ def _run(config: DictConfig) -> None:
 
 
 if __name__ == "__main__":
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     main()

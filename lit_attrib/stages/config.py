@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from lit_attrib.capture.predictions import Target, target_name
 from lit_attrib.datamodeling.functions import AGGREGATIONS
-from lit_attrib.exceptions import InputError, one_line
+from lit_attrib.exceptions import PACKAGE_LINE, InputError, one_line
 from lit_attrib.options import one_of, plain_name, whole_number
 from lit_attrib.storage.results import CONFIG_FORMAT
 
@@ -33,7 +33,7 @@ def check(config: DictConfig) -> None:
     if missing := sorted(OmegaConf.missing_keys(config)):
         raise InputError(f"The config needs a value for {', '.join(missing)}. Add {missing[0]}=... to the command.")
     if "experiment" in config:
-        raise InputError("The experiment's file must begin with the line '# @package _global_', above any '---'.")
+        raise InputError(PACKAGE_LINE)
     interpolated = set(re.findall(r"\$\{(\w+)", OmegaConf.to_yaml(config)))  # a user's own variables
     for section, known in _KEYS.items():
         for key in config.get(section, ()) if section else config:

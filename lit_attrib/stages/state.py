@@ -105,8 +105,10 @@ class Run:
         self.results.setdefault("metrics", {}).update({key: float(value) for key, value in metrics.items()})
 
     def save_config(self) -> None:
+        # A repeat goes to another folder, and its logs and passes must follow.
+        moving = {key: _relocatable(self.settings[key], self.folder) for key in ("logger", "callbacks", "attributor")}
         with atomic_write(self.folder / CONFIG) as draft:
-            OmegaConf.save(self.settings | {"format": str(CONFIG_FORMAT), "hydra": _HYDRA}, draft)
+            OmegaConf.save(self.settings | moving | {"format": str(CONFIG_FORMAT), "hydra": _HYDRA}, draft)
 
     def finish(self) -> None:
         tables = [listener.table for listener in self._listeners if listener.table is not None]
@@ -119,9 +121,9 @@ class Run:
         write_results(self.folder, {"finished": datetime.now(UTC).isoformat(timespec="milliseconds")} | self.results)
 
     def _callback(self, name: str, node: Any) -> Callback:
-        if name != "behavior" or not isinstance(node, dict) or "suite" in node:
+        if not isinstance(node, dict) or node.get("_target_") != "lit_attrib.BehaviorMonitor" or "suite" in node:
             return build(node, f"callbacks.{name}")
-        make = build(node, "callbacks.behavior", _partial_=True)
+        make = build(node, f"callbacks.{name}", _partial_=True)
         return make(self.suite, **model_options(self.settings.get("behavior")) | make.keywords)
 
     def _sum_up(self) -> None:
@@ -138,3 +140,10 @@ class Run:
         # HParams begins with the first few scalars in the order of their tags.
         figures |= {f"1_results/{name}": value for name, value in main_figures(self.results).items()}
         self.board.hyperparameters(hparams(self.settings), figures)
+
+
+def _relocatable(node: Any, folder: Path) -> Any:
+    if isinstance(node, dict):
+        return {key: _relocatable(value, folder) for key, value in node.items()}
+    inside = isinstance(node, str) and Path(node).is_relative_to(folder)
+    return "${output_dir}" + node.removeprefix(str(folder)) if inside else node

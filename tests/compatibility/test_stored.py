@@ -77,6 +77,7 @@ def test_a_run_is_listed_judged_and_repeated(run, capsys):
 
     run(f"--config-path {Path('runs/old').absolute()} --config-name config")
     again = read("runs/old-2/results.json")
+    assert list(Path("runs/old-2").glob("events.*")) and not list(Path("runs/old").glob("events.*"))
     assert again.keys() >= results.keys()
     assert {key: again["metrics"][key] for key in results["metrics"]} == pytest.approx(results["metrics"], abs=1e-4)
     torch.testing.assert_close(load_scores("runs/old-2/scores/grad_dot.safetensors").values, scores.values)

@@ -26,7 +26,7 @@ def built_wheel(folder):
 @pytest.fixture(scope="module")
 def call(tmp_path_factory):
     home = tmp_path_factory.mktemp("environment")
-    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
 
     def call(program, *arguments, status=0):
         done = subprocess.run([home / "bin" / program, *arguments], capture_output=True, text=True, env=variables)

@@ -159,6 +159,7 @@ def test_experiments_follow_the_reference_recipes(name, recipe):
     [
         ("# @package _global_\nretrain:\n\tratio: 0.2\n", r"mine\.yaml\", line 3"),
         ("---\n# @package _global_\nseed: 1\n", "must begin with the line"),
+        ("---\n# @package _global_\ndefaults:\n  - override /model: mlp\n", "must begin with the line"),
         ("# @package _global_\nseed: '1'\n", "seed must be a whole number"),
     ],
 )

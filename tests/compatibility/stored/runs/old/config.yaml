@@ -28,7 +28,7 @@ trainer:
 callbacks:
   diagnostics:
     _target_: lit_attrib.Diagnostics
-    dirpath: runs/old/diagnostics
+    dirpath: ${output_dir}/diagnostics
     keep: 3
     every_n_epochs: 10
     num_bins: 15
@@ -36,7 +36,7 @@ callbacks:
 logger:
   tensorboard:
     _target_: lightning.pytorch.loggers.TensorBoardLogger
-    save_dir: runs/old
+    save_dir: ${output_dir}
     name: ''
     version: ''
     default_hp_metric: false
