@@ -122,10 +122,11 @@ class AttributionProblem:
     @property
     def _anatomy(self) -> Anatomy:
         if not self._anatomies:  # on first use, since not every attributor needs gradients
-            self._anatomies.append(Anatomy.of(self._on_train, self.train))
-        (anatomy,) = self._anatomies
-        # A network's head is no linear model, however it looks with `parameters`.
-        return anatomy if size_of(self.module) == self._trainable else replace(anatomy, is_linear=False)
+            anatomy = Anatomy.of(self._on_train, self.train)
+            # A network's head is no linear model, however it looks with `parameters`.
+            whole = size_of(self.module) == self._trainable
+            self._anatomies.append(anatomy if whole else replace(anatomy, is_linear=False))
+        return self._anatomies[0]
 
 
 def _device(wanted: torch.device | str | None, module: LightningModule, loop: SubsetRetrainLoop | None) -> torch.device:

@@ -43,8 +43,7 @@ class Reporting(Toy):
             Path(note).touch()
             time.sleep(600 if note.endswith("doomed") else 0)
             # Or the head, whose worker is warm, could finish every task before the other has started one.
-            while not Path(note).with_name("doomed").exists():
-                time.sleep(0.1)
+            wait_until(Path(note).with_name("doomed").exists)
 
 
 @pytest.fixture
