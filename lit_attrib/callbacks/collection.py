@@ -123,5 +123,5 @@ def valid_rows(rows: Rows, probabilities: bool) -> Rows:
 def tabulate(rows: Rows, probabilities: bool, threshold: float) -> PredictionTable:
     kept = valid_rows(replace(rows, features=None), probabilities)
     names = [str(number) for number in range(2 if rows.task == "binary" else rows.outputs.shape[1])]
-    columns = kept.outputs, kept.labels, kept.sample, kept.sample, names, kept.position
+    columns = kept.outputs, kept.labels, kept.sample, kept.sample, names, kept.position if rows.are_sequences else None
     return PredictionTable(rows.task, *columns, threshold=threshold, invalid=len(rows.labels) - len(kept.labels))

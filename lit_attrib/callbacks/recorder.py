@@ -99,7 +99,7 @@ class Recorder:
         rows, outputs = rows_of(predictions, self.recording.ignore_index), len(predictions.logits)
         if self.keep_features and (features := tap.read(predictions.logits, batch)) is not None:
             # A sequence has a row per position, and nothing reads features for those.
-            rows = replace(rows, features=features[rows.sample] if rows.position is None else None)
+            rows = replace(rows, features=None if rows.are_sequences else features[rows.sample])
             collection.features_from = tap.source
         collection.loss_name, collection.streamed = predictions.loss_name, index is None
         if index is None:

@@ -117,11 +117,8 @@ class ThresholdStopping(Listener):
 
     def _sorted(self, number: int) -> bool:
         batches = self._recorder.collections[number].batches
-        if (
-            shuffles(self._recorder.loaders[number])
-            or batches[0].task == "multilabel"
-            or batches[0].position is not None
-        ):
+        several_labels = any(rows.task == "multilabel" or rows.are_sequences for rows in batches)
+        if several_labels or shuffles(self._recorder.loaders[number]):
             return False
         return looks_sorted(np.concatenate([rows.labels.numpy() for rows in batches]))
 

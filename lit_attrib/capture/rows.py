@@ -23,6 +23,11 @@ class Rows:
     position: Tensor | None  # and in its sequence
     features: Tensor | None = None  # (rows, width), if a callback asked for them
 
+    @property
+    def are_sequences(self) -> bool:
+        """Not so with only a first position, as a multi-task model with one task has: then each row is a sample."""
+        return self.position is not None and bool(self.position.any())
+
     def picked(self, which: Tensor | slice) -> Self:
         columns: dict[str, Any] = {name: own[which] for name, own in vars(self).items() if isinstance(own, Tensor)}
         return replace(self, **columns)

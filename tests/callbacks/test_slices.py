@@ -107,6 +107,18 @@ def test_one_logit_is_judged_at_its_threshold():
     assert found.predictions.tolist() == (z.sigmoid() > 0.8)[:, 0].tolist()
 
 
+def test_an_axis_for_a_single_task_changes_nothing():
+    class OneTask(Toy):
+        def validation_step(self, batch, batch_idx):
+            return F.cross_entropy(self.net(batch[0])[:, None].mT, batch[1])
+
+    module, flat = OneTask(), Toy()
+    flat.net = module.net
+    found, features = sliced(module, rows(X, Y[:, None], 7))
+    assert found.slices == sliced(flat, rows(X, Y, 7))[0].slices
+    torch.testing.assert_close(features, module.net[:2](X).detach())
+
+
 def test_what_a_user_finds_after_two_validations():
     labels, dark = torch.arange(300) % 3, torch.arange(300) % 5 == 0
     images = torch.randint(40, (300, 3, 6, 8)) + 200 * F.one_hot(torch.where(dark, 0, labels))[:, :, None, None]

@@ -94,6 +94,15 @@ def test_sorted_data_gets_a_warning_and_no_stop(wrap):
     assert found["samples"] == 1000
 
 
+def test_sorted_data_is_noticed_behind_an_axis_for_a_single_task():
+    labels = torch.arange(4).repeat_interleave(250)[:, None]
+    data = rows(5.0 * F.one_hot(labels.clamp(min=2), 4), labels)
+    module, monitor = Echo(lambda z, y: F.cross_entropy(z.mT, y)), Diagnostics()
+    with pytest.warns(UserWarning, match="sorted by class"):
+        assert validate([ThresholdStopping({"accuracy": 0.3}), monitor], data, module)["samples"] == 1000
+    assert monitor.table.position is None
+
+
 def test_inside_fit_it_only_warns():
     monitor = Diagnostics()
     trainer = Trainer(callbacks=[ThresholdStopping({"accuracy": 0.99}), monitor], max_epochs=2, **QUIET)
