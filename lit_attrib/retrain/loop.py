@@ -1,7 +1,7 @@
 """SubsetRetrainLoop."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from lit_attrib.capture.hooks import overrides, require_module
 from lit_attrib.capture.reader import Extract
 from lit_attrib.capture.sources import Data, Source, query_source, training_source
 from lit_attrib.exceptions import InputError
-from lit_attrib.options import one_of, whole_number
+from lit_attrib.options import one_of
 from lit_attrib.retrain.data import TrainingData
 from lit_attrib.retrain.describe import describe
 from lit_attrib.retrain.devices import DeviceOption, Devices
@@ -31,7 +31,7 @@ from lit_attrib.retrain.job import Job
 from lit_attrib.retrain.plan import Plan, Stream
 from lit_attrib.retrain.reloading import Reloader
 from lit_attrib.retrain.shards import Shard
-from lit_attrib.retrain.stack.choice import StackChoice
+from lit_attrib.retrain.stack.choice import StackChoice, stack_sizes
 from lit_attrib.retrain.stack.fit import fit_stack
 from lit_attrib.retrain.survey import Survey, survey
 from lit_attrib.retrain.trainers import MakeTrainer
@@ -55,6 +55,7 @@ class SubsetRetrainLoop:
         seed: Decides the subsets, and each fit's initial weights and data order.
         devices: How many GPUs or which ones, or how many worker processes on a CPU. One worker is this process.
         stack: How many models one Trainer fit trains together. "auto" times a few sizes; 1 is a plain fit each.
+            A dict gives it apart for the "bank", its "extra" models and a "proof", and "auto" for any left out.
         accelerator: "cpu", "gpu", or "auto" for GPUs if there are any.
         threads: CPU threads per fit. It does not follow `devices`, because it decides the rounding.
         workers_per_gpu: More than one helps a model that leaves its GPU idle and cannot be stacked.
@@ -83,7 +84,7 @@ class SubsetRetrainLoop:
         runs_per_subset: int = 5,
         seed: int = 0,
         devices: DeviceOption = "auto",
-        stack: int | Literal["auto"] = "auto",
+        stack: int | Mapping[str, int] | Literal["auto"] = "auto",
         accelerator: str = "auto",
         threads: int = 1,
         workers_per_gpu: int = 1,
@@ -120,7 +121,7 @@ class SubsetRetrainLoop:
         self._executor.check(self._devices)
         # For ground truth and attribution. What was asked of a cluster says nothing about this machine.
         self._local_devices = self._devices if executor is None else Devices()
-        self._stack = None if stack == "auto" else whole_number("stack, unless 'auto',", stack, least=1)
+        self._stacks = stack_sizes(stack)  # joined by the sizes that timing settles on
         self._weights, self._store, self._queries, self._extract = weights, store, queries, extract
 
     @property
@@ -136,12 +137,12 @@ class SubsetRetrainLoop:
 
     def run(self, *, on_progress: OnProgress | None = None) -> ModelBank:
         """Train the models that the bank lacks. `on_progress(done, total)` is called as they arrive."""
-        return fill(replace(self._work, shard=self._shard), self._executor, self._devices, on_progress)
+        return self._fill("bank", replace(self._work, shard=self._shard), "Retraining", on_progress)
 
     def extra_models(self, count: int) -> ModelBank:
         """`count` more models of this recipe, on subsets that no ground truth uses. They are kept for next time."""
         plan = replace(self._drawn(Stream.EXTRA), num_subsets=count, runs_per_subset=1)
-        return self._beside("extra", plan, "Extra models")
+        return self._beside("extra", "extra", plan, "Extra models")
 
     def _trajectory(self, run: int, segments: int, device: torch.device, *, centred: bool) -> list[Segment]:
         fitter = replace(self._survey.fitter, plan=self._drawn(Stream.TRAJECTORY))
@@ -152,18 +153,24 @@ class SubsetRetrainLoop:
         """A model for each row of dataset indices. Row k starts from the same weights in every call."""
         fitter = self._survey.fitter
         plan = replace(fitter.plan, runs_per_subset=1, stream=Stream.PROOF, groups=None)
-        return self._beside(
-            "proof/{recipe}", plan.over(fitter.data.sampling.rows, fitter.data.size, None, subsets), title
-        )
+        plan = plan.over(fitter.data.sampling.rows, fitter.data.size, None, subsets)
+        return self._beside("proof", "proof/{recipe}", plan, title)
 
     def _drawn(self, stream: Stream) -> Plan:
         return self._survey.fitter.plan.drawn_from(stream, len(self._survey.fitter.data.sampling.rows))
 
-    def _beside(self, folder: str, plan: Plan, title: str) -> ModelBank:
+    def _beside(self, kind: str, folder: str, plan: Plan, title: str) -> ModelBank:
         """A bank of the same training on other subsets, inside this one's folder."""
-        work = self._work_for(plan, self.dirpath / folder, None)
+        work = self._work_for(kind, plan, self.dirpath / folder, None)
         work.bank.link_shared_with(self._work.bank)
-        return fill(work, self._executor, self._devices, title=title)
+        return self._fill(kind, work, title)
+
+    def _fill(self, kind: str, work: Work, title: str, on_progress: OnProgress | None = None) -> ModelBank:
+        bank = fill(work, self._executor, self._devices, on_progress, title)
+        # Dropout masks depend on the size, so a proof's arms must share it, and a repeated run must be told it.
+        if bank.stack:
+            self._stacks.setdefault(kind, bank.stack)
+        return bank
 
     @cached_property
     def _work(self) -> Work:
@@ -172,12 +179,12 @@ class SubsetRetrainLoop:
             own = None if isinstance(self._train_data, DataLoader) else self._train_data
             with fit_environment(self._threads):
                 queries = _portable(query_source(own if self._queries is None else self._queries, self._make_module()))
-        return self._work_for(self._survey.fitter.plan, self._dirpath, queries)
+        return self._work_for("bank", self._survey.fitter.plan, self._dirpath, queries)
 
-    def _work_for(self, plan: Plan, dirpath: PathLike, queries: Source | None) -> Work:
+    def _work_for(self, kind: str, plan: Plan, dirpath: PathLike, queries: Source | None) -> Work:
         found, fitter = self._survey, replace(self._survey.fitter, plan=plan)
         reloader = Reloader(partial(fitter.module, plan.fits[0]), self._source, queries, self._extract)
-        choice = StackChoice(fitter, self._stack, found.obstacle, found.model_bytes)
+        choice = StackChoice(fitter, self._stacks.get(kind), found.obstacle, found.model_bytes)
         job = Job(fitter, partial(fit_stack, fitter), choice, self._threads, reloader)
         recipe = plan.recipe() | fitter.data.recipe() | found.recipe
         if queries is None:

@@ -22,9 +22,6 @@ def retrain(run: Run) -> None:
         return
     run.results["retrain"] = {"dir": str(bank.path), "models": len(bank), "stack": bank.stack}
     run.settings["retrain"]["dir"] = str(bank.path)
-    if run.settings["retrain"]["stack"] == "auto":
-        run.settings["retrain"]["stack"] = bank.stack or 1
-    run.save_config()
 
     # Fits that stopped early have fewer epochs.
     losses = np.array(list(zip_longest(*(bank.history(*fit).losses for fit in bank.fits), fillvalue=np.nan)))

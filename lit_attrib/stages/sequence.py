@@ -56,5 +56,6 @@ def run_stages(config: DictConfig) -> Run:
     run.save_config()
     for stage in stages:
         stage.work(run)
+        run.save_config()  # with what the stage has settled
     run.finish()
     return run

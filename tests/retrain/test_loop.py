@@ -287,6 +287,8 @@ SHARED = smooth_net()
         ({"runs_per_subset": 1.5}, "runs_per_subset must be"),
         ({"seed": -1}, "seed must be"),
         ({"stack": "big"}, "stack, unless 'auto'"),
+        ({"stack": {"extra": 0}}, "stack, unless 'auto'"),
+        ({"stack": {"extras": 2}}, "bank, extra, proof, not 'extras'"),
         ({"devices": 0}, "devices"),
         ({"make_module": Toy()}, "fresh module"),
         ({"make_module": smooth_net}, "must be a LightningModule"),

@@ -8,10 +8,12 @@ from pathlib import Path
 import pytest
 import torch
 from hydra import compose, initialize_config_dir
+from omegaconf import OmegaConf
 from scipy import stats
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lit_attrib import ModelBank, load_scores
+from lit_attrib.retrain.stack.choice import StackChoice
 from lit_attrib.run import CONFIGS
 from lit_attrib.stages.config import build
 
@@ -56,9 +58,12 @@ def test_the_main_job_in_small(run, capsys):
     assert b"retrain.ratio" in b"".join(events.PluginTagToContent("hparams").values())
 
 
-def test_a_rerun_from_the_saved_config_alone_gives_the_same_lds(run, tmp_path):
+def test_a_rerun_from_the_saved_config_alone_gives_the_same_lds(run, tmp_path, monkeypatch):
+    # Timing may well choose one size for the extra models and another for the bank, and the MLP has dropout.
+    monkeypatch.setattr(StackChoice, "_fastest", lambda self, seat: 5 if len(self.fitter.plan.fits) > 2 else 1)
     run(f"+experiment=lds_mnist_mlp {DIGITS} attributor=trak attributor.trak.extra_models=2 output_dir=out")
     first = results()
+    assert OmegaConf.load("out/config.yaml").retrain.stack == {"bank": 5, "extra": 1}
     Path(first["retrain"]["dir"]).rename("moved away")
     command = [sys.executable, "-m", "lit_attrib.run", "--config-path", tmp_path / "out", "--config-name", "config"]
     subprocess.run(command, check=True, capture_output=True)

@@ -4,7 +4,7 @@ import gc
 import logging
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +15,7 @@ from lightning.pytorch import LightningModule, Trainer
 
 from lit_attrib.capture.callback import Callback
 from lit_attrib.exceptions import one_line
+from lit_attrib.options import one_of, whole_number
 from lit_attrib.retrain.fitter import Fitter
 from lit_attrib.retrain.job import Seat, is_out_of_memory
 from lit_attrib.retrain.stack.check import check_against_plain_fits
@@ -26,6 +27,7 @@ from lit_attrib.storage.bank import Fit
 
 log = logging.getLogger(__name__)
 
+_KINDS = ("bank", "extra", "proof")
 _SIZES = {"cpu": (4, 16, 32, 64, 128, 256), "cuda": (4, 16, 64, 128, 256, 512, 1024)}
 _WEIGHT_BYTES = 2**27  # of one stack on a CPU; gradients and optimiser state make it up to four times that
 _USABLE = 0.8  # of a GPU's free memory; the rest is for fragmentation
@@ -34,6 +36,16 @@ _LONG_STEP = 0.07  # seconds; such a step has no overhead left to share
 _LONG_TRIAL = 2.0  # seconds
 _NOISE = 1.15
 _WORTHWHILE = 0.95  # a stack costs memory, and more work lost to a crash
+
+
+def stack_sizes(option: Any) -> dict[str, int]:
+    """The loop's `stack`, for each kind of bank whose size it does not leave to timing."""
+    given = option if isinstance(option, Mapping) else dict.fromkeys(_KINDS, option)
+    for kind in given:
+        one_of("each key of stack", kind, _KINDS)
+    return {
+        kind: whole_number("stack, unless 'auto',", size, least=1) for kind, size in given.items() if size != "auto"
+    }
 
 
 @dataclass(frozen=True)
