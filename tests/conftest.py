@@ -1,8 +1,12 @@
+import gc
+
 import hypothesis
 import numpy as np
 import pytest
 import torch
 from tensorboard.summary.writer import event_file_writer
+
+from lit_attrib.reports.board import Board
 
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
@@ -15,6 +19,22 @@ def own_folder_and_seed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
     np.random.seed(0)
+
+
+@pytest.fixture
+def no_pictures(monkeypatch):
+    """Rendering takes a second a pass, and the tests of numbers do not look at it."""
+    monkeypatch.setattr(Board, "figure", lambda *args: None)
+
+
+@pytest.fixture
+def one_core(monkeypatch):
+    """Keeps `devices="auto"` in this process: a worker takes longer to start than a small bank to train."""
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the imports' million objects, which each full collection would walk again
 
 
 def pytest_runtest_setup(item):

@@ -9,6 +9,7 @@ import lit_attrib
 from tests.run.test_evaluate import picture
 
 ROOT = Path(__file__).resolve().parents[1]
+pytestmark = pytest.mark.usefixtures("one_core")
 
 
 @pytest.mark.parametrize("path", ["own_module", "plain_pytorch", "text_classifier"])

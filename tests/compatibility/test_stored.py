@@ -66,6 +66,7 @@ def test_banks_give_their_ground_truth(folder):
     torch.testing.assert_close(truth.values[:, 0], expected, atol=1e-6, rtol=0)
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_a_run_is_listed_judged_and_repeated(run, capsys):
     results, scores = read("runs/old/results.json"), load_scores("runs/old/scores/grad_dot.safetensors")
     assert (scores.values.shape, scores.target, scores.details["method"]) == ((12, 6), "margin", "grad_dot")

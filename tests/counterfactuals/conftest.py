@@ -8,8 +8,10 @@ BIASED = {"n_corr": 6, "corr_level": 0.95}
 
 
 @pytest.fixture(scope="session")
-def cache_folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("classifiers")
+def cache_folder(tmp_path_factory, worker_id):
+    """One for all of xdist's workers, so that the later ones need not train."""
+    own = tmp_path_factory.getbasetemp()
+    return (own if worker_id == "master" else own.parent) / "classifiers"
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,6 @@ import shlex
 import pytest
 
 from lit_attrib.cli import main
-from tests.callbacks.conftest import no_pictures  # noqa: F401
 from tests.run.conftest import run  # noqa: F401
 
 

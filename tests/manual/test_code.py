@@ -44,9 +44,8 @@ class Data(LightningDataModule):
 
 
 @pytest.fixture
-def readers_names(monkeypatch, tmp_path):
+def readers_names(monkeypatch, tmp_path, one_core, no_pictures):
     """What the pages take for the reader's own. All else they must import."""
-    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     monkeypatch.setattr("torch.cuda.device_count", lambda: 0)

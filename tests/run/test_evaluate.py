@@ -131,6 +131,7 @@ def test_doubtful_class_matches_are_refused(classes, class_map, message):
         match_classes(classes, ["pug", "crane", "crane"], class_map)
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_a_pretrained_model_with_matched_classes(run, hub_model):
     pets()
     run(f"{EVALUATE} data.root=pets model=hf model.name=hub 'model.class_map={{dog:[pug,2]}}'")
@@ -141,6 +142,7 @@ def test_a_pretrained_model_with_matched_classes(run, hub_model):
     assert table().sources[0] == "pets/Tabby_cat/0.png"
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_with_no_match_the_head_is_new_and_says_so(run, hub_model, capsys):
     test_mnist.write("digits")
     run(f"{EVALUATE} data=mnist data.root=digits model=hf model.name=hub")

@@ -1,8 +1,6 @@
 """The command line, mostly in this process to spare each test the imports."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -58,6 +56,7 @@ def test_the_main_job_in_small(run, capsys):
     assert b"retrain.ratio" in b"".join(events.PluginTagToContent("hparams").values())
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_a_rerun_from_the_saved_config_alone_gives_the_same_lds(run, tmp_path, monkeypatch):
     # Timing may well choose one size for the extra models and another for the bank, and the MLP has dropout.
     monkeypatch.setattr(StackChoice, "_fastest", lambda self, seat: 5 if len(self.fitter.plan.fits) > 2 else 1)
@@ -65,8 +64,8 @@ def test_a_rerun_from_the_saved_config_alone_gives_the_same_lds(run, tmp_path, m
     first = results()
     assert OmegaConf.load("out/config.yaml").retrain.stack == {"bank": 5, "extra": 1}
     Path(first["retrain"]["dir"]).rename("moved away")
-    command = [sys.executable, "-m", "lit_attrib.run", "--config-path", tmp_path / "out", "--config-name", "config"]
-    subprocess.run(command, check=True, capture_output=True)
+    monkeypatch.setattr(StackChoice, "_fastest", lambda self, seat: 2)
+    run(f"--config-path '{tmp_path / 'out'}' --config-name config")
     assert results() == first
     assert results("out-2")["lds"] == first["lds"]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["moved away", "out", "out-2", "runs"]
@@ -77,6 +76,7 @@ def by_label(problem, scale):
     return scale * (train[:, None] == queries).float()
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_a_users_own_module_data_and_attributors(run):
     torch.save(torch.zeros(10, 64), "flat.pt")
     attributors = (
@@ -89,6 +89,7 @@ def test_a_users_own_module_data_and_attributors(run):
     assert ModelBank(results()["retrain"]["dir"]).recipe["optimizer.0.lr"] == 0.3
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_an_unseeded_split_is_the_same_for_the_full_fit_and_the_bank(run):
     data = "data._target_=tests.retrain.test_recipe.Unseeded"
     run(f"{OWN} {data} attributor=grad_dot callbacks=none seed=3 output_dir=out")
@@ -124,6 +125,7 @@ def test_a_second_run_reuses_the_bank_and_another_recipe_gets_its_own(run):
         ("attributor=file attributor.file.path=wrong.pt", "(20, 200), but (train, queries) is (200, 20)"),
     ],
 )
+@pytest.mark.usefixtures("no_pictures")
 def test_a_mistake_ends_in_one_message(mistake, message, run, capsys):
     from tests.run.test_mnist import write
 
@@ -175,6 +177,7 @@ def test_a_broken_experiment_file_ends_in_one_message(text, message, run):
         run("--config-dir own +experiment=mine")
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_shards_only_retrain_and_a_last_run_judges_their_bank(run):
     command = f"+experiment=lds_mnist {DIGITS} attributor=grad_dot retrain.dir=bank retrain.stack=2 output_dir=out"
     for shard in ("0/2", "1/2"):
