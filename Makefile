@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: install run test test-cluster test-browser test-package lint benchmark
+.PHONY: install install-browser run test test-cluster test-browser test-package lint benchmark
 
 install: $(INSTALLED)
 
@@ -25,10 +25,12 @@ test-cluster: $(INSTALLED)
 	unshare --map-root-user --net $(BIN)/python -m pytest tests/cluster $(ARGS)
 
 # Playwright drives the system's Chromium, and downloads no browser of its own.
-test-browser: $(INSTALLED)
+install-browser: $(INSTALLED)
 	$(BIN)/pip install --quiet --constraint constraints.txt playwright
 	command -v chromium || command -v chromium-browser || \
 		{ $(SUDO) apt-get update -qq && $(SUDO) apt-get install -qq --yes --no-install-recommends chromium; }
+
+test-browser: install-browser
 	$(BIN)/python -m pytest tests/browser $(ARGS)
 
 test-package: $(INSTALLED)
