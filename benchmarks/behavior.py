@@ -22,8 +22,8 @@ from lightning.pytorch import Trainer, seed_everything
 from PIL import Image
 
 from lit_attrib import behavior
-from lit_attrib.capture.isolation import quiet_lightning
 from lit_attrib.data.mnist import MEAN, STD, MNIST5k
+from lit_attrib.isolation import quiet_lightning
 from lit_attrib.models import CNN
 
 TESTS = """

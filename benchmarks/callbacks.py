@@ -26,7 +26,7 @@ from torchmetrics import MetricCollection
 from torchmetrics import classification as tm
 
 from lit_attrib import CalibrationMonitor, ClassificationMonitor, ConfusionMonitor, Diagnostics
-from lit_attrib.capture.isolation import quiet_lightning
+from lit_attrib.isolation import quiet_lightning
 
 
 class Model(LightningModule):

@@ -27,10 +27,10 @@ from torch.utils.data import DataLoader, TensorDataset, default_collate
 
 from lit_attrib import ErrorSliceMonitor
 from lit_attrib.capture.features import WIDEST
-from lit_attrib.capture.isolation import quiet_lightning
 from lit_attrib.data import Images, MNIST5k
-from lit_attrib.errors.clusters import tsne
-from lit_attrib.errors.slices import find_slices
+from lit_attrib.isolation import quiet_lightning
+from lit_attrib.mistakes.clusters import tsne
+from lit_attrib.mistakes.slices import find_slices
 from lit_attrib.models import CNN, HubClassifier
 from lit_attrib.models.classifier import Classifier
 from lit_attrib.run import CONFIGS

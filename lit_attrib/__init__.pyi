@@ -1,4 +1,4 @@
-from .attribution.attributing import attribute as attribute
+from .attribution.attribute import attribute as attribute
 from .attribution.problem import AttributionProblem as AttributionProblem
 from .callbacks.arrays import prediction_table as prediction_table
 from .callbacks.behavior import BehaviorMonitor as BehaviorMonitor
@@ -13,12 +13,12 @@ from .causes.auditing import audit as audit
 from .causes.blaming import blame as blame
 from .datamodeling.functions import calculate_lds_groundtruth as calculate_lds_groundtruth
 from .datamodeling.functions import linear_datamodeling_score as linear_datamodeling_score
-from .datamodeling.ranking import leaderboard as leaderboard
 from .datamodeling.score import lds as lds
+from .datamodeling.score import leaderboard as leaderboard
 from .datamodeling.truth import ground_truth as ground_truth
-from .errors.comparison import compare as compare
 from .metrics.calibration_errors import ExpectedCalibrationError as ExpectedCalibrationError
 from .metrics.calibration_errors import MaximumCalibrationError as MaximumCalibrationError
+from .mistakes.comparison import compare as compare
 from .plugins.checkpoint_io import AtomicCheckpointIO as AtomicCheckpointIO
 from .plugins.environment import IndependentEnvironment as IndependentEnvironment
 from .retrain.executors.on_ray import RayExecutor as RayExecutor

@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _runs(arguments: argparse.Namespace) -> None:
     """list past runs with their main figures"""
-    from lit_attrib.errors.history import find_runs
+    from lit_attrib.mistakes.history import find_runs
     from lit_attrib.reports.history import run_lines
 
     runs, skipped = find_runs(arguments.root)
@@ -43,11 +43,11 @@ def _runs(arguments: argparse.Namespace) -> None:
 
 def _compare(arguments: argparse.Namespace) -> None:
     """tell whether model B beats model A on the same samples"""
-    from lit_attrib.errors.history import table_path
+    from lit_attrib.mistakes.history import table_path
 
     a, b = table_path(arguments.a), table_path(arguments.b)  # a wrong path should not wait for torch
 
-    from lit_attrib.errors.comparison import compare
+    from lit_attrib.mistakes.comparison import compare
 
     comparison = compare(a, b, same_samples=arguments.same_samples)
     folder = comparison.save(arguments.output)
@@ -56,12 +56,12 @@ def _compare(arguments: argparse.Namespace) -> None:
 
 def _report(arguments: argparse.Namespace) -> None:
     """redo every diagnostic from a saved prediction table"""
-    from lit_attrib.errors.history import table_path
+    from lit_attrib.mistakes.history import table_path
 
     path = table_path(arguments.table)
 
     from lit_attrib.callbacks.diagnostics import Diagnostics
 
     report = Diagnostics().report(path, Path(arguments.output))
-    board = f"tensorboard --logdir {shlex.quote(str(report.folder))}"
-    print_lines([f"Table: {path}", *report.findings, "", f"Figures and tables: {report.folder}", board])
+    viewer = f"tensorboard --logdir {shlex.quote(str(report.folder))}"
+    print_lines([f"Table: {path}", *report.findings, "", f"Figures and tables: {report.folder}", viewer])

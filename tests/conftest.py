@@ -6,7 +6,7 @@ import pytest
 import torch
 from tensorboard.summary.writer import event_file_writer
 
-from lit_attrib.reports.board import Board
+from lit_attrib.reports.writer import ReportWriter
 
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
@@ -24,7 +24,7 @@ def own_folder_and_seed(tmp_path, monkeypatch):
 @pytest.fixture
 def no_pictures(monkeypatch):
     """Rendering takes a second a pass, and the tests of numbers do not look at it."""
-    monkeypatch.setattr(Board, "figure", lambda *args: None)
+    monkeypatch.setattr(ReportWriter, "figure", lambda *args: None)
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from lit_attrib.attribution.influence import influence
 from lit_attrib.attribution.kernel_ensemble import EXTRA_MODELS, kernel_ensemble
 from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.attribution.unrolled import unrolled
-from lit_attrib.attribution.workbench import Workbench, trains_by_sgd
+from lit_attrib.attribution.workbench import GradientSource, trains_by_sgd
 from lit_attrib.reports.terminal import say
 
 _FEWEST_MODELS = 8
@@ -33,7 +33,7 @@ def _choose(problem: AttributionProblem) -> tuple[Callable[..., Tensor], int | N
         return unrolled, None, "one linear layer trained by SGD takes much the same path on every subset"
     if anatomy.is_linear:
         return influence, None, "the model is linear, and is not the end of an SGD fit, which unrolled follows"
-    if Workbench(problem).is_regression():
+    if GradientSource(problem).is_regression():
         return influence, None, "this is regression, and the kernel ensemble needs classes"
     models = max(_FEWEST_MODELS, min(EXTRA_MODELS, _BUDGET // (anatomy.size * samples)))
     size = f"{anatomy.size:,} parameters on {samples:,} samples can afford {models} extra models"

@@ -13,7 +13,7 @@ from torch import Tensor
 from lit_attrib.attribution.differentiator import Quantity
 from lit_attrib.attribution.gradients import Gradients
 from lit_attrib.attribution.kernels import sample_rows
-from lit_attrib.attribution.workbench import Workbench, along
+from lit_attrib.attribution.workbench import GradientSource, along
 from lit_attrib.capture.predictions import REGRESSION_LOSSES, Predictions
 from lit_attrib.exceptions import InputError
 
@@ -25,11 +25,11 @@ class Terms(NamedTuple):
     samples: Tensor
 
 
-def curvature_rows(bench: Workbench, seed: int) -> Gradients:
+def curvature_rows(bench: GradientSource, seed: int) -> Gradients:
     return Gradients.join(bench.train_gradients(*curvature_terms(bench, seed)))
 
 
-def curvature_terms(bench: Workbench, seed: int, most: int | None = None) -> Terms:
+def curvature_terms(bench: GradientSource, seed: int, most: int | None = None) -> Terms:
     outputs = bench.train_predictions()
     return (_of_squared_error if outputs.loss_name in REGRESSION_LOSSES else _of_cross_entropy)(
         outputs, bench.shares, seed, most
@@ -47,7 +47,7 @@ def contrasts(ranked_logits: Tensor, classes: Tensor, choices: Tensor) -> Tensor
     return torch.zeros_like(later).scatter_(1, classes, (position == 0) * 1.0 - later)
 
 
-def class_curvatures(bench: Workbench) -> Tensor:
+def class_curvatures(bench: GradientSource) -> Tensor:
     """Each training sample's curvature in its logits: (samples, classes, classes)."""
     outputs = bench.train_predictions()
     p = outputs.classes()[0].softmax(dim=1)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lit_attrib.attribution.anatomy import Anatomy
 from lit_attrib.attribution.gradients import BLOCK_ROWS, Gradients
+from lit_attrib.attribution.groups import ParameterGroups
 from lit_attrib.attribution.layers import Call, once_per_sample, tapped
 from lit_attrib.capture.evaluator import Evaluator
 from lit_attrib.capture.predictions import Predictions
@@ -24,7 +24,7 @@ DENSE_WIDTH = 8191
 
 
 class Backward(NamedTuple):
-    """One batch's per-sample gradients, in the three parts of an `Anatomy`."""
+    """One batch's per-sample gradients, in the three parts of an `ParameterGroups`."""
 
     factored: list[Call]
     layered: list[Call]
@@ -35,7 +35,7 @@ class Backward(NamedTuple):
 class Differentiator:
     """Takes per-sample gradients through the module's own step, in eval mode, where samples do not interact."""
 
-    anatomy: Anatomy
+    anatomy: ParameterGroups
     seed: int
     device: torch.device
 

@@ -11,7 +11,7 @@ from lit_attrib.attribution.curvature import curvature_rows
 from lit_attrib.attribution.kernels import Directions
 from lit_attrib.attribution.kronecker import kronecker_products
 from lit_attrib.attribution.problem import AttributionProblem
-from lit_attrib.attribution.workbench import Workbench
+from lit_attrib.attribution.workbench import GradientSource
 from lit_attrib.options import real_number
 
 log = logging.getLogger(__name__)
@@ -40,23 +40,23 @@ def ekfac(problem: AttributionProblem, *, damping: float | None = None, extra_mo
 
 
 def _averaged(
-    products: Callable[[Workbench, float, int], Tensor],
+    products: Callable[[GradientSource, float, int], Tensor],
     problem: AttributionProblem,
     damping: float | None,
     extra_models: int | None,
 ) -> Tensor:
-    bench = Workbench(problem, extra_models)
+    bench = GradientSource(problem, extra_models)
     damping = _damping_of_recipe(problem, bench) if damping is None else real_number("damping", damping, above=0)
     total = sum((products(bench, damping, seed) for seed in bench.ensemble()), torch.zeros(()))
     return total / (bench.models * len(problem.train))
 
 
-def _exact_products(bench: Workbench, damping: float, seed: int) -> Tensor:
+def _exact_products(bench: GradientSource, damping: float, seed: int) -> Tensor:
     directions = Directions(bench.query_gradients()).through_inverse(curvature_rows(bench, seed), damping)
     return torch.cat([directions.inner(block).cpu() for block in bench.train_gradients(bench.descent)])
 
 
-def _damping_of_recipe(problem: AttributionProblem, bench: Workbench) -> float:
+def _damping_of_recipe(problem: AttributionProblem, bench: GradientSource) -> float:
     """SGD that has not converged acts as if damped by 1 / (the sum of its step sizes), on top of its weight decay."""
     steps = bench.step_size_sum()
     if steps is None:

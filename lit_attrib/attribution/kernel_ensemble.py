@@ -4,19 +4,20 @@ The constants were chosen on MNIST banks of another seed than any reported, and 
 """
 
 import logging
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from lit_attrib.attribution.anatomy import Anatomy
-from lit_attrib.attribution.census import Census
 from lit_attrib.attribution.curvature import contrasts
 from lit_attrib.attribution.gradients import Gradients
-from lit_attrib.attribution.kernels import cholesky
-from lit_attrib.attribution.levelling import levelling
+from lit_attrib.attribution.groups import ParameterGroups
+from lit_attrib.attribution.kernels import MOST_INPUTS, cholesky
 from lit_attrib.attribution.problem import AttributionProblem
-from lit_attrib.attribution.workbench import Workbench, along
+from lit_attrib.attribution.workbench import GradientSource, along
 from lit_attrib.exceptions import listed
 from lit_attrib.options import whole_number
 from lit_attrib.reports.progress import progress_bar
@@ -27,11 +28,44 @@ EXTRA_MODELS = 64
 _OBSERVED = 3000  # the narrowest leads of a subset; wider ones are so noisy that they decide next to nothing
 
 
+_ANY_MODEL = 1e-9  # the weight of the other side's models, which matters for a sample that all or none trained on
+
+
+@dataclass(frozen=True)
+class HeldOutMargins:
+    seen: Tensor  # the mean margin under the models that trained on the sample
+    unseen: Tensor  # and under the others
+    rivals: Tensor  # the direction in the logits of its class against those that the others confuse it with
+
+    @classmethod
+    def take(cls, problem: AttributionProblem, bench: GradientSource, models: int) -> Self:
+        margins, counts, confusions = torch.zeros(()), torch.zeros(()), torch.zeros(())
+        for subset in problem.subset_models(models):
+            inside, predictions = torch.isin(problem.train.indices, subset), bench.train_predictions()
+            logits, labels = (tensor.cpu() for tensor in predictions.classes())
+            sides = torch.stack([inside, ~inside]).double() + _ANY_MODEL
+            margins, counts = margins + sides * predictions.margin().cpu(), counts + sides
+            confusions = confusions + sides[1, :, None] * logits.softmax(dim=1)
+        own = F.one_hot(labels, logits.shape[1])
+        seen, unseen = margins / counts
+        return cls(seen, unseen, own - F.normalize(confusions * (1 - own), p=1, eps=1e-300))
+
+    def noise(self, margins: Tensor) -> Tensor:
+        """In units of the kernel's diagonal. The wider a margin, the more loosely training holds it."""
+        typical, each = (F.softplus(margin.clamp(min=0) / 3) for margin in (self.seen.median(), margins))
+        return 1.3 * (each - typical).clamp(max=30).exp()
+
+    def surprise(self) -> Tensor:
+        """About how far training on each sample raises its margin: the mean of a smooth guess and a noisy measure."""
+        to_typical = F.softplus(self.seen.median() - 1 - self.unseen, beta=1 / 2.5)
+        return (to_typical + (self.seen - self.unseen).clamp(min=0)) / 2
+
+
 def kernel_ensemble(problem: AttributionProblem, *, extra_models: int = EXTRA_MODELS) -> Tensor:
     """A sample's mean weight on the query in the subset models' regressions, times the margin that it would add."""
     whole_number("extra_models", extra_models, least=1)
-    bench = Workbench(problem, part=_kernel_layers(problem._anatomy))
-    census, total = Census.take(problem, bench, extra_models), torch.zeros(())
+    bench = GradientSource(problem, part=_kernel_layers(problem._anatomy))
+    census, total = HeldOutMargins.take(problem, bench, extra_models), torch.zeros(())
     # Hidden layers have adapted to the subset's own samples, which distorts those rows of their kernel.
     trust = 0.5 if len(bench.anatomy.factored) > 1 else 1.0
     with progress_bar("Kernel ensemble", extra_models) as show:
@@ -43,7 +77,7 @@ def kernel_ensemble(problem: AttributionProblem, *, extra_models: int = EXTRA_MO
     return total * census.surprise()[:, None].to(total) / extra_models
 
 
-def _kernel_layers(anatomy: Anatomy) -> Anatomy:
+def _kernel_layers(anatomy: ParameterGroups) -> ParameterGroups:
     if not 0 < anatomy.unfactored_size < anatomy.size / 2:
         return anatomy
     names = listed([*anatomy.layered, *anatomy.rest])
@@ -51,7 +85,7 @@ def _kernel_layers(anatomy: Anatomy) -> Anatomy:
     return replace(anatomy, layered={}, rest={})
 
 
-def _regression_weights(bench: Workbench, census: Census, members: Tensor) -> Tensor:
+def _regression_weights(bench: GradientSource, census: HeldOutMargins, members: Tensor) -> Tensor:
     """For each sample and query, their covariance over the sample's variance, given the subset's other observations."""
     samples, directions, noise, is_margin = _observations(bench, census, members)
     observed = Gradients.join(bench.train_gradients(along(directions), samples))
@@ -72,7 +106,9 @@ def _regression_weights(bench: Workbench, census: Census, members: Tensor) -> Te
     return weights
 
 
-def _observations(bench: Workbench, census: Census, members: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def _observations(
+    bench: GradientSource, census: HeldOutMargins, members: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """What training held in place: each member's margin and, if they come close too, each rival against the later ones.
 
     Returns each observation's sample, its direction in the logits, its noise, and whether it is the margin.
@@ -90,3 +126,29 @@ def _observations(bench: Workbench, census: Census, members: Tensor) -> tuple[Te
         census.noise(leads[chosen]),
         choices == 0,
     )
+
+
+_LEVELLED, _KEPT = 20, 256  # principal components of a layer's inputs
+
+
+def levelling(observed: Gradients, classes: int) -> Callable[[Gradients], Gradients]:
+    """Level the strongest directions of each layer's inputs, to which the layers after it soon adapt.
+
+    Each layer's share of the kernel then goes by the root of its size.
+    """
+    only_the_head = len(observed.terms) == 1 and observed.terms[0][0].shape[1] <= classes
+    if only_the_head or any(len(term) == 1 or term[1].shape[1] > MOST_INPUTS for term in observed.terms):
+        return lambda gradients: gradients
+    transforms = [_transform(*term) for term in observed.terms]
+    return lambda gradients: Gradients(
+        [[at_output, inputs @ own] for (at_output, inputs), own in zip(gradients.terms, transforms, strict=True)]
+    )
+
+
+def _transform(at_output: Tensor, inputs: Tensor) -> Tensor:
+    tiny = torch.finfo(inputs.dtype).eps  # for a layer whose units are all dead
+    variances, components = torch.linalg.eigh(inputs.T @ inputs)
+    level = variances[-_LEVELLED:][0].clamp(min=variances[-1] / 100) + tiny
+    transform = (components * (variances.clamp(min=0) + level).rsqrt())[:, -_KEPT:]
+    diagonal = Gradients([[at_output, inputs @ transform]]).squares().mean()
+    return transform * ((at_output.shape[1] * inputs.shape[1]) ** 0.5 / (diagonal + tiny**2)).sqrt()

@@ -8,11 +8,11 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from lit_attrib.attribution.anatomy import Anatomy
 from lit_attrib.attribution.curvature import curvature_terms
 from lit_attrib.attribution.differentiator import Backward
+from lit_attrib.attribution.groups import ParameterGroups
 from lit_attrib.attribution.layers import Call, is_affine
-from lit_attrib.attribution.workbench import Workbench
+from lit_attrib.attribution.workbench import GradientSource
 from lit_attrib.exceptions import listed
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ _WIDEST = 8192  # a longer side of a weight keeps the plain basis, since its eig
 _QUERY_NUMBERS = 2**28  # held at once; more queries take more passes over the training data
 
 
-def kronecker_products(bench: Workbench, damping: float, seed: int) -> Tensor:
+def kronecker_products(bench: GradientSource, damping: float, seed: int) -> Tensor:
     """-grad(loss)' (G + damping)^-1 grad(target), for each training sample and query."""
     if seed == bench.seed:
         _name_diagonal_layers(bench.anatomy)
@@ -123,6 +123,6 @@ def _products(backward: Backward, directions: list[Tensor]) -> Tensor:
     return total
 
 
-def _name_diagonal_layers(anatomy: Anatomy) -> None:
+def _name_diagonal_layers(anatomy: ParameterGroups) -> None:
     if names := [*(name for name, layer in anatomy.layered.items() if not is_affine(layer)), *anatomy.rest]:
         log.warning("EK-FAC has no Kronecker factors for %s, and takes their curvature as diagonal.", listed(names))

@@ -11,20 +11,20 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
-from lit_attrib.attribution.anatomy import Anatomy
+from lit_attrib.attribution.groups import ParameterGroups
 from lit_attrib.attribution.layers import size_of
 from lit_attrib.capture.evaluator import Evaluator
 from lit_attrib.capture.hooks import require_module, weights_by_name
-from lit_attrib.capture.isolation import private_copy
 from lit_attrib.capture.predictions import Target
 from lit_attrib.capture.reader import Extract
-from lit_attrib.capture.sampling import dataset_size, sampling_of
 from lit_attrib.capture.sources import Data, query_source, training_source
 from lit_attrib.capture.view import View
 from lit_attrib.exceptions import InputError
+from lit_attrib.isolation import private_copy
 from lit_attrib.retrain.devices import Devices, named_device
 from lit_attrib.retrain.fingerprints import require_same_size, require_same_split
 from lit_attrib.retrain.loop import SubsetRetrainLoop
+from lit_attrib.samples.sampling import dataset_size, sampling_of
 
 
 class AttributionProblem:
@@ -73,7 +73,7 @@ class AttributionProblem:
         next(self._on_queries.predictions(self.queries)).target(target)
         self._on_train = self._on_queries.for_training_data(train_source, self.train)
         self._on_train.adopt_training_loss(train_source, self.train)
-        self._anatomies: list[Anatomy] = []  # one at most, in a list that the copies from `_about` share
+        self._anatomies: list[ParameterGroups] = []  # one at most, in a list that the copies from `_about` share
 
     def loss(self, batch: Any) -> Tensor:
         """The loss of each sample in a batch of `train`, differentiable in the parameters of `module`."""
@@ -120,9 +120,9 @@ class AttributionProblem:
             self._on_queries.load(trained, "the trained module")
 
     @property
-    def _anatomy(self) -> Anatomy:
+    def _anatomy(self) -> ParameterGroups:
         if not self._anatomies:  # on first use, since not every attributor needs gradients
-            anatomy = Anatomy.of(self._on_train, self.train)
+            anatomy = ParameterGroups.of(self._on_train, self.train)
             # A network's head is no linear model, however it looks with `parameters`.
             whole = size_of(self.module) == self._trainable
             self._anatomies.append(anatomy if whole else replace(anatomy, is_linear=False))

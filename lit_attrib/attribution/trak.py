@@ -6,7 +6,7 @@ from torch import Tensor
 from lit_attrib.attribution.gradients import Gradients
 from lit_attrib.attribution.kernels import Directions, sample_rows
 from lit_attrib.attribution.problem import AttributionProblem
-from lit_attrib.attribution.workbench import Workbench
+from lit_attrib.attribution.workbench import GradientSource
 from lit_attrib.capture.predictions import Predictions
 from lit_attrib.options import real_number
 
@@ -19,7 +19,7 @@ def trak(problem: AttributionProblem, *, damping: float = 1.0, extra_models: int
     squared norm of a row of F.
     """
     real_number("damping", damping, above=0)
-    bench = Workbench(problem, extra_models)
+    bench = GradientSource(problem, extra_models)
     products, errors = torch.zeros(()), torch.zeros(())
     for seed in bench.ensemble():
         errors = errors + torch.sigmoid(-bench.train_predictions().margin()).cpu()
@@ -27,7 +27,7 @@ def trak(problem: AttributionProblem, *, damping: float = 1.0, extra_models: int
     return products * errors[:, None].to(products) / bench.models**2
 
 
-def _products(bench: Workbench, train_size: int, damping: float, seed: int) -> Tensor:
+def _products(bench: GradientSource, train_size: int, damping: float, seed: int) -> Tensor:
     samples, _ = sample_rows(torch.ones(train_size), seed)
     rows = Gradients.join(bench.train_gradients(_margin, samples))
     share = len(samples) / train_size  # of F'F that these rows make up

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from lit_attrib.attribution.curvature import curvature_rows
-from lit_attrib.attribution.kernels import MOST_INPUTS, Directions
-from lit_attrib.attribution.linear import MOST_CLASSES, LinearFlow
+from lit_attrib.attribution.curvature import class_curvatures, curvature_rows
+from lit_attrib.attribution.gradients import Gradients
+from lit_attrib.attribution.kernels import MOST_INPUTS, Directions, cholesky
 from lit_attrib.attribution.problem import AttributionProblem
-from lit_attrib.attribution.workbench import Workbench, trains_by_sgd
+from lit_attrib.attribution.workbench import GradientSource, trains_by_sgd
 from lit_attrib.exceptions import InputError
 from lit_attrib.options import whole_number
 from lit_attrib.retrain.trajectory import Segment
@@ -32,7 +32,7 @@ def unrolled(problem: AttributionProblem, *, segments: int = 2, extra_models: in
 
 
 def _unroll(problem: AttributionProblem, path: list[Segment], seed: int) -> Tensor:
-    bench, decay = Workbench(problem), (problem.recipe or {})["optimizer.0.weight_decay"]
+    bench, decay = GradientSource(problem), (problem.recipe or {})["optimizer.0.weight_decay"]
     total = torch.zeros(())
     with problem._other_weights() as load:
         load(path[-1].weights, "a fit of the loop")  # less noisy than the very last weights
@@ -43,7 +43,7 @@ def _unroll(problem: AttributionProblem, path: list[Segment], seed: int) -> Tens
     return total
 
 
-def _is_small_and_linear(bench: Workbench) -> bool:
+def _is_small_and_linear(bench: GradientSource) -> bool:
     if not bench.anatomy.is_linear or bench.is_regression():
         return False
     (layer,) = bench.anatomy.factored.values()
@@ -54,7 +54,7 @@ def _is_small_and_linear(bench: Workbench) -> bool:
 class _KernelFlow:
     """As `LinearFlow`, for any model, with one step for each segment."""
 
-    def __init__(self, bench: Workbench) -> None:
+    def __init__(self, bench: GradientSource) -> None:
         self._bench, self._directions = bench, Directions(bench.query_gradients())
 
     def back_through(self, steps: float, decay: float, seed: int) -> Tensor:
@@ -63,3 +63,50 @@ class _KernelFlow:
         return torch.cat(
             [self._directions.inner(block).cpu() for block in self._bench.train_gradients(self._bench.descent)]
         )
+
+
+EXACT = 2048  # classes x principal components of the inputs
+MOST_CLASSES = 20  # more would leave too few components
+_SUBSTEPS = 4
+
+
+class LinearFlow:
+    """Each query's gradient, carried back through training.
+
+    The curvature is exact on the inputs' leading components. On each of the others it is that component's variance
+    times the mean curvature in the logits.
+    """
+
+    def __init__(self, bench: GradientSource) -> None:
+        self._bench = bench
+        ((_, inputs),) = Gradients.join(bench.train_gradients(bench.descent)).terms
+        variances, basis = torch.linalg.eigh(inputs.T @ inputs / len(inputs))
+        self._variances, self._inputs = variances.flip(0).clamp(min=0), inputs @ basis.flip(1)
+        ((at_output, asked),) = bench.query_gradients().terms
+        self._directions = at_output.T[None] * (asked @ basis.flip(1)).T[:, None]  # (components, classes, queries)
+
+    def back_through(self, steps: float, decay: float, seed: int) -> Tensor:
+        """Cross a segment whose weights are in the module, and return each sample's mean pull along the directions."""
+        classes, step = self._directions.shape[1], steps / _SUBSTEPS
+        curvatures = class_curvatures(self._bench)[:, -classes:, -classes:].to(self._inputs)
+        leading = self._inputs[:, : EXACT // classes]
+        kept = leading.shape[1]
+        exact = leading.new_empty(kept, classes, kept, classes)
+        for a, b in torch.triu_indices(classes, classes).T.tolist():
+            exact[:, a, :, b] = exact[:, b, :, a] = leading.T @ (curvatures[:, a, b, None] * leading)
+        factor = cholesky(exact.view(kept * classes, -1).mul_(step / len(leading)), 1 + step * decay)
+        others = step * self._variances[kept:, None, None] * curvatures.mean(dim=0)
+        others.diagonal(dim1=1, dim2=2).add_(1 + step * decay)
+        inverses, mean = torch.linalg.inv(others), torch.zeros_like(self._directions)
+        for _ in range(_SUBSTEPS):
+            head, tail = self._directions[:kept], self._directions[kept:]
+            self._directions = torch.cat(
+                [torch.cholesky_solve(head.flatten(0, 1), factor).reshape(head.shape), inverses @ tail]
+            )
+            mean += self._directions / _SUBSTEPS
+
+        pulls, start = [], 0
+        for block in self._bench.train_gradients(self._bench.descent):
+            inputs, start = self._inputs[start : start + len(block)], start + len(block)
+            pulls.append(((inputs[:, :, None] * block.terms[0][0][:, None]).flatten(1) @ mean.flatten(0, 1)).cpu())
+        return torch.cat(pulls)

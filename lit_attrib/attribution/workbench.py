@@ -6,9 +6,9 @@ from itertools import chain
 import torch
 from torch import Tensor
 
-from lit_attrib.attribution.anatomy import Anatomy
 from lit_attrib.attribution.differentiator import Backward, Differentiator, Quantity
 from lit_attrib.attribution.gradients import Gradients
+from lit_attrib.attribution.groups import ParameterGroups
 from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.capture.predictions import REGRESSION_LOSSES, Predictions
 from lit_attrib.options import whole_number
@@ -16,11 +16,11 @@ from lit_attrib.options import whole_number
 EXTRA_MODELS = 8
 
 
-class Workbench:
+class GradientSource:
     """The package's own, closer access to a problem. It follows whichever weights are in the problem's module."""
 
     def __init__(
-        self, problem: AttributionProblem, extra_models: int | None = 0, *, part: Anatomy | None = None
+        self, problem: AttributionProblem, extra_models: int | None = 0, *, part: ParameterGroups | None = None
     ) -> None:
         if extra_models is None:
             extra_models = 0 if problem._loop is None else EXTRA_MODELS

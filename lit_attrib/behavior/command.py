@@ -48,8 +48,8 @@ def _generate(arguments: Namespace) -> None:
 
 def _run(arguments: Namespace) -> int:
     """judge a model on the frozen cases"""
+    from lit_attrib.behavior.files import check_suffix
     from lit_attrib.behavior.locations import CONF
-    from lit_attrib.storage.behavior_results import check_suffix
 
     worst = whole_number("--show", arguments.show, least=0)
     for path in arguments.output:
@@ -64,12 +64,12 @@ def _run(arguments: Namespace) -> int:
     results.show(worst)
     if arguments.tensorboard:
         from lit_attrib.behavior import display
-        from lit_attrib.reports.events import standalone_board
+        from lit_attrib.reports.events import standalone_writer
 
-        with standalone_board(arguments.tensorboard) as board:
-            board.scalars(display.scalars(results))
-            display.write_tables(results, board, worst)
-            display.draw_pictures(results, board, worst)
+        with standalone_writer(arguments.tensorboard) as writer:
+            writer.scalars(display.scalars(results))
+            display.write_tables(results, writer, worst)
+            display.draw_pictures(results, writer, worst)
     return _STATUS[results.status]
 
 

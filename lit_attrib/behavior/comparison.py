@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from lit_attrib.behavior.excerpts import brief
+from lit_attrib.behavior.files import read_report
 from lit_attrib.behavior.results import Results
 from lit_attrib.exceptions import InputError
 from lit_attrib.reports.terminal import print_lines, print_table
-from lit_attrib.storage.behavior_results import read_report
 from lit_attrib.storage.files import PathLike
 
 

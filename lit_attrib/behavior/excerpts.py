@@ -3,9 +3,9 @@
 import difflib
 import re
 
+from lit_attrib.behavior.files import STORED_NAME
 from lit_attrib.behavior.scored import Case, ScoredTest
 from lit_attrib.behavior.settings import BUILT_IN
-from lit_attrib.storage.behavior_files import STORED_NAME
 
 _CONTEXT = 60  # characters kept on each side of a change
 _LONGEST = 400

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from lit_attrib.behavior.excerpts import excerpt, shown_examples
+from lit_attrib.behavior.files import JUnitTest, write_junit
 from lit_attrib.behavior.scored import ScoredTest
 from lit_attrib.behavior.tables import rate
 from lit_attrib.behavior.verdicts import OUTCOMES
 from lit_attrib.reports.terminal import printable
-from lit_attrib.storage.behavior_results import JUnitTest, write_junit
 
 CSV_HEADER = [
     *("test", "test_type", "capability", "case", "outcome", "severity", "label"),

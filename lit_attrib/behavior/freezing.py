@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lit_attrib.behavior.checks import check_case, check_header
+from lit_attrib.behavior.files import KEY, FileWriter
 from lit_attrib.behavior.schemas import Example, File
 from lit_attrib.behavior.settings import Settings
 from lit_attrib.exceptions import InputError
-from lit_attrib.storage.behavior_files import KEY, FileWriter
 
 
 def freeze(

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from lit_attrib.behavior import importing, locations
+from lit_attrib.behavior.files import visible_files, write_suite
 from lit_attrib.behavior.fixtures import Fixture, FixtureValues, fixtures_in
 from lit_attrib.behavior.freezing import freeze
 from lit_attrib.behavior.marks import calls
@@ -16,7 +17,6 @@ from lit_attrib.behavior.streams import in_own_stream
 from lit_attrib.behavior.suite import Suite
 from lit_attrib.exceptions import InputError
 from lit_attrib.options import whole_number
-from lit_attrib.storage.behavior_suite import visible_files, write_suite
 from lit_attrib.storage.files import PathLike
 
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
-from lit_attrib.storage.behavior_files import KEY, FileReader
+from lit_attrib.behavior.files import KEY, FileReader
 
 
 class Inputs:

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
+from lit_attrib.behavior.files import json_files, visible_files
 from lit_attrib.exceptions import InputError
-from lit_attrib.storage.behavior_suite import json_files, visible_files
 
 CONF, SHARED_FIXTURES = "model_conf.py", "model_fixtures.py"
 USER_CACHE_DIR = Path(".model_test_cache/data")

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from lit_attrib.behavior import exports, tables
+from lit_attrib.behavior.files import check_suffix, write_report
 from lit_attrib.behavior.outputs import Outputs
 from lit_attrib.behavior.scored import ScoredTest
 from lit_attrib.behavior.settings import BUILT_IN
 from lit_attrib.behavior.suite import Suite
 from lit_attrib.exceptions import listed
 from lit_attrib.reports.terminal import print_lines, print_table
-from lit_attrib.storage.behavior_results import check_suffix, write_report
 from lit_attrib.storage.files import PathLike
 from lit_attrib.storage.text import write_csv
 

@@ -13,12 +13,11 @@ from typing import Any, Self
 import numpy as np
 
 from lit_attrib.behavior.checks import check_case, check_header
+from lit_attrib.behavior.files import KEY, json_files, read_modules
 from lit_attrib.behavior.inputs import Inputs
 from lit_attrib.behavior.locations import frozen_folder
 from lit_attrib.behavior.settings import Settings
 from lit_attrib.exceptions import InputError
-from lit_attrib.storage.behavior_files import KEY
-from lit_attrib.storage.behavior_suite import json_files, read_modules
 from lit_attrib.storage.files import PathLike
 
 Names = str | Iterable[str]

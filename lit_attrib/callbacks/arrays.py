@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from lit_attrib.callbacks.collection import Outputs, holds_probabilities, tabulate
-from lit_attrib.callbacks.listener import Listener
+from lit_attrib.callbacks.prediction import PredictionCallback
 from lit_attrib.capture.predictions import Predictions, are_probabilities
 from lit_attrib.capture.rows import Rows, rows_of
 from lit_attrib.exceptions import InputError, one_line
@@ -42,7 +42,7 @@ def prediction_table(
     >>> prediction_table([[2.0, 0.0], [3.0, 1.0]], ["cat", "dog"], class_names=["cat", "dog"]).labels
     tensor([0, 1])
     """
-    Listener(threshold=threshold, outputs=outputs)  # which checks both
+    PredictionCallback(threshold=threshold, outputs=outputs)  # which checks both
     names = None if class_names is None else [str(name) for name in class_names]
     values = _tensor("logits", logits)
     rows = _rows(values, _tensor("labels", _numbered(labels, names)))

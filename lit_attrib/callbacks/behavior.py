@@ -19,10 +19,10 @@ from lit_attrib.behavior.running import left_to_built_in_judges, run
 from lit_attrib.behavior.suite import Suite
 from lit_attrib.capture.callback import Callback
 from lit_attrib.capture.hooks import datamodule_of
-from lit_attrib.capture.isolation import seeded
+from lit_attrib.isolation import seeded
 from lit_attrib.options import plain_name, whole_number
-from lit_attrib.reports.board import Board
 from lit_attrib.reports.findings import on_behavior
+from lit_attrib.reports.writer import ReportWriter
 from lit_attrib.storage.results import RESULTS, free_folder
 
 _WORST = 5
@@ -61,7 +61,7 @@ class BehaviorMonitor(Callback):
         self._name, self._dirpath, self._options = name, dirpath, options
         self._every_n_epochs = whole_number("every_n_epochs", every_n_epochs, least=1)
         self._model: Model | None = None
-        self._unsaved: Board | None = None
+        self._unsaved: ReportWriter | None = None
         self._silent = False
         self.results: Results | None = None
 
@@ -79,7 +79,7 @@ class BehaviorMonitor(Callback):
         in_logs = Path(trainer.log_dir or trainer.default_root_dir) / "behavior"
         self._root, self._model = Path(self._dirpath or in_logs).expanduser().absolute(), None
         if trainer.is_global_zero and not self._silent:
-            Board(trainer.loggers, self._root).charts("behavior")
+            ReportWriter(trainer.loggers, self._root).charts("behavior")
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._model = None
@@ -119,15 +119,15 @@ class BehaviorMonitor(Callback):
             reason = errored.worst(1)[0].error
             warnings.warn(f"Some behavioural cases could not be judged. In {errored.id}, {reason}.", stacklevel=1)
         folder = free_folder(self._root / f"{prefix}_epoch{trainer.current_epoch:03d}_step{trainer.global_step}")
-        self._unsaved = Board(trainer.loggers, folder, tag=f"{prefix}_{{}}".format, step=trainer.global_step)
+        self._unsaved = ReportWriter(trainer.loggers, folder, tag=f"{prefix}_{{}}".format, step=trainer.global_step)
         self._unsaved.heading = f"Suite {self._name}" if self._name else ""
         display.write_tables(results, self._unsaved, _WORST)
         if trainer.state.fn != "fit" or (trainer.current_epoch + 1) % self._every_n_epochs == 0:
             self._save()
 
     def _save(self) -> None:
-        board, self._unsaved = self._unsaved, None
-        if board is not None and self.results is not None:
-            self.results.save(board.folder / RESULTS)
-            display.draw_pictures(self.results, board, _WORST)
-            board.say("behavior", *on_behavior(list(self.results.tests.values())))
+        writer, self._unsaved = self._unsaved, None
+        if writer is not None and self.results is not None:
+            self.results.save(writer.folder / RESULTS)
+            display.draw_pictures(self.results, writer, _WORST)
+            writer.say("behavior", *on_behavior(list(self.results.tests.values())))

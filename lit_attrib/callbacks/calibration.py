@@ -8,14 +8,12 @@ import numpy as np
 from lit_attrib.callbacks.monitor import Monitor
 from lit_attrib.callbacks.passes import Pass
 from lit_attrib.exceptions import InputError
-from lit_attrib.metrics.bins import Bins
-from lit_attrib.metrics.calibration import calibration, positive_class_bins
-from lit_attrib.metrics.chance import ece_by_chance
+from lit_attrib.metrics.calibration import Bins, calibration, ece_by_chance, positive_class_bins
 from lit_attrib.metrics.ranks import defined_mean
 from lit_attrib.options import whole_number
-from lit_attrib.reports.board import Board
 from lit_attrib.reports.classifier import pooled, reliability_figure
 from lit_attrib.reports.findings import on_calibration
+from lit_attrib.reports.writer import ReportWriter
 from lit_attrib.storage.text import write_csv
 
 
@@ -54,21 +52,21 @@ class CalibrationMonitor(Monitor):
             rows = ([name, *figures.values()] for name, figures in zip(done.table.class_names, parts, strict=True))
             write_csv(folder / "calibration_per_label.csv", ["class", *parts[0]], rows)
 
-    def _draw(self, done: Pass, board: Board) -> None:
+    def _draw(self, done: Pass, writer: ReportWriter) -> None:
         figures = _means(self._figures[done.suffix])
         note = (
             "ECE {ece:.3f} (noise floor {ece_floor:.3f})\nMCE {mce:.3f} (from {mce_count:.0f} samples)\n"
             "temperature {temperature:.2f}: held-out ECE {ece_after_temperature:.3f}"
         ).format(**figures)
         top = [Bins.equal_width(part.top_confidence, part.top_correct, self._num_bins) for part in done.graded]
-        board.figure("calibration/reliability", reliability_figure(done.title("Reliability"), *pooled(top), note))
+        writer.figure("calibration/reliability", reliability_figure(done.title("Reliability"), *pooled(top), note))
         if done.table.task == "multilabel":
             del figures["temperature"]  # each label has its own, so their mean is no advice
-        board.say("calibration", *on_calibration(figures, ece_by_chance(top)))
+        writer.say("calibration", *on_calibration(figures, ece_by_chance(top)))
         if self._positive_class:
             bins = pooled([positive_class_bins(part, self._num_bins) for part in done.graded])
             note = "positive-class ECE {positive_class_ece:.3f}".format(**figures)
-            board.figure("calibration/positive_class", reliability_figure(done.title("Positive class"), *bins, note))
+            writer.figure("calibration/positive_class", reliability_figure(done.title("Positive class"), *bins, note))
 
 
 def _means(parts: list[dict[str, float]]) -> dict[str, float]:

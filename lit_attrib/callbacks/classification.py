@@ -8,9 +8,9 @@ from lit_attrib.callbacks.monitor import Monitor
 from lit_attrib.callbacks.passes import Pass
 from lit_attrib.metrics import classification
 from lit_attrib.metrics.proportions import wilson_interval
-from lit_attrib.reports.board import Board
 from lit_attrib.reports.classifier import curves_figure
 from lit_attrib.reports.findings import on_accuracy, on_weakest_class
+from lit_attrib.reports.writer import ReportWriter
 
 _MOST_CURVES = 10
 
@@ -39,11 +39,11 @@ class ClassificationMonitor(Monitor):
         figures |= {"samples": len(table), "invalid": table.invalid}
         return {f"classification/{name}": value for name, value in figures.items()}
 
-    def _draw(self, done: Pass, board: Board) -> None:
+    def _draw(self, done: Pass, writer: ReportWriter) -> None:
         per_class, names = self._per_class[done.suffix], done.table.class_names
-        board.say("classification", *_findings(done, per_class))
+        writer.say("classification", *_findings(done, per_class))
         columns = [column.tolist() for column in per_class.values()]
-        board.table("classification/per_class", ["class", *per_class], list(zip(names, *columns, strict=True)))
+        writer.table("classification/per_class", ["class", *per_class], list(zip(names, *columns, strict=True)))
         drawable = np.flatnonzero(~np.isnan(per_class["auroc"]))
         weakest = np.sort(drawable[np.argsort(per_class["average_precision"][drawable], kind="stable")][:_MOST_CURVES])
         curves = []
@@ -53,7 +53,7 @@ class ClassificationMonitor(Monitor):
             curves.append((names[k], *classification.curves(scores, graded.labels == column)))
         if curves:
             subject = "Each class against the rest" if len(weakest) == len(drawable) else "The weakest classes"
-            board.figure("classification/curves", curves_figure(done.title(subject), curves))
+            writer.figure("classification/curves", curves_figure(done.title(subject), curves))
 
 
 def _findings(done: Pass, per_class: dict[str, np.ndarray]) -> list[str]:

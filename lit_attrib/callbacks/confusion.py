@@ -7,9 +7,9 @@ from torch import Tensor
 from lit_attrib.callbacks.monitor import Monitor
 from lit_attrib.callbacks.passes import Pass
 from lit_attrib.metrics.classification import confused_pairs, confusion_matrix
-from lit_attrib.reports.board import Board
 from lit_attrib.reports.classifier import bars_figure, matrix_figure
 from lit_attrib.reports.findings import on_confusion, on_labels
+from lit_attrib.reports.writer import ReportWriter
 
 _MOST_CLASSES = 50  # in a matrix that can still be read
 _MOST_BARS = 25
@@ -30,30 +30,30 @@ class ConfusionMonitor(Monitor):
         (_, false_positives), (false_negatives, _) = _counts(done).reshape(-1, 2, 2).sum(axis=0)
         return {"confusion/false_positives": false_positives, "confusion/false_negatives": false_negatives}
 
-    def _draw(self, done: Pass, board: Board) -> None:
+    def _draw(self, done: Pass, writer: ReportWriter) -> None:
         counts, names = _counts(done), done.table.class_names
         if done.table.task == "multilabel":
             cells = [[name, *matrix.flatten().tolist()] for name, matrix in zip(names, counts, strict=True)]
             header = ["class", "true_negatives", "false_positives", "false_negatives", "true_positives"]
-            board.table("confusion/per_label", header, cells)
+            writer.table("confusion/per_label", header, cells)
             kinds = {"false positives": counts[:, 0, 1], "false negatives": counts[:, 1, 0]}
             mistakes = [(name, kind, own[k]) for kind, own in kinds.items() for k, name in enumerate(names)]
             mistakes.sort(key=lambda mistake: -mistake[2])
-            board.say("confusion", *on_labels(mistakes))
+            writer.say("confusion", *on_labels(mistakes))
             bars = [(f"{name}: {kind}", count) for name, kind, count in mistakes[:_MOST_BARS]]
-            board.figure("confusion/pairs", bars_figure(done.title("Most mistakes"), bars))
+            writer.figure("confusion/pairs", bars_figure(done.title("Most mistakes"), bars))
             return
         if len(counts) <= _MOST_CLASSES:
             for kind, normalised in [("counts", False), ("normalised", True)]:
-                board.figure(f"confusion/{kind}", matrix_figure(done.title("Confusion"), counts, names, normalised))
+                writer.figure(f"confusion/{kind}", matrix_figure(done.title("Confusion"), counts, names, normalised))
         pairs = [
             (names[a], names[b], counts[a, b], counts[a, b] / counts[a].sum()) for a, b in confused_pairs(counts, 100)
         ]
-        board.say("confusion", *on_confusion(pairs))
-        board.table("confusion/most_confused", ["label", "prediction", "count", "share_of_label"], pairs)
+        writer.say("confusion", *on_confusion(pairs))
+        writer.table("confusion/most_confused", ["label", "prediction", "count", "share_of_label"], pairs)
         if len(counts) > _MOST_CLASSES:
             bars = [(f"{label[:30]} → {prediction[:30]}", count) for label, prediction, count, _ in pairs[:_MOST_BARS]]
-            board.figure("confusion/pairs", bars_figure(done.title("Most confused (truth → prediction)"), bars))
+            writer.figure("confusion/pairs", bars_figure(done.title("Most confused (truth → prediction)"), bars))
 
 
 def _counts(done: Pass) -> np.ndarray:

@@ -13,12 +13,12 @@ from lit_attrib.callbacks.false_positives import FalsePositiveWriter
 from lit_attrib.callbacks.monitor import Monitor
 from lit_attrib.callbacks.passes import Pass
 from lit_attrib.callbacks.report import Report, SourcePictures
-from lit_attrib.errors.history import table_path
 from lit_attrib.exceptions import InputError
-from lit_attrib.reports.board import Board
+from lit_attrib.mistakes.history import table_path
 from lit_attrib.reports.card import CAVEATS
-from lit_attrib.reports.events import standalone_board
+from lit_attrib.reports.events import standalone_writer
 from lit_attrib.reports.findings import on_caveats
+from lit_attrib.reports.writer import ReportWriter
 from lit_attrib.storage.files import PathLike
 from lit_attrib.storage.results import new_folder
 from lit_attrib.storage.table import PredictionTable
@@ -68,13 +68,13 @@ class Diagnostics(Monitor):
         done = Pass(table, inputs=cast(Any, SourcePictures(table)))
         self._passes = {0: done}
         figures = {name: float(value) for name, value in self._measure(done).items()}
-        with standalone_board(new_folder(dirpath)) as board:
-            board.heading = done.title("Predictions")
-            board.say(CAVEATS, *on_caveats({"partial": table.partial}))
-            board.scalars(figures)
-            self._write(done, board.folder)
-            self._draw(done, board)
-        report = Report(board.folder, figures, board.said)
+        with standalone_writer(new_folder(dirpath)) as writer:
+            writer.heading = done.title("Predictions")
+            writer.say(CAVEATS, *on_caveats({"partial": table.partial}))
+            writer.scalars(figures)
+            self._write(done, writer.folder)
+            self._draw(done, writer)
+        report = Report(writer.folder, figures, writer.said)
         report._save()
         return report
 
@@ -86,6 +86,6 @@ class Diagnostics(Monitor):
         for part in self._parts:
             part._write(done, folder)
 
-    def _draw(self, done: Pass, board: Board) -> None:
+    def _draw(self, done: Pass, writer: ReportWriter) -> None:
         for part in self._parts:
-            part._draw(done, board)
+            part._draw(done, writer)

@@ -9,12 +9,12 @@ import numpy as np
 
 from lit_attrib.callbacks.monitor import Monitor
 from lit_attrib.callbacks.passes import Pass
-from lit_attrib.capture.datasets import normalisation
 from lit_attrib.exceptions import InputError
 from lit_attrib.metrics.mistakes import Mistakes
 from lit_attrib.options import whole_number
-from lit_attrib.reports.board import Board
 from lit_attrib.reports.samples import as_picture, grid_figure, save_sample
+from lit_attrib.reports.writer import ReportWriter
+from lit_attrib.samples.batches import normalisation
 from lit_attrib.storage.text import folder_names, write_csv
 
 _COLUMNS = ["index", "label", "prediction", "confidence", "loss", "source", "file"]
@@ -53,7 +53,7 @@ class FalsePositiveWriter(Monitor):
         header = _COLUMNS if done.table.position is None else [*_COLUMNS, "position"]
         write_csv(folder / "false_positives.csv", header, _lines(done, mistakes, files or {}))
 
-    def _draw(self, done: Pass, board: Board) -> None:
+    def _draw(self, done: Pass, writer: ReportWriter) -> None:
         mistakes, undo = Mistakes.of(done.table, done.graded), self._normalisation or normalisation(done.dataset)
         folders, indices = folder_names(mistakes.names), done.table.index.numpy()[mistakes.rows].tolist()
         saved: Counter[int] = Counter()
@@ -65,14 +65,14 @@ class FalsePositiveWriter(Monitor):
                 continue
             picture = as_picture(sample, undo)
             if wanted:
-                path = save_sample(board.folder / folders[predicted] / str(index), picture or sample)
-                files[rank], saved[predicted] = path.relative_to(board.folder).as_posix(), saved[predicted] + 1
+                path = save_sample(writer.folder / folders[predicted] / str(index), picture or sample)
+                files[rank], saved[predicted] = path.relative_to(writer.folder).as_posix(), saved[predicted] + 1
             if rank < _GRID:
                 tiles.append((picture, sample, rank, index))
-        self._write(done, board.folder, files)
-        self._show(done, board, mistakes, tiles)
+        self._write(done, writer.folder, files)
+        self._show(done, writer, mistakes, tiles)
 
-    def _show(self, done: Pass, board: Board, mistakes: Mistakes, tiles: list[Any]) -> None:
+    def _show(self, done: Pass, writer: ReportWriter, mistakes: Mistakes, tiles: list[Any]) -> None:
         rows = [
             (index, *mistakes.verdict(rank), sample[:300] if isinstance(sample, str) else "")
             for _, sample, rank, index in tiles
@@ -80,9 +80,9 @@ class FalsePositiveWriter(Monitor):
         if tiles and all(tile[0] for tile in tiles):
             captions = [f"{label[:18]} (#{index})\nas {said[:14]}, {p:.0%}" for index, label, said, p, _ in rows]
             title = done.title(f"The worst {len(tiles)} of {len(mistakes.rows):,} mistakes")
-            board.figure("false_positives/grid", grid_figure(title, [tile[0] for tile in tiles], captions, 6))
+            writer.figure("false_positives/grid", grid_figure(title, [tile[0] for tile in tiles], captions, 6))
         elif tiles:
-            board.table("false_positives/worst", [*_COLUMNS[:4], "text"], rows, as_file=False)
+            writer.table("false_positives/worst", [*_COLUMNS[:4], "text"], rows, as_file=False)
 
 
 def _lines(done: Pass, mistakes: Mistakes, files: dict[int, str]) -> Iterator[list[Any]]:

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from lit_attrib.callbacks.passes import Pass
-from lit_attrib.capture.batches import leaves
-from lit_attrib.capture.isolation import seeded
-from lit_attrib.retrain.describe import digest
+from lit_attrib.isolation import seeded
+from lit_attrib.samples.batches import leaves
+from lit_attrib.storage.describe import digest
 
 _SAMPLES = 8
 _BYTES = 2**20  # of each file, which may be a video

@@ -11,14 +11,14 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 
 from lit_attrib.callbacks.fingerprint import fingerprint
-from lit_attrib.callbacks.listener import Listener
 from lit_attrib.callbacks.passes import Pass
-from lit_attrib.capture.isolation import seeded
+from lit_attrib.callbacks.prediction import PredictionCallback
+from lit_attrib.isolation import seeded
 from lit_attrib.options import whole_number
-from lit_attrib.reports.board import Board
+from lit_attrib.reports.writer import ReportWriter
 
 
-class Monitor(Listener):
+class Monitor(PredictionCallback):
     """A callback that logs figures of each pass, and writes and draws into the pass's folder.
 
     Args:
@@ -55,8 +55,8 @@ class Monitor(Listener):
     def _write(self, done: Pass, folder: Path) -> None:
         """The cheap files, after every pass."""
 
-    def _draw(self, done: Pass, board: Board) -> None:
-        """The figures, and with `board.say` the sentences of the summary card."""
+    def _draw(self, done: Pass, writer: ReportWriter) -> None:
+        """The figures, and with `writer.say` the sentences of the summary card."""
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
@@ -65,7 +65,7 @@ class Monitor(Listener):
         self._root = Path(self._dirpath or default).expanduser().absolute()
         if trainer.is_global_zero and not self._silent:
             # A run has one layout, the last written. This early, a user's own still replaces ours.
-            Board(trainer.loggers, self._root).charts(*self._charts)
+            ReportWriter(trainer.loggers, self._root).charts(*self._charts)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._undrawn:
@@ -99,7 +99,7 @@ class Monitor(Listener):
         for done in self._passes.values():
             if len(done.table):
                 folder, heading = done.folder(self._root), _heading(done)
-                self._draw(done, Board(trainer.loggers, folder, tag=done.tag, step=done.step, heading=heading))
+                self._draw(done, ReportWriter(trainer.loggers, folder, tag=done.tag, step=done.step, heading=heading))
 
 
 def _heading(done: Pass) -> str:

@@ -13,11 +13,11 @@ from torch import Tensor
 
 from lit_attrib.callbacks import collection
 from lit_attrib.callbacks.recorder import Recorder
-from lit_attrib.capture import datasets
 from lit_attrib.capture.hooks import datamodule_of
 from lit_attrib.capture.rows import Rows
 from lit_attrib.exceptions import InputError
 from lit_attrib.metrics.graded import Graded, grade
+from lit_attrib.samples import batches
 from lit_attrib.storage.results import TABLE, new_folder
 from lit_attrib.storage.table import PredictionTable
 
@@ -52,7 +52,7 @@ class Pass:
     def input(self, index: int) -> Any:
         if self.inputs is not None:
             return self.inputs.get(index)
-        return None if index < 0 else datasets.input_of(self.dataset[index])
+        return None if index < 0 else batches.input_of(self.dataset[index])
 
     def folder(self, root: Path) -> Path:
         """This pass's own folder under `root`, which holds its table. No earlier one is ever reused."""
@@ -73,8 +73,8 @@ def finish(recorder: Recorder, trainer: Trainer) -> dict[int, Pass]:
         dataset = getattr(loader, "dataset", None)
         table = _table(recorder, merged, [dataset, datamodule_of(trainer), trainer.lightning_module])
         if not merged.streamed:
-            source_index = datasets.source_indices(dataset, table.index)
-            table = replace(table, source_index=source_index, sources=datasets.source_paths(dataset, source_index))
+            source_index = batches.source_indices(dataset, table.index)
+            table = replace(table, source_index=source_index, sources=batches.source_paths(dataset, source_index))
         suffix = f"/dataloader_idx_{number}" if len(recorder.loaders) > 1 else ""
         inputs = merged.inputs if merged.streamed else None
         features = _features(merged, bool(recorder.probabilities))
@@ -90,7 +90,7 @@ def _table(recorder: Recorder, merged: collection.Collection, name_owners: list[
         recorder.probabilities = _decide(rows, merged.loss_name)
     table = collection.tabulate(rows, bool(recorder.probabilities), options.threshold)
     classes = len(table.class_names)
-    names = options.class_names or datasets.class_names(name_owners, classes) or table.class_names
+    names = options.class_names or batches.class_names(name_owners, classes) or table.class_names
     if len(names) != classes:
         raise InputError(f"class_names has {len(names)} names, and the model has {classes} classes. Give one for each.")
     table = replace(table, class_names=[str(name) for name in names], partial=recorder.partial)

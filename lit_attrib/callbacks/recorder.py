@@ -12,13 +12,13 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 
 from lit_attrib.callbacks.collection import Collection, Outputs
-from lit_attrib.capture import datasets, indices
-from lit_attrib.capture.batches import leaves
 from lit_attrib.capture.features import FeatureTap
 from lit_attrib.capture.ordering import collate_reorders, step_reorders
 from lit_attrib.capture.reader import Extract, PredictionReader
 from lit_attrib.capture.rows import Rows, rows_of
 from lit_attrib.exceptions import InputError
+from lit_attrib.samples import sampling
+from lit_attrib.samples.batches import input_of, leaves
 from lit_attrib.storage.table import decide
 
 _STEPS = ("validation_step", "test_step")
@@ -60,7 +60,7 @@ class Recorder:
 
         def process_dataloader(loader: Any) -> Any:
             # The last moment before a loader's workers start drawing indices, and after Lightning has sharded it.
-            return process(loader if trainer.training or trainer.predicting else indices.with_index_log(loader))
+            return process(loader if trainer.training or trainer.predicting else sampling.with_index_log(loader))
 
         vars(strategy)["process_dataloader"] = process_dataloader
         vars(strategy).update({name: partial(self._step, trainer, getattr(strategy, name)) for name in _STEPS})
@@ -91,7 +91,7 @@ class Recorder:
             (trainer.testing, number), (PredictionReader(self.recording.extract), FeatureTap())
         )
         loader = self.loaders[number]
-        index = indices.batch_indices(loader, batch_idx)
+        index = sampling.batch_indices(loader, batch_idx)
         size = _length(batch) if index is None else len(index)
         with tap.attached(module) if self.keep_features else nullcontext(), reader.watch(module, size) as watch:
             output = step(batch, *args)
@@ -104,11 +104,11 @@ class Recorder:
         collection.loss_name, collection.streamed = predictions.loss_name, index is None
         if index is None:
             index = collection.seen + torch.arange(outputs)
-            collection.matched &= not indices.has_positions(loader)
+            collection.matched &= not sampling.has_positions(loader)
         collection.matched &= outputs == len(index) and not step_reorders(predictions, batch)
         if collection.matched and collection.streamed and self.keep_inputs:
-            self._keep_mistakes(collection, rows, datasets.input_of(batch), len(index))
-        collection.add(rows, index, outputs, indices.real_samples(loader))
+            self._keep_mistakes(collection, rows, input_of(batch), len(index))
+        collection.add(rows, index, outputs, sampling.real_samples(loader))
         return output
 
     def _keep_mistakes(self, collection: Collection, rows: Rows, inputs: Any, size: int) -> None:
@@ -126,7 +126,7 @@ class Recorder:
 
 
 def _hides_its_samples(loader: Any) -> bool:
-    return indices.has_positions(loader) and loader.batch_sampler is not None and collate_reorders(loader)
+    return sampling.has_positions(loader) and loader.batch_sampler is not None and collate_reorders(loader)
 
 
 def _length(batch: Any) -> int | None:

@@ -5,21 +5,21 @@ from typing import Any
 import numpy as np
 
 from lit_attrib.callbacks.passes import Pass
-from lit_attrib.capture.datasets import normalisation
-from lit_attrib.errors.clusters import FEWEST_SAMPLES, tsne
-from lit_attrib.errors.slice_summaries import sample_rows
-from lit_attrib.errors.slices import ErrorSlices, Slice
-from lit_attrib.reports.board import Board
+from lit_attrib.mistakes.clusters import FEWEST_SAMPLES, tsne
+from lit_attrib.mistakes.slice_summaries import sample_rows
+from lit_attrib.mistakes.slices import ErrorSlices, Slice
 from lit_attrib.reports.projector import project, thumbnail
 from lit_attrib.reports.samples import as_picture
 from lit_attrib.reports.slices import exemplars_figure, map_figure
+from lit_attrib.reports.writer import ReportWriter
+from lit_attrib.samples.batches import normalisation
 
 _MAPPED = 1000  # errors; t-SNE takes seconds for each thousand
 _PROJECTED = 2000
 _SLICES_SHOWN = 6
 
 
-def draw_map(found: ErrorSlices, done: Pass, board: Board, seed: int) -> None:
+def draw_map(found: ErrorSlices, done: Pass, writer: ReportWriter, seed: int) -> None:
     errors = np.flatnonzero(found.labels != found.predictions)
     rows = _some(errors, _MAPPED, seed)
     if len(rows) < FEWEST_SAMPLES:
@@ -31,10 +31,10 @@ def draw_map(found: ErrorSlices, done: Pass, board: Board, seed: int) -> None:
     count = f"{len(rows):,} of {len(errors):,}" if len(rows) < len(errors) else f"all {len(errors):,}"
     flat = points if points.shape[1] == 2 else tsne(points, seed)
     title = done.title(f"t-SNE map of {count} errors")
-    board.figure("slices/map", map_figure(title, flat, by_class, by_slice, weak=bool(found.weak)))
+    writer.figure("slices/map", map_figure(title, flat, by_class, by_slice, weak=bool(found.weak)))
 
 
-def draw_exemplars(found: ErrorSlices, done: Pass, board: Board) -> None:
+def draw_exemplars(found: ErrorSlices, done: Pass, writer: ReportWriter) -> None:
     shown = _worst(found)[:_SLICES_SHOWN]
     undo, pictures, texts = normalisation(done.dataset), [], []
     for one in shown:
@@ -50,12 +50,12 @@ def draw_exemplars(found: ErrorSlices, done: Pass, board: Board) -> None:
             pictures.append((heading, tiles))
     if pictures:
         subject = "Errors of the weakest slices" if found.weak else "No slice is weak; errors of the worst"
-        board.figure("slices/exemplars", exemplars_figure(done.title(subject), pictures))
+        writer.figure("slices/exemplars", exemplars_figure(done.title(subject), pictures))
     if texts:
-        board.table("slices/exemplars", ["slice", "index", "label", "prediction", "text"], texts)
+        writer.table("slices/exemplars", ["slice", "index", "label", "prediction", "text"], texts)
 
 
-def send_features(found: ErrorSlices, done: Pass, board: Board, seed: int) -> None:
+def send_features(found: ErrorSlices, done: Pass, writer: ReportWriter, seed: int) -> None:
     """Errors get up to half of the places, however rare they are."""
     wrong = found.labels != found.predictions
     errors = _some(np.flatnonzero(wrong), max(_PROJECTED // 2, _PROJECTED - int((~wrong).sum())), seed)
@@ -74,7 +74,7 @@ def send_features(found: ErrorSlices, done: Pass, board: Board, seed: int) -> No
 
     header = ["label", "prediction", "verdict", "slice", "weak_slice", "index", "text"]
     # A pass's folder has a name that no other has, while repeated calls of validate share their step.
-    project(board, board.folder.name, done.step, found.clusters.points[rows], header, details)
+    project(writer, writer.folder.name, done.step, found.clusters.points[rows], header, details)
 
 
 def _worst(found: ErrorSlices) -> list[Slice]:

@@ -12,8 +12,8 @@ from lightning.pytorch import LightningModule, Trainer
 from lit_attrib.callbacks import slice_views
 from lit_attrib.callbacks.monitor import Monitor
 from lit_attrib.callbacks.passes import Pass
-from lit_attrib.errors.clusters import FEWEST_SAMPLES, Reduction, check_options
-from lit_attrib.errors.slice_summaries import (
+from lit_attrib.mistakes.clusters import FEWEST_SAMPLES, Reduction, check_options
+from lit_attrib.mistakes.slice_summaries import (
     SAMPLE_COLUMNS,
     SLICE_COLUMNS,
     brief_table,
@@ -21,8 +21,8 @@ from lit_attrib.errors.slice_summaries import (
     sample_rows,
     slice_rows,
 )
-from lit_attrib.errors.slices import ErrorSlices, find_slices
-from lit_attrib.reports.board import Board
+from lit_attrib.mistakes.slices import ErrorSlices, find_slices
+from lit_attrib.reports.writer import ReportWriter
 from lit_attrib.storage.table import PredictionTable, two_sided
 from lit_attrib.storage.text import write_csv
 
@@ -93,14 +93,14 @@ class ErrorSliceMonitor(Monitor):
             write_csv(folder / "slices.csv", SLICE_COLUMNS, slice_rows(found.slices))
             write_csv(folder / "slices_samples.csv", SAMPLE_COLUMNS, sample_rows(found))
 
-    def _draw(self, done: Pass, board: Board) -> None:
+    def _draw(self, done: Pass, writer: ReportWriter) -> None:
         if found := self._found.get(done):
-            board.say("slices", *describe_slices(found))
+            writer.say("slices", *describe_slices(found))
             header, *rows = brief_table(found.slices[:_TABLED])
-            board.table("slices/weakest", header, rows, as_file=False)
-            slice_views.draw_map(found, done, board, self._seed)
-            slice_views.draw_exemplars(found, done, board)
-            slice_views.send_features(found, done, board, self._seed)
+            writer.table("slices/weakest", header, rows, as_file=False)
+            slice_views.draw_map(found, done, writer, self._seed)
+            slice_views.draw_exemplars(found, done, writer)
+            slice_views.send_features(found, done, writer, self._seed)
 
 
 def _can_be_sliced(table: PredictionTable) -> bool:

@@ -9,16 +9,16 @@ import numpy as np
 from lightning.pytorch import LightningModule, Trainer
 
 from lit_attrib.callbacks.collection import from_all_ranks
-from lit_attrib.callbacks.listener import Listener
+from lit_attrib.callbacks.prediction import PredictionCallback
 from lit_attrib.callbacks.running import BOUNDED, Direction, Limit, RunningJudge, direction_of
 from lit_attrib.capture.hooks import callbacks_of
-from lit_attrib.capture.indices import shuffles
 from lit_attrib.exceptions import InputError
 from lit_attrib.metrics.sequential import looks_sorted
 from lit_attrib.options import whole_number
+from lit_attrib.samples.sampling import shuffles
 
 
-class ThresholdStopping(Listener):
+class ThresholdStopping(PredictionCallback):
     """Ends `validate` or `test` once a metric cannot be expected to meet its threshold. Inside `fit` it only warns.
 
     Accuracy, Brier score and ECE are judged by a bound that holds however often it is looked at. Any other metric,
@@ -87,7 +87,7 @@ class ThresholdStopping(Listener):
             return
         self.stopped = reason
         for callback in callbacks_of(trainer):
-            if isinstance(callback, Listener):
+            if isinstance(callback, PredictionCallback):
                 callback._recorder.partial = reason
         warnings.warn(f"Evaluation stopped: {reason}. Its figures are partial.", stacklevel=1)
         # Lightning's evaluation loop takes this for the end of the data, and then runs its closing hooks as usual.

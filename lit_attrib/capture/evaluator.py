@@ -12,7 +12,6 @@ from lightning_utilities import apply_to_collection
 from torch import Tensor
 
 from lit_attrib.capture import hooks
-from lit_attrib.capture.isolation import do_nothing, private_copy, seeded
 from lit_attrib.capture.ordering import step_reorders
 from lit_attrib.capture.predictions import Predictions, are_probabilities, as_logits
 from lit_attrib.capture.reader import USE_EXTRACT, Extract, PredictionReader
@@ -20,6 +19,7 @@ from lit_attrib.capture.sources import Source
 from lit_attrib.capture.view import View
 from lit_attrib.capture.watch import LossReached
 from lit_attrib.exceptions import InputError
+from lit_attrib.isolation import do_nothing, private_copy, seeded
 
 # Steps often append to lists that these hooks create. on_train_start is left out: it may initialise weights.
 _HOOKS_BEFORE = {

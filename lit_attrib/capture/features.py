@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lit_attrib.capture.datasets import input_of
+from lit_attrib.samples.batches import input_of
 
 WIDEST = 512  # numbers kept of a sample
 INPUTS = "the inputs"

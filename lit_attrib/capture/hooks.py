@@ -12,8 +12,8 @@ from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.trainer.states import RunningStage, TrainerFn
 from torch import Tensor, nn
 
-from lit_attrib.capture.isolation import quiet_lightning
 from lit_attrib.exceptions import InputError
+from lit_attrib.isolation import quiet_lightning
 from lit_attrib.plugins.environment import IndependentEnvironment
 
 # These two packages are separate copies of Lightning whose classes are unrelated.

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, default_collate
 
-from lit_attrib.capture.batches import labels_in, leaves
-from lit_attrib.capture.isolation import seeded
 from lit_attrib.capture.predictions import Predictions
+from lit_attrib.isolation import seeded
+from lit_attrib.samples.batches import labels_in, leaves
 
 _PROBES = 16
 

@@ -7,10 +7,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from lit_attrib.capture.batches import LABEL_KEYS, labels_in, leaves, named
 from lit_attrib.capture.predictions import REGRESSION_LOSSES, Predictions
 from lit_attrib.capture.watch import Output, StepWatch, contains
 from lit_attrib.exceptions import InputError
+from lit_attrib.samples.batches import LABEL_KEYS, labels_in, leaves, named
 
 Extract = Callable[[Any, Any, Any], tuple[Tensor, Tensor]]
 USE_EXTRACT = "Pass extract=, a function (module, batch, step_output) -> (logits, labels)."

@@ -7,8 +7,8 @@ from lightning.pytorch import LightningDataModule, LightningModule
 from torch.utils.data import DataLoader
 
 from lit_attrib.capture.hooks import attach_idle_trainer, enter_stage, is_a, overrides
-from lit_attrib.capture.isolation import private_copy, seeded
 from lit_attrib.exceptions import InputError
+from lit_attrib.isolation import private_copy, seeded
 
 # None stands for the loaders that the module itself defines.
 Data = DataLoader[Any] | LightningDataModule | None

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from lit_attrib.capture.batches import MEMORY_LIMIT, leaves
-from lit_attrib.capture.isolation import seeded
 from lit_attrib.capture.ordering import collate_reorders
-from lit_attrib.capture.sampling import loader_settings, sampling_of
+from lit_attrib.isolation import seeded
+from lit_attrib.samples.batches import MEMORY_LIMIT, leaves
+from lit_attrib.samples.sampling import loader_settings, sampling_of
 
 
 class View:

@@ -13,8 +13,8 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from lit_attrib.capture.batches import named
 from lit_attrib.capture.predictions import IGNORED, REGRESSION_LOSSES, Predictions, as_logits
+from lit_attrib.samples.batches import named
 
 # For each loss, the arguments that a per-sample loss must keep.
 _LOSSES: dict[Callable[..., Tensor], tuple[str, ...]] = {

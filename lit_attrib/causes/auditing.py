@@ -16,12 +16,12 @@ from lit_attrib.capture.predictions import Predictions
 from lit_attrib.capture.reader import Extract
 from lit_attrib.capture.sources import Data, training_source
 from lit_attrib.capture.view import View
-from lit_attrib.causes.catalogue import Catalogue
+from lit_attrib.causes.labelled import LabelledSamples
 from lit_attrib.datamodeling.outputs import each_model, from_weights
 from lit_attrib.datamodeling.truth import query_readers
 from lit_attrib.metrics.luck import verdicts
 from lit_attrib.reports.blame import show_audit
-from lit_attrib.reports.board import Board, saved
+from lit_attrib.reports.writer import ReportWriter, saved
 from lit_attrib.retrain.devices import DeviceOption, Devices
 from lit_attrib.retrain.fingerprints import require_same_size, require_same_split
 from lit_attrib.storage.bank import Fit, ModelBank
@@ -44,14 +44,14 @@ class Audit:
 
     train: pd.DataFrame
     queries: pd.DataFrame
-    _train: Catalogue = field(repr=False)
+    _train: LabelledSamples = field(repr=False)
 
     def save(self, dirpath: PathLike, logger: Any = None) -> Path:
         """Write the tables and the suspects' pictures into a new folder, and to `logger` if that is TensorBoard's."""
         return saved(self._show, dirpath, logger)
 
-    def _show(self, board: Board) -> None:
-        show_audit(board, self.train, self.queries, self._train.sample)
+    def _show(self, writer: ReportWriter) -> None:
+        show_audit(writer, self.train, self.queries, self._train.sample)
 
 
 def audit(
@@ -79,7 +79,9 @@ def audit(
     return Audit(train, _queries(bank, each_model(bank, on_queries, "Queries"), query_view, owners), catalogue)
 
 
-def _training_samples(bank: ModelBank, models: Models, view: View, owners: list[Any]) -> tuple[Catalogue, pd.DataFrame]:
+def _training_samples(
+    bank: ModelBank, models: Models, view: View, owners: list[Any]
+) -> tuple[LabelledSamples, pd.DataFrame]:
     counts, rights, summed = torch.zeros(()), torch.zeros(()), torch.zeros(())
     for fit, batches in models:
         predictions = Predictions.join(batches)
@@ -88,7 +90,7 @@ def _training_samples(bank: ModelBank, models: Models, view: View, owners: list[
         sides = torch.stack([inside, ~inside]).double()
         counts, rights = counts + sides, rights + sides * (logits.argmax(dim=1) == labels)
         summed = summed + sides[1, :, None] * logits.softmax(dim=1)
-    catalogue, (seen, unseen) = Catalogue.read(predictions, view, owners), rights / counts
+    catalogue, (seen, unseen) = LabelledSamples.read(predictions, view, owners), rights / counts
     probability, order = (summed.gather(1, labels[:, None])[:, 0] / counts[1]).sort(stable=True)
     return catalogue, catalogue.frame(
         order,
@@ -108,4 +110,4 @@ def _queries(bank: ModelBank, models: Models, view: View, owners: list[Any]) -> 
     share, seed, verdict = verdicts(wrong)
     order = np.argsort(-share, kind="stable")
     columns = {"wrong": share[order], "seed_share": seed[order], "verdict": verdict[order]}
-    return Catalogue.read(predictions, view, owners).frame(torch.from_numpy(order), **columns)
+    return LabelledSamples.read(predictions, view, owners).frame(torch.from_numpy(order), **columns)

@@ -11,17 +11,16 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from lit_attrib.attribution.methods import Attributor, is_divisible, resolve
+from lit_attrib.attribution.attribute import Attributor, is_divisible, isolated, resolve, solve
 from lit_attrib.attribution.problem import AttributionProblem
-from lit_attrib.attribution.solving import isolated, solve
 from lit_attrib.capture.reader import Extract
 from lit_attrib.capture.sources import Data
-from lit_attrib.causes.catalogue import Catalogue, class_number
+from lit_attrib.causes.labelled import LabelledSamples, class_number
 from lit_attrib.causes.proof import prove
 from lit_attrib.exceptions import InputError
 from lit_attrib.options import whole_number
 from lit_attrib.reports.blame import show_blame
-from lit_attrib.reports.board import Board, saved
+from lit_attrib.reports.writer import ReportWriter, saved
 from lit_attrib.retrain.loop import SubsetRetrainLoop
 from lit_attrib.storage.files import PathLike
 from lit_attrib.storage.scores import Scores
@@ -44,8 +43,8 @@ class Blame:
     ranking: pd.DataFrame = field(repr=False)
     scores: Scores = field(repr=False)
     _problem: AttributionProblem = field(repr=False)
-    _train: Catalogue = field(repr=False)
-    _queries: Catalogue = field(repr=False)
+    _train: LabelledSamples = field(repr=False)
+    _queries: LabelledSamples = field(repr=False)
 
     def prove(self, *, remove: int | None = None, runs: int = 5) -> pd.DataFrame:
         """Retrain on all data, without the blamed samples, and without as many random ones of the same classes.
@@ -70,8 +69,8 @@ class Blame:
         """Write the tables and the picture rows into a new folder, and to `logger` if that is TensorBoard's."""
         return saved(self._show, dirpath, logger)
 
-    def _show(self, board: Board) -> None:
-        show_blame(board, self.errors, self.samples, self.ranking, self._queries.sample, self._train.sample)
+    def _show(self, writer: ReportWriter) -> None:
+        show_blame(writer, self.errors, self.samples, self.ranking, self._queries.sample, self._train.sample)
 
 
 def blame(
@@ -104,8 +103,8 @@ def blame(
         )
         owners = [problem.train.loader.dataset, problem.queries.loader.dataset, train_data, trained_module]
         predictions = problem._on_queries.joined_predictions(problem.queries)
-        asked = Catalogue.read(predictions, problem.queries, owners)
-        train = Catalogue.read(problem._on_train.joined_predictions(problem.train), problem.train, owners)
+        asked = LabelledSamples.read(predictions, problem.queries, owners)
+        train = LabelledSamples.read(problem._on_train.joined_predictions(problem.train), problem.train, owners)
         confidences, said = predictions.classes()[0].cpu().softmax(dim=1).max(dim=1)
         margins = predictions.margin().cpu()
         worst = _worst(asked, said, margins, cell)[:num_errors]
@@ -126,7 +125,7 @@ def blame(
     )
 
 
-def _worst(queries: Catalogue, said: Tensor, margins: Tensor, cell: Sequence[int | str] | None) -> Tensor:
+def _worst(queries: LabelledSamples, said: Tensor, margins: Tensor, cell: Sequence[int | str] | None) -> Tensor:
     wrong = said != queries.labels
     if cell is not None:
         if isinstance(cell, str) or not isinstance(cell, Sequence) or len(cell) != 2:
@@ -149,7 +148,7 @@ def _scores_of(queries: Tensor, problem: AttributionProblem, method: Attributor,
     return Scores(whole.values[:, queries], whole.target, whole.details)
 
 
-def _side(train: Catalogue, query: int, scores: Tensor, top: int, sign: int) -> pd.DataFrame:
+def _side(train: LabelledSamples, query: int, scores: Tensor, top: int, sign: int) -> pd.DataFrame:
     strongest = (sign * scores).argsort(descending=True, stable=True)[:top]
     strongest = strongest[sign * scores[strongest] > 0]
     place = {"query": query, "pushed": "back" if sign > 0 else "towards", "rank": np.arange(1, len(strongest) + 1)}

@@ -5,12 +5,12 @@ import pandas as pd
 from scipy import stats
 
 from lit_attrib.attribution.problem import AttributionProblem
-from lit_attrib.causes.catalogue import Catalogue
+from lit_attrib.causes.labelled import LabelledSamples
 from lit_attrib.exceptions import InputError
 
 
 def prove(
-    problem: AttributionProblem, train: Catalogue, blamed: np.ndarray, errors: np.ndarray, runs: int
+    problem: AttributionProblem, train: LabelledSamples, blamed: np.ndarray, errors: np.ndarray, runs: int
 ) -> pd.DataFrame:
     """`blamed` are positions in the training dataset, and `errors` is a mask over the queries."""
     if problem._loop is None:
@@ -37,7 +37,7 @@ def prove(
     return pd.DataFrame(rows, pd.Index(list(outcomes), name="without"), columns)
 
 
-def _of_same_classes(train: Catalogue, blamed: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _of_same_classes(train: LabelledSamples, blamed: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     indices, labels = train.indices.numpy(), train.labels.numpy()
     guilty, drawn = np.isin(indices, blamed), [blamed[:0]]
     for label, count in zip(*np.unique(labels[guilty], return_counts=True), strict=True):

@@ -8,7 +8,6 @@ import pandas as pd
 import torch
 from torch import nn
 
-from lit_attrib.capture.isolation import seeded
 from lit_attrib.counterfactuals.cache import trained_classifier
 from lit_attrib.counterfactuals.classifier import FrozenClassifier
 from lit_attrib.counterfactuals.data import VAL_SIZE, GlyphData
@@ -19,6 +18,7 @@ from lit_attrib.counterfactuals.loggers import BasicLogger
 from lit_attrib.counterfactuals.problem import LEVELS, pose, samples_to_explain
 from lit_attrib.counterfactuals.tally import FIGURES, SCORE_ERROR, Tally
 from lit_attrib.exceptions import InputError
+from lit_attrib.isolation import seeded
 from lit_attrib.options import whole_number
 from lit_attrib.reports.progress import bars
 from lit_attrib.retrain.devices import named_device

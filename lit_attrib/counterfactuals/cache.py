@@ -6,14 +6,14 @@ from typing import Any
 import pooch
 from lightning.pytorch import Trainer
 
-from lit_attrib.capture.isolation import seeded
 from lit_attrib.counterfactuals.classifier import GlyphClassifier
 from lit_attrib.counterfactuals.data import GlyphData
 from lit_attrib.exceptions import InputError, one_line
+from lit_attrib.isolation import seeded
 from lit_attrib.plugins.environment import IndependentEnvironment
 from lit_attrib.reports.terminal import say
-from lit_attrib.retrain.describe import digest
 from lit_attrib.retrain.environment import fit_environment
+from lit_attrib.storage.describe import digest
 from lit_attrib.storage.files import Format, PathLike
 from lit_attrib.storage.model_file import read_own, write_model
 from lit_attrib.storage.recipe import recipe_hash

@@ -11,7 +11,7 @@ from torch import Tensor
 from lit_attrib.counterfactuals.tally import FIGURES
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.reports.counterfactuals import counterfactual_figure
-from lit_attrib.reports.events import standalone_board
+from lit_attrib.reports.events import standalone_writer
 from lit_attrib.reports.terminal import say
 from lit_attrib.storage.files import Format, PathLike
 from lit_attrib.storage.results import free_folder, made_anew
@@ -64,9 +64,9 @@ class BasicLogger:
         self.metrics = {name: float(np.mean(values)) for name, values in self.metrics.items()} | self.summary
         row = self.attributes | self.metrics | {"format": str(_FORMAT)}
         write_csv(Path(self.path, "results.csv"), [str(name) for name in row], [list(row.values())])
-        with standalone_board(Path(self.path), "counterfactuals/{}".format) as board:
-            board.figure("counterfactuals", self.create_cf_figure())
-            board.scalars({tag: self.metrics[name] for name, tag in FIGURES.items() if name in self.metrics})
+        with standalone_writer(Path(self.path), "counterfactuals/{}".format) as writer:
+            writer.figure("counterfactuals", self.create_cf_figure())
+            writer.scalars({tag: self.metrics[name] for name, tag in FIGURES.items() if name in self.metrics})
 
 
 def _claim(path: PathLike | None) -> Path:

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from lit_attrib.capture.hooks import load_weights
-from lit_attrib.capture.isolation import private_copy
 from lit_attrib.capture.view import View
 from lit_attrib.datamodeling.score import lds
 from lit_attrib.exceptions import InputError
+from lit_attrib.isolation import private_copy
 from lit_attrib.options import one_of
 from lit_attrib.storage.files import PathLike
 from lit_attrib.storage.model_file import read_model

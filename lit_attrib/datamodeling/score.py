@@ -1,19 +1,22 @@
-"""The linear datamodeling score."""
+"""The linear datamodeling score, of one attributor or of several on one ground truth."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
-from lit_attrib.datamodeling.predicted import as_subsets, subset_sums
 from lit_attrib.datamodeling.truth import GroundTruth
 from lit_attrib.exceptions import InputError
 from lit_attrib.metrics import ranks
+from lit_attrib.metrics.ranks import centred_interval
 from lit_attrib.options import whole_number
 from lit_attrib.storage.scores import Scores, as_matrix, wrong_shape
+from lit_attrib.storage.tensors import as_tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,3 +133,87 @@ def _reasons(defined: np.ndarray, finite: np.ndarray, ceiling: float, truth: Gro
             "the ceiling needs 2 runs per subset" if runs < 2 or truth.missing else "no query varies across subsets"
         )
     return reasons
+
+
+def as_subsets(indices: Any) -> list[Tensor]:
+    """Rows of indices, of any lengths, as int64 tensors."""
+    subsets = [as_tensor(row) for row in indices]
+    for row in subsets:
+        if row.ndim != 1 or not len(row) or row.is_floating_point() or row.dtype == torch.bool or row.long().min() < 0:
+            raise InputError(
+                "Each subset must be a row of positions in the training dataset, whole numbers from 0. Turn a mask "
+                "into positions with nonzero()."
+            )
+    return [row.long() for row in subsets]
+
+
+def subset_sums(scores: Scores, subsets: Sequence[Tensor]) -> Tensor:
+    """The float64 sum of each query's scores over each subset: (subsets, queries)."""
+    train, queries = scores.values.shape
+    counts = torch.stack([torch.bincount(subset, minlength=train).short() for subset in subsets])
+    sums = torch.zeros(len(subsets), queries, dtype=torch.float64)
+    magnitude = torch.zeros(queries, dtype=torch.float64)
+    for rows, columns, block in scores.blocks():
+        sums[:, columns] += counts[:, rows].double() @ block
+        magnitude[columns] += block.abs_().sum(dim=0)
+    # Equal scores, added in different orders, differ in their last bits. That is no ranking.
+    constant = sums.amax(dim=0) - sums.amin(dim=0) <= 1e-13 * magnitude
+    return torch.where(constant, sums[:1], sums)
+
+
+def leaderboard(
+    scores: Mapping[str, Any],
+    truth: GroundTruth | tuple[Any, Any],
+    *,
+    against: str | None = None,
+    resamples: int = 1000,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """A row for each attributor, best first.
+
+    The columns are `lds` with its 95% interval `low` to `high`, `ceiling` and `undefined`, as from `lds`; the
+    `difference` from another row, with `difference_low` and `difference_high` from the same resamples of subsets and
+    queries; and the `seconds` and `peak_megabytes` that `attribute` took, NaN for scores from elsewhere.
+
+    Args:
+        scores: By name, anything that `lds` takes.
+        truth: As in `lds`.
+        against: The name that differences are taken from. By default the best.
+        resamples: As in `lds`.
+        seed: As in `lds`.
+    """
+    if not isinstance(scores, Mapping) or not scores:
+        raise InputError("A leaderboard needs scores by name, such as {'mine': mine, 'trak': trak}.")
+    if against is not None and against not in scores:
+        raise InputError(f"against is {against!r}, and the scores are named {', '.join(map(repr, scores))}.")
+    results = {}
+    for name, values in scores.items():
+        try:
+            results[name] = lds(values, truth, resamples=resamples, seed=seed)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from error
+    return ranked(results, scores, against)
+
+
+def ranked(results: Mapping[str, LDS], scores: Mapping[str, Any], against: str | None = None) -> pd.DataFrame:
+    """`results` must come from one ground truth and one seed, which makes their resamples the same."""
+    order = (
+        pd.Series({name: result.mean for name, result in results.items()})
+        .sort_values(ascending=False, kind="stable")
+        .index
+    )
+    other = results[order[0] if against is None else against]
+    rows = [_row(results[name], other, scores[name]) for name in order]
+    return pd.DataFrame(rows, index=order.rename("attributor"))
+
+
+def _row(result: LDS, other: LDS, scores: Any) -> dict[str, float]:
+    difference = result.mean - other.mean
+    low, high = centred_interval(result._resampled - other._resampled, difference, bound=2)
+    cost = scores.details if isinstance(scores, Scores) else {}
+    return {
+        **{"lds": result.mean, "low": result.interval[0], "high": result.interval[1]},
+        **{"ceiling": result.ceiling, "undefined": result.undefined},
+        **{"difference": difference, "difference_low": low, "difference_high": high},
+        **{key: cost.get(key, float("nan")) for key in ("seconds", "peak_megabytes")},
+    }

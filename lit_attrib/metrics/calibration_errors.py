@@ -7,7 +7,7 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from lit_attrib.exceptions import InputError
-from lit_attrib.metrics.bins import Bins
+from lit_attrib.metrics.calibration import Bins
 from lit_attrib.options import whole_number
 from lit_attrib.storage.table import two_sided
 

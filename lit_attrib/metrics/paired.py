@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse, stats
 
-from lit_attrib.metrics.bins import Bins
+from lit_attrib.metrics.calibration import Bins
 from lit_attrib.metrics.graded import Graded
 from lit_attrib.metrics.ranks import defined_mean
 

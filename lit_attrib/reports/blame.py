@@ -7,10 +7,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image
 
-from lit_attrib.reports.board import Board
 from lit_attrib.reports.frames import show_frame
 from lit_attrib.reports.samples import grid_figure
 from lit_attrib.reports.style import draw_tile
+from lit_attrib.reports.writer import ReportWriter
 
 Look = Callable[[int], Any]  # from a dataset index to its picture, or whatever else the input is
 _SIDE, _ROWS, _SUSPECTS = 5, 12, 24  # the most that are drawn
@@ -18,19 +18,19 @@ _COLOURS = {"towards": "#b5372e", "back": "#2c7a4b"}
 
 
 def show_blame(
-    board: Board, errors: pd.DataFrame, samples: pd.DataFrame, ranking: pd.DataFrame, query: Look, train: Look
+    writer: ReportWriter, errors: pd.DataFrame, samples: pd.DataFrame, ranking: pd.DataFrame, query: Look, train: Look
 ) -> None:
     pictured = isinstance(query(int(errors["query"].iloc[0])), Image.Image)
-    show_frame(board, "blame/errors", _with_text(errors, "query", query))
-    show_frame(board, "blame/samples", _with_text(samples, "index", train))
-    show_frame(board, "blame/ranking", ranking)
+    show_frame(writer, "blame/errors", _with_text(errors, "query", query))
+    show_frame(writer, "blame/samples", _with_text(samples, "index", train))
+    show_frame(writer, "blame/ranking", ranking)
     if pictured:
-        board.figure("blame/rows", _rows_figure(errors.head(_ROWS), samples[samples["rank"] <= _SIDE], query, train))
+        writer.figure("blame/rows", _rows_figure(errors.head(_ROWS), samples[samples["rank"] <= _SIDE], query, train))
 
 
-def show_audit(board: Board, samples: pd.DataFrame, queries: pd.DataFrame, train: Look) -> None:
-    show_frame(board, "audit/train", samples)
-    show_frame(board, "audit/queries", queries)
+def show_audit(writer: ReportWriter, samples: pd.DataFrame, queries: pd.DataFrame, train: Look) -> None:
+    show_frame(writer, "audit/train", samples)
+    show_frame(writer, "audit/queries", queries)
     suspects = samples.dropna().head(_SUSPECTS).to_dict("records")
     pictures = [train(row["index"]) for row in suspects]
     if pictures and all(isinstance(picture, Image.Image) for picture in pictures):
@@ -39,7 +39,7 @@ def show_audit(board: Board, samples: pd.DataFrame, queries: pd.DataFrame, train
             for row in suspects
         ]
         title = "The likeliest label errors, with their label's held-out probability"
-        board.figure("audit/label_errors", grid_figure(title, pictures, captions))
+        writer.figure("audit/label_errors", grid_figure(title, pictures, captions))
 
 
 def _with_text(frame: pd.DataFrame, column: str, look: Look) -> pd.DataFrame:

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
-from lit_attrib.metrics.bins import Bins
+from lit_attrib.metrics.calibration import Bins
 from lit_attrib.reports.style import BLUE, GREY, short
 
 _RED = "#c8553d"

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from lit_attrib.metrics.bins import Bins
+from lit_attrib.metrics.calibration import Bins
 from lit_attrib.metrics.paired import Difference
 from lit_attrib.metrics.proportions import wilson_interval
 from lit_attrib.reports.classifier import pooled

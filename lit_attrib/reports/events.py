@@ -1,4 +1,4 @@
-"""A board for a run that has no Trainer, and so may have no torch."""
+"""A writer for a run that has no Trainer, and so may have no torch."""
 
 import io
 import time
@@ -15,16 +15,16 @@ from tensorboard.plugins.text.metadata import create_summary_metadata
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 from tensorboard.util.tensor_util import make_tensor_proto
 
-from lit_attrib.reports.board import Board
+from lit_attrib.reports.writer import ReportWriter
 
 
 @contextmanager
-def standalone_board(folder: Path, tag: Callable[[str], str] = str) -> Iterator[Board]:
+def standalone_writer(folder: Path, tag: Callable[[str], str] = str) -> Iterator[ReportWriter]:
     with closing(EventFileWriter(str(folder))) as events:
-        yield _EventBoard(folder, tag, events)
+        yield _EventWriter(folder, tag, events)
 
 
-class _EventBoard(Board):
+class _EventWriter(ReportWriter):
     """Its own writer, with the three methods of torch's SummaryWriter that scalars, tables and figures need."""
 
     def __init__(self, folder: Path, tag: Callable[[str], str], events: EventFileWriter) -> None:

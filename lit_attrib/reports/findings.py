@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from math import isnan, nan
 from typing import Any
 
-from lit_attrib.metrics.temperature import HIGHEST, LOWEST
+from lit_attrib.metrics.calibration import HIGHEST, LOWEST
 from lit_attrib.reports.style import short
 
 _MOST_NAMED = 3

@@ -4,12 +4,12 @@ from typing import Any
 
 import pandas as pd
 
-from lit_attrib.reports.board import Board
+from lit_attrib.reports.writer import ReportWriter
 
 
-def show_frame(board: Board, name: str, frame: pd.DataFrame) -> None:
+def show_frame(writer: ReportWriter, name: str, frame: pd.DataFrame) -> None:
     header, *rows = as_rows(frame)
-    board.table(name, header, rows)
+    writer.table(name, header, rows)
 
 
 def as_rows(frame: pd.DataFrame) -> list[list[Any]]:

@@ -19,13 +19,13 @@ def loss_figure(low: np.ndarray, median: np.ndarray, high: np.ndarray, models: i
     return figure
 
 
-def leaderboard_figure(board: pd.DataFrame) -> Figure:
+def leaderboard_figure(leaderboard: pd.DataFrame) -> Figure:
     """A bar for each attributor's LDS, with its interval, its cost and the noise ceiling."""
-    figure = Figure((6.5, 1.4 + 0.5 * len(board)), dpi=120, layout="constrained")
-    axes, rows, ceiling = figure.subplots(), np.arange(len(board)), board["ceiling"].iloc[0]
-    axes.barh(rows, board["lds"].fillna(0), height=0.6, color=BLUE, alpha=0.75)
-    axes.hlines(rows, board["low"], board["high"], color="black", linewidth=2)
-    for row, one in enumerate(board.itertuples()):
+    figure = Figure((6.5, 1.4 + 0.5 * len(leaderboard)), dpi=120, layout="constrained")
+    axes, rows, ceiling = figure.subplots(), np.arange(len(leaderboard)), leaderboard["ceiling"].iloc[0]
+    axes.barh(rows, leaderboard["lds"].fillna(0), height=0.6, color=BLUE, alpha=0.75)
+    axes.hlines(rows, leaderboard["low"], leaderboard["high"], color="black", linewidth=2)
+    for row, one in enumerate(leaderboard.itertuples()):
         label = "undefined" if np.isnan(one.lds) else f"{one.lds:.3f}  [{one.low:.3f}, {one.high:.3f}]"
         cost = "" if np.isnan(one.seconds) else f"\n{one.seconds:,.1f} s, {one.peak_megabytes:,.0f} MB"
         axes.text(1.02, row, label + cost, va="center", transform=axes.get_yaxis_transform())
@@ -33,8 +33,8 @@ def leaderboard_figure(board: pd.DataFrame) -> Figure:
         axes.axvline(ceiling, color=GREY, linestyle="--", label=f"noise ceiling {ceiling:.3f}")
         axes.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderaxespad=0)
     axes.axvline(0, color=GREY, linewidth=0.8)
-    axes.set_yticks(rows, board.index, parse_math=False)
-    axes.set(xlim=(np.nanmin([-0.02, *board["low"]]) - 0.02, 1), ylim=(len(board) - 0.5, -0.5))
+    axes.set_yticks(rows, leaderboard.index, parse_math=False)
+    axes.set(xlim=(np.nanmin([-0.02, *leaderboard["low"]]) - 0.02, 1), ylim=(len(leaderboard) - 0.5, -0.5))
     axes.set_xlabel("LDS, with its 95% interval")
     return figure
 

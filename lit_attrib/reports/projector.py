@@ -8,7 +8,7 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from lit_attrib.reports.board import Board
+from lit_attrib.reports.writer import ReportWriter
 
 _SIDE = 48  # pixels; the viewer takes a sheet of up to 8,192 a side, which holds 28,900 of these
 _LONGEST = 200  # characters of a fact
@@ -17,14 +17,16 @@ _LONGEST = 200  # characters of a fact
 Details = Callable[[], tuple[Sequence[Sequence[Any]], Sequence[Image.Image | None]]]
 
 
-def project(board: Board, name: str, step: int, points: np.ndarray, header: Sequence[str], details: Details) -> None:
+def project(
+    writer: ReportWriter, name: str, step: int, points: np.ndarray, header: Sequence[str], details: Details
+) -> None:
     """`details` may be slow, and is not called without a TensorBoard logger. `name` must be new at this `step`."""
-    if not board._writers:
+    if not writer._writers:
         return
     rows, thumbnails = details()
     facts = [[_fact(value) for value in row] for row in rows]
-    for writer in board._writers:
-        writer.add_embedding(points, facts, _sheet(thumbnails), step, name, list(header))
+    for events in writer._writers:
+        events.add_embedding(points, facts, _sheet(thumbnails), step, name, list(header))
 
 
 def thumbnail(picture: Image.Image) -> Image.Image:

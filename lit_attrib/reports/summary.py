@@ -59,9 +59,9 @@ def print_summary(results: Mapping[str, Any], tables: Sequence[Rows], folder: Pa
         console.print(f"WARNING: {untrained}.", style="bold red")
     if reason := results.get("partial"):
         console.print(f"PARTIAL: {reason}.", style="bold red")
-    if board := results.get("leaderboard"):
+    if writer := results.get("leaderboard"):
         table = Table("attributor", "LDS", "95% interval", "from the best", "seconds", "MB")
-        for place, (name, row) in enumerate(board.items()):
+        for place, (name, row) in enumerate(writer.items()):
             own, paired = (f"{_number(row[f'{of}low'])} to {_number(row[f'{of}high'])}" for of in ("", "difference_"))
             cost = _number(row["seconds"], 1), _number(row["peak_megabytes"], 0)
             table.add_row(name, _number(row["lds"]), own, paired if place else "", *cost)

@@ -10,14 +10,13 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 from torch.utils.data import DataLoader, Subset, default_collate
 
-from lit_attrib.capture.batches import MEMORY_LIMIT, is_record, leaves
-from lit_attrib.capture.datasets import unwrapped
-from lit_attrib.capture.isolation import rng_state, seeded
-from lit_attrib.capture.sampling import dataset_size, loader_settings, sampling_of
 from lit_attrib.exceptions import InputError
-from lit_attrib.retrain.describe import describe, digest
+from lit_attrib.isolation import rng_state, seeded
 from lit_attrib.retrain.fingerprints import split_of
 from lit_attrib.retrain.plan import Plan
+from lit_attrib.samples.batches import MEMORY_LIMIT, is_record, leaves, unwrapped
+from lit_attrib.samples.sampling import dataset_size, loader_settings, sampling_of
+from lit_attrib.storage.describe import describe, digest
 
 _CHUNK = 256
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from lit_attrib.capture.isolation import quiet_lightning, seeded
+from lit_attrib.isolation import quiet_lightning, seeded
 from lit_attrib.plugins.environment import IndependentEnvironment
 
 log = logging.getLogger(__name__)

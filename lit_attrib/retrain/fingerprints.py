@@ -6,13 +6,11 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, Subset
 
-from lit_attrib.capture.batches import leaves
-from lit_attrib.capture.datasets import source_indices
-from lit_attrib.capture.indices import has_positions
-from lit_attrib.capture.isolation import seeded
-from lit_attrib.capture.sampling import dataset_size, sampling_of
 from lit_attrib.exceptions import InputError
-from lit_attrib.retrain.describe import digest
+from lit_attrib.isolation import seeded
+from lit_attrib.samples.batches import leaves, source_indices
+from lit_attrib.samples.sampling import dataset_size, has_positions, sampling_of
+from lit_attrib.storage.describe import digest
 
 
 def split_of(dataset: Any) -> str | None:

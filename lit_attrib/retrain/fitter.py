@@ -13,12 +13,12 @@ from torch.utils.data import DataLoader
 
 from lit_attrib.capture.callback import Callback
 from lit_attrib.capture.hooks import callbacks_of, overrides, require_module
-from lit_attrib.capture.isolation import do_nothing, private_copy, seed_all, seeded
 from lit_attrib.exceptions import InputError
+from lit_attrib.isolation import do_nothing, private_copy, seed_all, seeded
 from lit_attrib.retrain.data import TrainingData
 from lit_attrib.retrain.job import Trained
 from lit_attrib.retrain.loader import SubsetLoader
-from lit_attrib.retrain.meter import Meter
+from lit_attrib.retrain.meter import HistoryRecorder
 from lit_attrib.retrain.plan import Plan, Purpose
 from lit_attrib.retrain.trainers import MakeTrainer, filter_own_callbacks, subset_trainer, work_in
 from lit_attrib.storage.bank import Fit
@@ -52,8 +52,8 @@ class Fitter:
         best = self.run(trainer, module, loader)
         return Trained(module.state_dict() if best is None else best, meter.history())
 
-    def meter(self, fit: Fit) -> Meter:
-        return Meter(self.plan.seed_for(Purpose.TRAINING, fit))
+    def meter(self, fit: Fit) -> HistoryRecorder:
+        return HistoryRecorder(self.plan.seed_for(Purpose.TRAINING, fit))
 
     def module(self, fit: Fit) -> LightningModule:
         """The fit's fresh module. Layers that its `setup` builds next draw from the same seed."""

@@ -10,11 +10,10 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
-from lit_attrib.capture.isolation import seed_all
 from lit_attrib.exceptions import InputError
+from lit_attrib.isolation import seed_all
 from lit_attrib.options import whole_number
 from lit_attrib.retrain.data import TrainingData
-from lit_attrib.retrain.describe import flattened, function_settings, name_of, plain_attributes
 from lit_attrib.retrain.devices import DeviceOption, Devices
 from lit_attrib.retrain.executors.local import LocalExecutor
 from lit_attrib.retrain.filling import bank_at, fill
@@ -23,6 +22,7 @@ from lit_attrib.retrain.loader import SubsetLoader
 from lit_attrib.retrain.plan import Plan, Purpose
 from lit_attrib.retrain.work import Work
 from lit_attrib.storage.bank import Fit, History, ModelBank
+from lit_attrib.storage.describe import flattened, function_settings, name_of, plain_attributes
 from lit_attrib.storage.files import PathLike
 
 

@@ -16,7 +16,7 @@ from lit_attrib.retrain.reloading import Reloader
 from lit_attrib.storage.bank import Fit, History
 
 
-class Shelf(Protocol):
+class ModelSink(Protocol):
     """Where finished models go: the bank itself, or a parcel for a machine that can reach it."""
 
     def holds(self, fit: Fit) -> bool: ...
@@ -24,7 +24,7 @@ class Shelf(Protocol):
     def add_model(self, fit: Fit, state: dict[str, Tensor], history: History) -> None: ...
 
 
-class Seat(NamedTuple):
+class WorkerSlot(NamedTuple):
     """A worker's place among the others."""
 
     device: torch.device
@@ -50,12 +50,12 @@ class Outcome:
     seconds: float = 0.0
 
     @classmethod
-    def lost(cls, shelf: Shelf, fits: Sequence[Fit], reason: str) -> Self:
+    def lost(cls, shelf: ModelSink, fits: Sequence[Fit], reason: str) -> Self:
         """Of a task whose worker never reported."""
         finished = list(filter(shelf.holds, fits))
         return cls(finished, {fit: reason for fit in fits if fit not in finished})
 
-    def store(self, shelf: Shelf, fit: Fit, trained: Trained) -> None:
+    def store(self, shelf: ModelSink, fit: Fit, trained: Trained) -> None:
         try:
             shelf.add_model(fit, trained.state, trained.history)
         except OSError:
@@ -74,18 +74,18 @@ class Job:
 
     fit_one: Callable[[Fit, torch.device], Trained]
     fit_stack: Callable[[Sequence[Fit], torch.device], list[Trained]] | None = None
-    choose_stack: Callable[[Seat, int | None], int] | None = None
+    choose_stack: Callable[[WorkerSlot, int | None], int] | None = None
     threads: int = 1
     reloader: Reloader | None = None
     numerics: Numerics = field(default_factory=Numerics.current)
 
-    def stack_size(self, seat: Seat, recorded: int | None) -> int:
+    def stack_size(self, seat: WorkerSlot, recorded: int | None) -> int:
         with fit_environment(self.threads), self.numerics.applied(seat.device):
             size = self.choose_stack(seat, recorded) if self.choose_stack else 1
             _release(seat.device)
         return size
 
-    def run(self, shelf: Shelf, fits: Sequence[Fit], device: torch.device) -> Outcome:
+    def run(self, shelf: ModelSink, fits: Sequence[Fit], device: torch.device) -> Outcome:
         """Train `fits` together if possible and one by one if not, storing each model as it finishes."""
         outcome, start = Outcome(), time.perf_counter()
         with fit_environment(self.threads), self.numerics.applied(device):
@@ -93,7 +93,7 @@ class Job:
         outcome.seconds = time.perf_counter() - start
         return outcome
 
-    def _train(self, shelf: Shelf, fits: Sequence[Fit], device: torch.device, outcome: Outcome) -> None:
+    def _train(self, shelf: ModelSink, fits: Sequence[Fit], device: torch.device, outcome: Outcome) -> None:
         stacked: dict[Fit, Trained] = {}
         too_large = False
         if self.fit_stack is not None and len(fits) > 1 and not outcome.fatal:
@@ -121,7 +121,7 @@ class Job:
             if not stacked:
                 _release(device)
 
-    def _store(self, shelf: Shelf, fit: Fit, trained: Trained, device: torch.device, outcome: Outcome) -> None:
+    def _store(self, shelf: ModelSink, fit: Fit, trained: Trained, device: torch.device, outcome: Outcome) -> None:
         _require_finite(trained.state)
         kept = trained.state
         if self.reloader is not None:

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Sampler, Subset
 
-from lit_attrib.capture.sampling import Draws
 from lit_attrib.retrain.data import TrainingData
 from lit_attrib.retrain.plan import Plan, Purpose
+from lit_attrib.samples.sampling import Draws
 from lit_attrib.storage.bank import Fit
 
 

@@ -19,8 +19,9 @@ from lit_attrib.capture.sources import Data, Source, query_source, training_sour
 from lit_attrib.exceptions import InputError
 from lit_attrib.options import one_of
 from lit_attrib.retrain.data import TrainingData
-from lit_attrib.retrain.describe import describe
 from lit_attrib.retrain.devices import DeviceOption, Devices
+from lit_attrib.retrain.engines.stack.choice import StackChoice, stack_sizes
+from lit_attrib.retrain.engines.stack.fit import fit_stack
 from lit_attrib.retrain.environment import fit_environment
 from lit_attrib.retrain.executors.local import LocalExecutor
 from lit_attrib.retrain.executors.protocol import Executor
@@ -31,13 +32,12 @@ from lit_attrib.retrain.job import Job
 from lit_attrib.retrain.plan import Plan, Stream
 from lit_attrib.retrain.reloading import Reloader
 from lit_attrib.retrain.shards import Shard
-from lit_attrib.retrain.stack.choice import StackChoice, stack_sizes
-from lit_attrib.retrain.stack.fit import fit_stack
-from lit_attrib.retrain.survey import Survey, survey
+from lit_attrib.retrain.survey import TrainingSetup, survey
 from lit_attrib.retrain.trainers import MakeTrainer
 from lit_attrib.retrain.trajectory import Segment, trajectory
 from lit_attrib.retrain.work import Work
 from lit_attrib.storage.bank import ModelBank
+from lit_attrib.storage.describe import describe
 from lit_attrib.storage.files import PathLike
 
 
@@ -202,7 +202,7 @@ class SubsetRetrainLoop:
         return _portable(source)
 
     @cached_property
-    def _survey(self) -> Survey:
+    def _survey(self) -> TrainingSetup:
         with fit_environment(self._threads):
             data = TrainingData(self._source.loader, any_sampler=self._make_loader is not None)
             plan = self._plan.over(data.sampling.rows, data.size, self._groups, self._subsets)

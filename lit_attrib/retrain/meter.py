@@ -7,11 +7,11 @@ from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
 from lit_attrib.capture.callback import Callback
-from lit_attrib.capture.isolation import seed_all
+from lit_attrib.isolation import seed_all
 from lit_attrib.storage.bank import History
 
 
-class Meter(Callback):
+class HistoryRecorder(Callback):
     """Seeds the training's own randomness, and keeps each epoch's loss and the sum of the step sizes."""
 
     def __init__(self, seed: int) -> None:

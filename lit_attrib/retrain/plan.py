@@ -11,8 +11,8 @@ import numpy as np
 
 from lit_attrib.exceptions import InputError
 from lit_attrib.options import whole_number
-from lit_attrib.retrain.describe import digest
 from lit_attrib.storage.bank import Fit
+from lit_attrib.storage.describe import digest
 
 
 class Purpose(IntEnum):

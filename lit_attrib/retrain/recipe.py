@@ -8,8 +8,8 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
 from lit_attrib.capture.hooks import datamodule_of, overrides, weights_by_name
-from lit_attrib.retrain.describe import constructor_settings, describe, digest, flattened, name_of, plain_attributes
 from lit_attrib.retrain.trainers import monitored
+from lit_attrib.storage.describe import constructor_settings, describe, digest, flattened, name_of, plain_attributes
 
 _TRAINER_OPTIONS = (
     *("max_epochs", "min_epochs", "max_steps", "min_steps", "limit_train_batches", "overfit_batches", "precision"),

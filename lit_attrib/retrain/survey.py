@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from lit_attrib.capture.callback import Callback
 from lit_attrib.capture.hooks import callbacks_of, overrides, weights_by_name
-from lit_attrib.capture.isolation import do_nothing
 from lit_attrib.exceptions import InputError
+from lit_attrib.isolation import do_nothing
+from lit_attrib.retrain.engines.stack.obstacles import obstacle
 from lit_attrib.retrain.fitter import Fitter
 from lit_attrib.retrain.recipe import training_recipe
-from lit_attrib.retrain.stack.obstacles import obstacle
 from lit_attrib.retrain.trainers import monitored
 from lit_attrib.storage.bank import Fit
 
@@ -24,7 +24,7 @@ class SeenEnough(BaseException):
 
 
 @dataclass(frozen=True)
-class Survey:
+class TrainingSetup:
     fitter: Fitter  # with what was found
     recipe: dict[str, Any]
     obstacle: str | None  # why the fits cannot be stacked
@@ -32,7 +32,7 @@ class Survey:
     model_bytes: int  # of the rest
 
 
-def survey(fitter: Fitter) -> Survey:
+def survey(fitter: Fitter) -> TrainingSetup:
     """Set the first fit up twice, and another for one step, and look at them."""
     first, twin = _Look.at(fitter, Fit(0, 0)), _Look.at(fitter, Fit(0, 0))
     common = _addresses(first.tensors) & _addresses(twin.tensors)
@@ -57,7 +57,7 @@ def survey(fitter: Fitter) -> Survey:
     size = sum(
         v.nbytes for k, v in state.items() if k not in frozen and isinstance(v, Tensor) and not nn.parameter.is_lazy(v)
     )
-    return Survey(
+    return TrainingSetup(
         replace(fitter, frozen=frozen),
         recipe,
         first.obstacle or ("each model is validated" if fitter.validate else None),

@@ -12,7 +12,7 @@ from torch.nn.parameter import is_lazy
 from lit_attrib.capture.callback import Callback
 from lit_attrib.capture.hooks import weights_by_name
 from lit_attrib.retrain.fitter import Fitter
-from lit_attrib.retrain.meter import Meter
+from lit_attrib.retrain.meter import HistoryRecorder
 from lit_attrib.storage.bank import Fit
 
 
@@ -44,7 +44,7 @@ def trajectory(fitter: Fitter, run: int, segments: int, device: torch.device, *,
 class _Averager(Callback):
     """Segment k of K ends after (k / K)^2 of the steps, because the weights change fastest at first."""
 
-    def __init__(self, meter: Meter, segments: int) -> None:
+    def __init__(self, meter: HistoryRecorder, segments: int) -> None:
         self._meter, self._count, self._counted = meter, segments, 0.0
         self.segments: dict[int, Segment] = {}
 

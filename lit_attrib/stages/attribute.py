@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from lit_attrib.attribution import attributing, methods
+from lit_attrib.attribution import attribute as methods
 from lit_attrib.exceptions import InputError
 from lit_attrib.stages.config import build, target_of
 from lit_attrib.stages.state import Run
@@ -16,7 +16,7 @@ def attribute(run: Run) -> None:
     for name, (method, options) in attributors(run).items():
         log.info("Attributing with %s.", name)
         options = {"seed": seed, "path": run.folder / "scores" / f"{name}.safetensors"} | options
-        run.scores[name] = attributing.attribute(method, run.module, run.data, run.data, target, run.loop, **options)
+        run.scores[name] = methods.attribute(method, run.module, run.data, run.data, target, run.loop, **options)
         run.results.setdefault("attribute", {})[name] = dict(run.scores[name].details)
 
 

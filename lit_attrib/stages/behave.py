@@ -14,12 +14,12 @@ def behave(run: Run) -> None:
     model = behavior.Model(run.module, datamodule=run.data, **model_options(run.settings.get("behavior")))
     results = behavior.run(run.suite, model, progress=True)
     results.save(run.folder / "behavior" / "results.json")
-    run.board.scalars(display.scalars(results))
-    display.write_tables(results, run.board, _WORST)
-    display.draw_pictures(results, run.board, _WORST)
+    run.writer.scalars(display.scalars(results))
+    display.write_tables(results, run.writer, _WORST)
+    display.draw_pictures(results, run.writer, _WORST)
     run.results["behavior"] = results.to_dict(cases=False)
     scored = list(results.tests.values())
-    run.board.say("behavior", *on_behavior(scored))
+    run.writer.say("behavior", *on_behavior(scored))
     rows = [[test.id.partition("::")[2], test.failed, tables.rate(test), test.status] for test in scored]
     run.tables += [results.coverage(), [["behavioural test", "failed", "failure rate (95%)", "result"], *rows]]
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lit_attrib.attribution.methods import Attributor
+from lit_attrib.attribution.attribute import Attributor
 from lit_attrib.causes import auditing, blaming
 from lit_attrib.exceptions import InputError
 from lit_attrib.options import whole_number
@@ -18,14 +18,14 @@ def blame(run: Run) -> None:
     found = blaming.blame(
         run.module, run.data, run.data, run.loop, attributor=method, **{"seed": run.config.seed} | options | own
     )
-    found._show(run.board)
+    found._show(run.writer)
     run.results["blame"] = {"method": found.scores.details.get("method"), "errors": found.errors["query"].tolist()}
     run.tables.append(as_rows(found.errors.drop(columns="source")))
     if runs:
         proof = found.prove(remove=remove, runs=runs)
-        show_frame(run.board, "blame/proof", proof)
+        show_frame(run.writer, "blame/proof", proof)
         run.results["blame"]["proof"] = proof.to_dict("index")
-        run.board.say("blame", on_proof(run.results["blame"]["proof"], len(found.errors)))
+        run.writer.say("blame", on_proof(run.results["blame"]["proof"], len(found.errors)))
         run.tables.append(as_rows(proof))
 
 
@@ -48,7 +48,7 @@ def _the_attributor(run: Run) -> tuple[Attributor, dict[str, Any]]:
 
 def audit(run: Run) -> None:
     found = auditing.audit(run.bank(), run.make_module(), run.data, run.data, **run.devices)
-    found._show(run.board)
+    found._show(run.writer)
     counts = found.queries["verdict"].value_counts()
     run.results["audit"] = {"queries": counts.to_dict()}
     run.tables += [

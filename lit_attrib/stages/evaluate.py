@@ -11,11 +11,11 @@ from lit_attrib.callbacks.slices import ErrorSliceMonitor
 from lit_attrib.callbacks.stopping import ThresholdStopping
 from lit_attrib.capture.callback import Callback
 from lit_attrib.capture.hooks import callbacks_of, load_weights, overrides
-from lit_attrib.capture.isolation import quiet_lightning
 from lit_attrib.capture.view import View
-from lit_attrib.errors.slice_summaries import brief_table, figures_of
-from lit_attrib.errors.slices import ErrorSlices
 from lit_attrib.exceptions import InputError
+from lit_attrib.isolation import quiet_lightning
+from lit_attrib.mistakes.slice_summaries import brief_table, figures_of
+from lit_attrib.mistakes.slices import ErrorSlices
 from lit_attrib.reports.summary import Rows
 from lit_attrib.stages.state import Run
 from lit_attrib.storage.model_file import read_model

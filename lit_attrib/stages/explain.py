@@ -14,7 +14,7 @@ from lit_attrib.counterfactuals.loggers import BasicLogger
 from lit_attrib.counterfactuals.tally import FIGURES, SCORE, standard_error
 from lit_attrib.exceptions import InputError
 from lit_attrib.options import plain_name, whole_number
-from lit_attrib.reports.board import Board
+from lit_attrib.reports.writer import ReportWriter
 from lit_attrib.stages.config import build, unknown
 from lit_attrib.stages.state import Run
 
@@ -37,20 +37,20 @@ def explain(run: Run) -> None:
         for seed in seeds:
             log.info("Explaining with %s, seed %d.", title, seed)
             for name, arguments in explainers.items():
-                grid = partial(_Grid, run.board, key, name) if seed == seeds[0] else None
+                grid = partial(_Grid, run.writer, key, name) if seed == seeds[0] else None
                 benchmark = Benchmark(n_corr=n_corr, corr_level=corr_level, seed=seed, logger=grid, **shared)
-                benchmark.runs([arguments], output_path=run.board.folder, device=config["device"])
+                benchmark.runs([arguments], output_path=run.writer.folder, device=config["device"])
                 for figure, per_seed in values[name].items():
                     per_seed.append(benchmark.summarize()[figure].item())
         _report(run, key, title, values)
 
 
 class _Grid(BasicLogger):
-    """Sends the pictures to the run's board, under the name that the config gives the explainer."""
+    """Sends the pictures to the run's writer, under the name that the config gives the explainer."""
 
-    def __init__(self, board: Board, key: str, name: str, attributes: dict[str, Any], path: Path) -> None:
+    def __init__(self, writer: ReportWriter, key: str, name: str, attributes: dict[str, Any], path: Path) -> None:
         super().__init__(attributes | {"explainer": name}, path)
-        self._board, self._tag = board, f"counterfactuals_{key}/{name}"
+        self._board, self._tag = writer, f"counterfactuals_{key}/{name}"
 
     def log(self) -> None:
         self._board.figure(self._tag, self.create_cf_figure())
@@ -71,11 +71,11 @@ def _report(run: Run, key: str, title: str, values: Values) -> None:
         return [[name, *(_cell(values[name][figure]) for figure in figures)] for name in ranked]
 
     best = ", then ".join(f"{name} ({_cell(values[name][SCORE])})" for name in ranked[:3])
-    run.board.say(f"counterfactuals_{key}", f"With {title}, the highest score is that of {best}.")
+    run.writer.say(f"counterfactuals_{key}", f"With {title}, the highest score is that of {best}.")
     run.tables.append([[title, *_PRINTED], *rows(_PRINTED)])
-    run.board.table(f"counterfactuals/{key}", ["explainer", *FIGURES], rows(tuple(FIGURES)))
-    run.board.scalars({f"counterfactuals_{key}/{name}/score": fmean(values[name][SCORE]) for name in ranked})
-    run.board.flush()
+    run.writer.table(f"counterfactuals/{key}", ["explainer", *FIGURES], rows(tuple(FIGURES)))
+    run.writer.scalars({f"counterfactuals_{key}/{name}/score": fmean(values[name][SCORE]) for name in ranked})
+    run.writer.flush()
 
 
 def _cell(per_seed: list[float]) -> str:

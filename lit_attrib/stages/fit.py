@@ -7,7 +7,7 @@ from typing import Any
 from lightning.pytorch import seed_everything
 
 from lit_attrib.capture.hooks import overrides
-from lit_attrib.capture.isolation import quiet_lightning, seeded
+from lit_attrib.isolation import quiet_lightning, seeded
 from lit_attrib.stages.state import Run
 
 

@@ -1,7 +1,7 @@
 """Judge each attributor's scores against the bank."""
 
 from lit_attrib.datamodeling import score
-from lit_attrib.datamodeling.ranking import ranked
+from lit_attrib.datamodeling.score import ranked
 from lit_attrib.datamodeling.truth import ground_truth
 from lit_attrib.options import whole_number
 from lit_attrib.reports.frames import show_frame
@@ -28,14 +28,14 @@ def lds(run: Run) -> None:
         run.results.setdefault("lds", {})[name] = figures
         run.results["ceiling"] = result.ceiling
         arrays = (tensor.numpy() for tensor in (result.per_query, result.predicted, result.actual, truth.query_indices))
-        run.board.figure(f"lds_queries/{name}", query_figure(name, truth.target, *arrays))
-        run.board.histogram(f"lds_per_query/{name}", result.per_query.numpy())
+        run.writer.figure(f"lds_queries/{name}", query_figure(name, truth.target, *arrays))
+        run.writer.histogram(f"lds_per_query/{name}", result.per_query.numpy())
     if results:
-        board = ranked(results, run.scores)
-        run.results["leaderboard"] = board.to_dict("index")
-        run.board.scalars({"lds_summary/ceiling": run.results["ceiling"]})
-        show_frame(run.board, "lds_summary/leaderboard", board)
-        run.board.figure("lds_summary/attributors", leaderboard_figure(board))
+        ranking = ranked(results, run.scores)
+        run.results["leaderboard"] = ranking.to_dict("index")
+        run.writer.scalars({"lds_summary/ceiling": run.results["ceiling"]})
+        show_frame(run.writer, "lds_summary/leaderboard", ranking)
+        run.writer.figure("lds_summary/attributors", leaderboard_figure(ranking))
 
 
 def check_subsets(run: Run) -> None:

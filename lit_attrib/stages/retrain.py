@@ -13,8 +13,8 @@ log = logging.getLogger(__name__)
 
 def retrain(run: Run) -> None:
     def show_progress(done: int, total: int) -> None:
-        run.board.scalars({"retrain/progress": done / total}, step=done)
-        run.board.flush()
+        run.writer.scalars({"retrain/progress": done / total}, step=done)
+        run.writer.flush()
 
     bank = run.loop.run(on_progress=show_progress)
     if run.config.retrain.shard:
@@ -29,8 +29,8 @@ def retrain(run: Run) -> None:
         low, median, high = np.nanquantile(losses, [0, 0.5, 1], axis=1)
         for epoch in range(len(losses)):
             curves = {"retrain/loss": median, "retrain/loss_min": low, "retrain/loss_max": high}
-            run.board.scalars({tag: curve[epoch] for tag, curve in curves.items()}, step=epoch)
-        run.board.figure("retrain/loss_range", loss_figure(low, median, high, len(bank)))
+            run.writer.scalars({tag: curve[epoch] for tag, curve in curves.items()}, step=epoch)
+        run.writer.figure("retrain/loss_range", loss_figure(low, median, high, len(bank)))
 
 
 def check_bank(run: Run) -> None:

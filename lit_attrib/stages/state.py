@@ -11,13 +11,13 @@ from omegaconf import DictConfig, OmegaConf
 from torch import Tensor
 
 from lit_attrib.behavior import Suite
-from lit_attrib.callbacks.listener import Listener
+from lit_attrib.callbacks.prediction import PredictionCallback
 from lit_attrib.capture.hooks import is_a
 from lit_attrib.exceptions import InputError, one_line
-from lit_attrib.reports.board import Board
 from lit_attrib.reports.card import CAVEATS
 from lit_attrib.reports.findings import on_attributors, on_caveats
 from lit_attrib.reports.summary import Rows, main_figures
+from lit_attrib.reports.writer import ReportWriter
 from lit_attrib.retrain.loop import SubsetRetrainLoop
 from lit_attrib.retrain.shards import Shard
 from lit_attrib.stages.config import build
@@ -59,15 +59,15 @@ class Run:
         self.tables: list[Rows] = []  # printed when the run ends
         self.scores: dict[str, Scores] = {}
         self.module: LightningModule
-        self._listeners: list[Listener] = []  # the latest Trainer's first
+        self._listeners: list[PredictionCallback] = []  # the latest Trainer's first
 
     @cached_property
     def loggers(self) -> list[Any]:
         return [build(node, "logger") for node in (self.settings["logger"] or {}).values()]
 
     @cached_property
-    def board(self) -> Board:
-        return Board(self.loggers, self.folder / "figures")
+    def writer(self) -> ReportWriter:
+        return ReportWriter(self.loggers, self.folder / "figures")
 
     @cached_property
     def suite(self) -> Suite:
@@ -87,7 +87,7 @@ class Run:
             raise InputError(f"The config's trainer cannot be built ({one_line(error)}). Check its keys.") from error
         if trainer.num_devices * trainer.num_nodes > 1:  # Lightning would run every stage again on each
             raise InputError("A run fits its full model on one device. Set trainer.devices=1, and use retrain.devices.")
-        self._listeners[:0] = [callback for callback in callbacks if isinstance(callback, Listener)]
+        self._listeners[:0] = [callback for callback in callbacks if isinstance(callback, PredictionCallback)]
         return trainer
 
     @property
@@ -130,18 +130,18 @@ class Run:
 
     def _sum_up(self) -> None:
         judged, stages = self.results.get("lds", {}), self.settings["stages"]
-        self.board.say(CAVEATS, *on_caveats(self.results))
-        self.board.say("lds", *on_attributors(judged))
+        self.writer.say(CAVEATS, *on_caveats(self.results))
+        self.writer.say("lds", *on_attributors(judged))
         if bank := self.results.get("retrain"):
-            self.board.charts("retrain")
+            self.writer.charts("retrain")
             if not judged:
-                self.board.say("retrain", f"The bank holds {bank['models']:,} models.")
+                self.writer.say("retrain", f"The bank holds {bank['models']:,} models.")
         if "fit" in stages:
-            self.board.charts("loss")
+            self.writer.charts("loss")
         figures = {f"lds/{name}": result["mean"] for name, result in judged.items()}
         # HParams begins with the first few scalars in the order of their tags.
         figures |= {f"1_results/{name}": value for name, value in main_figures(self.results).items()}
-        self.board.hyperparameters(hparams(self.settings), figures)
+        self.writer.hyperparameters(hparams(self.settings), figures)
 
 
 def _relocatable(node: Any, folder: Path) -> Any:

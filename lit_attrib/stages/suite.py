@@ -8,15 +8,15 @@ from typing import Any
 from torch import Tensor
 
 from lit_attrib import behavior
+from lit_attrib.behavior.files import write_suite
 from lit_attrib.behavior.freezing import freeze
 from lit_attrib.behavior.streams import in_own_stream
-from lit_attrib.capture.datasets import input_of
-from lit_attrib.capture.isolation import seeded
 from lit_attrib.capture.sources import query_source
 from lit_attrib.exceptions import InputError, one_line
+from lit_attrib.isolation import seeded
 from lit_attrib.options import whole_number
+from lit_attrib.samples.batches import input_of
 from lit_attrib.stages.config import build, unknown
-from lit_attrib.storage.behavior_suite import write_suite
 
 _KEYS = ("suite", "samples", "tests", "model")
 

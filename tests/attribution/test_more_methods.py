@@ -11,9 +11,10 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
 from lit_attrib import attribute, ground_truth, lds, load_scores
-from lit_attrib.attribution import differentiator, kernel_ensemble, kronecker, solving, unrolled
+from lit_attrib.attribution import attribute as solving
+from lit_attrib.attribution import differentiator, kernel_ensemble, kronecker, unrolled
 from lit_attrib.attribution.gradients import Gradients
-from lit_attrib.attribution.levelling import levelling
+from lit_attrib.attribution.kernel_ensemble import levelling
 from lit_attrib.exceptions import InputError
 from tests.attribution.test_methods import QX, QY, X, Y, agreement, formula, jacobian, linear, weighted
 from tests.retrain.test_stack import attention, convolutional, normed, tied, toy
@@ -164,7 +165,7 @@ def test_unrolling_with_few_exact_components_or_one_logit_stays_close(monkeypatc
         )
         with monkeypatch.context() as patch:
             exact = run(segments=8).values
-            patch.setattr("lit_attrib.attribution.linear.EXACT", 3)
+            patch.setattr("lit_attrib.attribution.unrolled.EXACT", 3)
             assert agreement(run(segments=8).values, exact) == pytest.approx((1, 1), abs=0.05)
             patch.setattr(unrolled, "MOST_CLASSES", 0)
             assert agreement(run(segments=8).values, exact) == pytest.approx((1, 1), abs=0.05)

@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from lit_attrib import behavior
 from lit_attrib.data import MNIST5k
 from lit_attrib.models import CNN
-from lit_attrib.reports.board import Board
+from lit_attrib.reports.writer import ReportWriter
 from tests.behavior.helpers import generated, only, suite_of
 from tests.run.conftest import run  # noqa: F401
 
@@ -64,7 +64,7 @@ def test_the_sentiment_example_on_a_small_model_of_the_same_name():
 
 
 def test_the_experiment(run, monkeypatch, capsys):  # noqa: F811
-    monkeypatch.setattr(Board, "figure", lambda *args: None)
+    monkeypatch.setattr(ReportWriter, "figure", lambda *args: None)
     run(f"{SMALL} data.num_queries=60 ~behavior.tests.noise behavior.tests.dim=null")
     cnn, data = CNN.load_from_checkpoint("out/model.ckpt"), MNIST5k(num_queries=60)
     data.setup("test")

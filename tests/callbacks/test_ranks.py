@@ -14,8 +14,8 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset, default_collate
 
 from lit_attrib import Diagnostics, ErrorSliceMonitor, ExpectedCalibrationError, ThresholdStopping
-from lit_attrib.errors.slice_summaries import sample_rows
-from lit_attrib.reports.board import Board
+from lit_attrib.mistakes.slice_summaries import sample_rows
+from lit_attrib.reports.writer import ReportWriter
 from tests.callbacks.helpers import Echo, overconfident, rows, validate
 
 Z, Y = overconfident(101)
@@ -68,7 +68,7 @@ def run_cases():
 
     found = {}
     case("padded", rows(Z, Y, 8))
-    Board.figure = lambda *args: None  # one case with pictures is enough
+    ReportWriter.figure = lambda *args: None  # one case with pictures is enough
     case("seven", rows(*SEVEN, 2))
     case("one", rows(Z[:1], Y[:1]))
     case("unsharded", rows(Z, Y), use_distributed_sampler=False)

@@ -203,5 +203,5 @@ def test_bad_options_fail_in_the_constructor(options):
 
 
 def test_scikit_learn_waits_until_slices_are_computed():
-    code = "import sys, lit_attrib.errors.slice_summaries; assert 'sklearn' not in sys.modules"
+    code = "import sys, lit_attrib.mistakes.slice_summaries; assert 'sklearn' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], check=True)

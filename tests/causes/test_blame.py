@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lit_attrib import ModelBank, blame
 from lit_attrib.exceptions import InputError
-from lit_attrib.retrain.stack.choice import StackChoice
+from lit_attrib.retrain.engines.stack.choice import StackChoice
 from tests.toys import Toy, make_loop, margins, trained
 
 make_module = partial(Toy, 0.3, lambda: nn.Sequential(nn.Flatten(), nn.Linear(16, 12), nn.Tanh(), nn.Linear(12, 3)))

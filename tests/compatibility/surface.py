@@ -9,14 +9,14 @@ from omegaconf import OmegaConf
 
 import lit_attrib
 from lit_attrib import behavior, cli, counterfactuals, data, models
-from lit_attrib.attribution.methods import METHODS
+from lit_attrib.attribution.attribute import METHODS
 from lit_attrib.behavior.comparison import Comparison as ChangedCases
 from lit_attrib.behavior.scored import ScoredTest
 from lit_attrib.causes.auditing import Audit
 from lit_attrib.causes.blaming import Blame
 from lit_attrib.datamodeling.truth import GroundTruth
-from lit_attrib.errors.comparison import Comparison
-from lit_attrib.errors.slices import ErrorSlices
+from lit_attrib.mistakes.comparison import Comparison
+from lit_attrib.mistakes.slices import ErrorSlices
 from lit_attrib.run import CONFIGS
 from lit_attrib.stages.config import flat_settings
 from lit_attrib.storage.scores import Scores

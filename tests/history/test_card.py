@@ -15,9 +15,8 @@ from tensorboard.plugin_util import markdown_to_safe_html
 from tensorboard.plugins.custom_scalar.layout_pb2 import Layout
 
 from lit_attrib import CalibrationMonitor, ConfusionMonitor, Diagnostics, prediction_table
-from lit_attrib.metrics.bins import Bins
-from lit_attrib.metrics.chance import ece_by_chance
-from lit_attrib.reports.board import Board
+from lit_attrib.metrics.calibration import Bins, ece_by_chance
+from lit_attrib.reports.writer import ReportWriter
 from tests.callbacks.helpers import Echo, overconfident, rows, validate
 from tests.toys import QUIET
 
@@ -78,7 +77,7 @@ def test_callbacks_and_stages_share_one_card_on_which_the_latest_word_stands():
     trainer = Trainer(callbacks=[CalibrationMonitor(), ConfusionMonitor()], **QUIET | {"logger": shared})
     trainer.validate(Echo(), rows(*overconfident(100, factor=9)), verbose=False)
     trainer.test(Echo(), rows(9 * torch.eye(2), [0, 1]), verbose=False)
-    board = Board([shared], Path("figures"))
+    board = ReportWriter([shared], Path("figures"))
     board.say("mine", "First.")
     board.say("mine", "Second.", "Third.")
     board.flush()

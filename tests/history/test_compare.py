@@ -16,8 +16,8 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 from lit_attrib import CalibrationMonitor, Diagnostics, compare, prediction_table
-from lit_attrib.errors import comparison
 from lit_attrib.exceptions import InputError
+from lit_attrib.mistakes import comparison
 from tests.callbacks.helpers import Echo, overconfident, read_csv, validate
 from tests.toys import Toy, blobs
 

@@ -12,8 +12,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.plugins.hparams import metadata
 
 from lit_attrib import compare
-from lit_attrib.errors.history import table_path
 from lit_attrib.exceptions import InputError
+from lit_attrib.mistakes.history import table_path
 from lit_attrib.reports.summary import headlines
 from tests.run.test_run import OWN, results
 

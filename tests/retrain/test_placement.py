@@ -13,11 +13,11 @@ from torch import nn
 from lit_attrib import RayExecutor, SlurmExecutor, ground_truth
 from lit_attrib.exceptions import InputError, RetrainError
 from lit_attrib.retrain.devices import Devices, seen_alone
+from lit_attrib.retrain.engines.stack import choice
 from lit_attrib.retrain.executors.on_ray import _placement
-from lit_attrib.retrain.job import Seat
+from lit_attrib.retrain.job import WorkerSlot
 from lit_attrib.retrain.loader import SubsetLoader
 from lit_attrib.retrain.shards import Shard
-from lit_attrib.retrain.stack import choice
 from lit_attrib.storage.bank import Fit
 from lit_attrib.storage.files import atomic_write
 from tests.retrain.test_loop import Fragile, poison
@@ -117,7 +117,7 @@ def test_a_gpus_free_memory_bounds_the_stack(sharing, limit, expected, monkeypat
     for name, answer in (answers | {"memory_allocated": int, "reset_peak_memory_stats": int}).items():
         monkeypatch.setattr(torch.cuda, name, lambda device, answer=answer: answer())
     job = make_loop(num_subsets=2048, stack="auto")._work.job
-    assert job.choose_stack(Seat(torch.device("cuda", 0), sharing, sharing), None) == expected
+    assert job.choose_stack(WorkerSlot(torch.device("cuda", 0), sharing, sharing), None) == expected
 
 
 def test_a_stack_that_runs_out_of_memory_is_halved_and_says_so(caplog):

@@ -15,10 +15,9 @@ from torch.utils.data import DataLoader, default_collate
 from torchmetrics import MeanMetric, MeanSquaredError, MetricCollection
 from torchmetrics.classification import MulticlassAccuracy, MulticlassF1Score
 
-from lit_attrib.retrain.job import Seat
-from lit_attrib.retrain.stack import choice
-from lit_attrib.retrain.stack.convolution import lower_convolutions
-from lit_attrib.retrain.stack.kernels import speed_up_dropout
+from lit_attrib.retrain.engines.stack import choice
+from lit_attrib.retrain.engines.stack.kernels import lower_convolutions, speed_up_dropout
+from lit_attrib.retrain.job import WorkerSlot
 from tests.toys import Blobs, Toy, assert_same_bank, blobs, loader, make_loop, smooth_net, states
 
 
@@ -282,7 +281,7 @@ def test_what_cannot_be_stacked_gets_plain_fits_and_one_reason(reason, caplog):
 def test_auto_takes_the_fastest_size_and_evens_the_stacks(seconds, expected, monkeypatch, caplog):
     monkeypatch.setattr(choice, "_seconds_per_step", lambda fitter, fits, device: seconds(len(fits)))
     job = make_loop(num_subsets=100, stack="auto")._work.job
-    assert job.stack_size(Seat(torch.device("cpu")), None) == expected
+    assert job.stack_size(WorkerSlot(torch.device("cpu")), None) == expected
     assert ("not faster" in caplog.text) == (expected == 1)
 
 

@@ -11,7 +11,7 @@ from scipy import stats
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lit_attrib import ModelBank, load_scores
-from lit_attrib.retrain.stack.choice import StackChoice
+from lit_attrib.retrain.engines.stack.choice import StackChoice
 from lit_attrib.run import CONFIGS
 from lit_attrib.stages.config import build
 

@@ -14,7 +14,7 @@ from lit_attrib.exceptions import one_line
 from lit_attrib.retrain.devices import Devices, seen_alone
 from lit_attrib.retrain.executors import worker
 from lit_attrib.retrain.executors.protocol import Running
-from lit_attrib.retrain.job import Job, Outcome, Seat
+from lit_attrib.retrain.job import Job, Outcome, WorkerSlot
 from lit_attrib.retrain.shards import Task
 from lit_attrib.retrain.work import Work, packed
 from lit_attrib.storage.bank_writer import BankWriter
@@ -30,7 +30,7 @@ class LocalExecutor:
     @contextmanager
     def start(self, work: Work, devices: Devices) -> Iterator[Running]:
         slots = devices.slots()[: max(1, len(work.missing()))]
-        seat = Seat(slots[0], len(slots) * work.shard.total, slots.count(slots[0]))
+        seat = WorkerSlot(slots[0], len(slots) * work.shard.total, slots.count(slots[0]))
         with ExitStack() as undo:
             apart = len(slots) > 1 or self.keep_out
             workers = undo.enter_context(closing(_Workers(work.job, slots))) if apart else None

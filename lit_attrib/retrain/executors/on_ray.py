@@ -16,7 +16,7 @@ from lit_attrib.retrain.devices import Devices
 from lit_attrib.retrain.executors.protocol import Running
 from lit_attrib.retrain.executors.ray_connection import connected, require_ray
 from lit_attrib.retrain.executors.worker import unpacked
-from lit_attrib.retrain.job import Job, Outcome, Seat, Trained
+from lit_attrib.retrain.job import Job, Outcome, Trained, WorkerSlot
 from lit_attrib.retrain.shards import Task
 from lit_attrib.retrain.work import Work, packed
 from lit_attrib.storage.bank import Fit, History
@@ -70,7 +70,7 @@ class RayExecutor:
                 outcomes.close()
 
 
-def _placement(devices: Devices, nodes: Sequence[dict[str, float]]) -> tuple[dict[str, float], Seat]:
+def _placement(devices: Devices, nodes: Sequence[dict[str, float]]) -> tuple[dict[str, float], WorkerSlot]:
     """What one task needs, and how many such fit on `nodes` at once."""
     gpus = sum(node.get("GPU", 0) for node in nodes)
     on_gpu = bool(gpus) if devices.gpu is None else devices.gpu
@@ -87,7 +87,7 @@ def _placement(devices: Devices, nodes: Sequence[dict[str, float]]) -> tuple[dic
     # Ray counts in ten-thousandths, and rounding up would leave the last worker no room.
     needs = {"num_cpus": devices.threads, "num_gpus": 10_000 // sharing / 10_000 * on_gpu}
     workers = int(min(room, (devices.count or math.inf) * sharing))
-    return needs, Seat(torch.device("cuda:0" if on_gpu else "cpu"), workers, sharing)
+    return needs, WorkerSlot(torch.device("cuda:0" if on_gpu else "cpu"), workers, sharing)
 
 
 def _collect(ray: Any, submit: Callable[[Task], Any], tasks: Sequence[Task], bank: BankWriter, at_once: int) -> Any:
@@ -138,7 +138,7 @@ def _fetched(reference: Any) -> tuple[Job, dict[str, Tensor]]:
     return unpacked(require_ray().get(reference))
 
 
-def _stack_size(payload: list[Any], seat: Seat, recorded: int | None) -> int:
+def _stack_size(payload: list[Any], seat: WorkerSlot, recorded: int | None) -> int:
     return _fetched(*payload)[0].stack_size(seat, recorded)
 
 

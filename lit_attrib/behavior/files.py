@@ -1,0 +1,263 @@
+"""The files of behavioural tests: suites, the inputs stored beside them, and results."""
+
+import hashlib
+import io
+import json
+import re
+import warnings
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
+
+import numpy as np
+from PIL import Image
+
+from lit_attrib.exceptions import InputError, one_line
+from lit_attrib.storage.files import Format, atomic_write, write_json
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). Correct it there."
+        ) from None
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise InputError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} cannot be read: {error}. Correct it.") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    content = dict(pairs)
+    if len(content) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key!r} is given twice in one object")
+    return content
+
+
+KEY = "$file"
+STORED_NAME = re.compile(r"files/[0-9a-f]{32}(?:\.[A-Za-z0-9]+)?")
+_KEYS = {KEY, "md5", "row", "image"}
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+
+
+class FileWriter:
+    """Collects one test's files. Its arrays share a .npy file per shape, which loads far faster than one each."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, bytes] = {}
+        self._rows: dict[tuple[str, tuple[int, ...]], dict[bytes, int]] = {}
+        self._pending: list[tuple[dict[str, Any], Hashable]] = []
+
+    def add(self, content: Any) -> dict[str, Any]:
+        """The reference to an array, a picture or (suffix, bytes). An array's is complete only after `finish`."""
+        if isinstance(content, np.ndarray):
+            kind = content.dtype.str, content.shape
+            rows = self._rows.setdefault(kind, {})
+            reference = {KEY: "", "md5": "", "row": rows.setdefault(content.tobytes(), len(rows))}
+            self._pending.append((reference, kind))
+            return reference
+        if isinstance(content, Image.Image):
+            kind_of_file = "png" if content.mode in _PNG_MODES else "tiff"
+            content.save(buffer := io.BytesIO(), kind_of_file)
+            return self._store(buffer.getvalue(), f".{kind_of_file}") | {"image": True}
+        suffix, stored = content
+        return self._store(stored, suffix if re.fullmatch(r"\.[A-Za-z0-9]+", suffix) else "")
+
+    def finish(self) -> dict[str, bytes]:
+        """Each file's content, by its path in the suite."""
+        stored: dict[Hashable, dict[str, Any]] = {}
+        for (dtype, shape), rows in self._rows.items():
+            np.save(buffer := io.BytesIO(), np.frombuffer(b"".join(rows), dtype).reshape(len(rows), *shape))
+            stored[dtype, shape] = self._store(buffer.getvalue(), ".npy")
+        for reference, kind in self._pending:
+            reference |= stored[kind]
+        return self._files
+
+    def _store(self, content: bytes, suffix: str) -> dict[str, Any]:
+        md5 = _md5(content)
+        self._files[f"files/{md5}{suffix}"] = content
+        return {KEY: f"files/{md5}{suffix}", "md5": md5}
+
+
+class FileReader:
+    """Checks the references of the suite in `folder`, and turns them back into what they stand for."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.resolve()
+        self._checked: dict[tuple[str, str], Path] = {}
+        self._arrays: dict[str, np.ndarray] = {}
+
+    def check(self, reference: Mapping[str, Any]) -> Hashable:
+        """Refuse a reference that cannot be trusted. Equal contents give equal results."""
+        name, md5 = reference[KEY], reference.get("md5")
+        if not (isinstance(name, str) and isinstance(md5, str) and reference.keys() <= _KEYS):
+            raise InputError(f"a file reference has a path as {KEY} and a hash as md5, unlike {reference}")
+        if (name, md5) not in self._checked:
+            self._checked[name, md5] = self._verified(name, md5)
+        if "row" not in reference:
+            return md5, bool(reference.get("image"))
+        if name not in self._arrays:
+            self._arrays[name] = self._load_array(self._checked[name, md5])
+        array, row = self._arrays[name], reference["row"]
+        if type(row) is not int or not 0 <= row < len(array):
+            raise InputError(f"{name} has the rows 0 to {len(array) - 1}, and no row {row!r}")
+        return hashlib.sha256(array[row]).digest(), array.dtype, array.shape[1:]
+
+    def open(self, reference: Mapping[str, Any]) -> Any:
+        """An array or a picture of the caller's own, or an absolute path."""
+        if "row" in reference:
+            return self._arrays[reference[KEY]][reference["row"]].copy()
+        path = self._checked[reference[KEY], reference["md5"]]
+        if not reference.get("image"):
+            return str(path)
+        with Image.open(path) as picture:
+            return picture.copy()
+
+    def _verified(self, name: str, md5: str) -> Path:
+        path = (self._folder / name).resolve()
+        if PureWindowsPath(name).anchor or not path.is_relative_to(self._folder):
+            raise InputError(f"the file {name!r} is outside the suite; give a path within {self._folder}")
+        if not path.is_file():
+            raise InputError(f"the file {path} is missing; restore it, or generate the suite again")
+        if _md5(path.read_bytes()) != md5:
+            raise InputError(f"the file {path} has been altered; restore it, or generate the suite again")
+        return path
+
+    @staticmethod
+    def _load_array(path: Path) -> np.ndarray:
+        try:
+            with path.open("rb") as file:
+                return np.ascontiguousarray(np.lib.format.read_array(file, allow_pickle=False))
+        except ValueError as error:
+            raise InputError(f"{path} is no plain NumPy array, so it has no rows ({one_line(error)})") from None
+
+
+def _md5(content: bytes) -> str:
+    return hashlib.md5(content, usedforsecurity=False).hexdigest()
+
+
+SUITE_FORMAT = Format("lit_attrib.behavior_suite", 1)
+_SUITE_KEYS = ("format", "generated_from", "seed", "tests")
+# Searched for rather than parsed, so that a file broken by hand can still be generated again.
+_ORIGIN = re.compile(r'"generated_from"\s*:\s*"([^"]*)\.py"')
+
+
+def json_files(folder: Path) -> list[Path]:
+    names = (path.relative_to(folder) for path in visible_files(folder, "*.json"))
+    return [folder / name for name in names if not STORED_NAME.fullmatch(name.as_posix())]
+
+
+def visible_files(folder: Path, pattern: str) -> list[Path]:
+    """At any depth, but not in hidden folders, which hold virtual environments and editors' copies."""
+    found = (path for path in folder.rglob(pattern) if path.is_file())
+    return sorted(path for path in found if not any(part[0] == "." for part in path.relative_to(folder).parts))
+
+
+def read_modules(paths: Iterable[Path]) -> Iterator[tuple[Path, list[Any]]]:
+    """The tests in each file, unchecked. A bare list is how model_test writes them."""
+    for path in paths:
+        content = read_json(path)
+        if isinstance(content, list):
+            yield path, content
+        elif not isinstance(content, dict) or not content.keys() & {"tests", "examples", "generated_from"}:
+            warnings.warn(f"{path} holds no tests, and is left out. Keep it outside the suite.", stacklevel=1)
+        elif not str(content.get("format")).startswith("lit_attrib.behavior_results"):
+            SUITE_FORMAT.check(content.get("format"), path)
+            if content.keys() - set(_SUITE_KEYS) or not isinstance(content.get("tests"), list):
+                raise InputError(f"{path} needs a list of tests, and may only have the keys {', '.join(_SUITE_KEYS)}.")
+            yield path, content["tests"]
+
+
+def write_suite(folder: Path, seed: int, modules: Mapping[str, list[Any]], files: Mapping[str, bytes]) -> None:
+    """Make `folder` hold the tests of `modules`, by their path. Whatever we did not write there stays."""
+    old = {path: path.read_bytes().decode("utf-8", "replace") for path in json_files(folder)}
+    ours = {path for path, text in old.items() if _was_generated(path.relative_to(folder), text)}
+    targets = {folder / PurePosixPath(module).with_suffix(".json"): module for module in modules}
+    if theirs := [path for path in targets if path.exists() and path not in ours]:
+        raise InputError(
+            f"{theirs[0]} was not generated by lit_attrib for this folder of tests, so it is not replaced. Move it "
+            "away, or choose another folder for the suite (--suite)."
+        )
+    # In this order, an interruption leaves no case without its files.
+    for name, content in files.items():
+        with atomic_write(folder / name) as draft:
+            draft.write_bytes(content)
+    for path, module in targets.items():
+        tests = modules[module]
+        write_json(path, {"format": str(SUITE_FORMAT), "generated_from": module, "seed": seed, "tests": tests})
+    for path in ours - targets.keys():
+        path.unlink()
+    unused = _names_in(old[path] for path in ours) - _names_in(old[path] for path in old.keys() - ours) - files.keys()
+    for name in unused:
+        (folder / name).unlink(missing_ok=True)
+
+
+def _was_generated(path: Path, text: str) -> bool:
+    """A copy that someone made under another name is theirs, and so is the suite of a folder above or below."""
+    origin = _ORIGIN.search(text)
+    return origin is not None and path.as_posix() == f"{origin[1]}.json"
+
+
+def _names_in(texts: Iterable[str]) -> set[str]:
+    return {name for text in texts for name in STORED_NAME.findall(text)}
+
+
+RESULTS_FORMAT = Format("lit_attrib.behavior_results", 1)
+
+
+class JUnitTest(NamedTuple):
+    """Its texts must be printable, since XML has no way to write most control characters."""
+
+    module: str
+    name: str
+    problem: str | None  # failure, error or skipped
+    message: str
+    details: str
+
+
+def check_suffix(path: Path) -> str:
+    if (suffix := path.suffix.lower()) not in (".json", ".csv", ".xml"):
+        raise InputError(f"The suffix of {path} chooses its format. Use .json, .csv, or .xml for JUnit.")
+    return suffix
+
+
+def write_report(path: Path, report: Mapping[str, Any]) -> None:
+    write_json(path, {"format": str(RESULTS_FORMAT), **report})
+
+
+def read_report(path: Path) -> dict[str, Any]:
+    report = read_json(path)
+    RESULTS_FORMAT.check(report.get("format") if isinstance(report, dict) else None, path)
+    try:
+        cases = [case for test in report["tests"].values() for case in test["cases"]]
+        texts = [report["suite_hash"], *(text for case in cases for text in [case["outcome"], *case["inputs"]])]
+    except (KeyError, TypeError, AttributeError):
+        texts = [None]
+    if not all(isinstance(text, str) for text in texts):
+        raise InputError(f"{path} lacks its suite's hash or its cases' outcomes. Run the suite again to write it anew.")
+    return report
+
+
+def write_junit(path: Path, tests: Sequence[JUnitTest]) -> None:
+    problems = [test.problem for test in tests]
+    counts = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+    totals = {"tests": str(len(tests))} | {name: str(problems.count(tag)) for name, tag in counts.items()}
+    root = ElementTree.Element("testsuites", totals)
+    suite = ElementTree.SubElement(root, "testsuite", {"name": "behavior"} | totals)
+    for test in tests:
+        element = ElementTree.SubElement(suite, "testcase", classname=test.module, name=test.name)
+        if test.problem:
+            ElementTree.SubElement(element, test.problem, message=test.message).text = test.details
+        else:
+            ElementTree.SubElement(element, "system-out").text = f"{test.message}\n{test.details}".strip()
+    ElementTree.indent(root)
+    with atomic_write(path) as draft:
+        ElementTree.ElementTree(root).write(draft, encoding="utf-8", xml_declaration=True)

@@ -1,0 +1,103 @@
+"""One run against another, sample by sample."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from lit_attrib.metrics.calibration import Bins
+from lit_attrib.metrics.graded import grade
+from lit_attrib.metrics.paired import Difference, Tally, differences, mcnemar
+from lit_attrib.mistakes.history import table_path
+from lit_attrib.mistakes.pairing import inputs_comparable, paired
+from lit_attrib.options import whole_number
+from lit_attrib.reports.comparison import comparison_text, overlaid_reliability_figure
+from lit_attrib.reports.writer import ReportWriter
+from lit_attrib.storage.files import Format, PathLike
+from lit_attrib.storage.results import new_folder, write_figures
+from lit_attrib.storage.table import PredictionTable
+from lit_attrib.storage.text import write_csv
+
+FORMAT = Format("lit_attrib.comparison", 1)
+_BINS, _RESAMPLES = 15, 2000
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """B against A. `fixed` and `broken` are the source indices of the samples with fewer and more mistakes in B."""
+
+    samples: int
+    fixed: list[int] = field(repr=False)
+    broken: list[int] = field(repr=False)
+    p_value: float  # McNemar's exact test
+    accuracy: Difference
+    ece: Difference
+    nll: Difference
+    _tables: tuple[PredictionTable, PredictionTable] = field(repr=False)
+
+    def __str__(self) -> str:
+        figures = {"accuracy": self.accuracy, "ECE": self.ece, "NLL": self.nll}
+        text = comparison_text(self.samples, len(self.fixed), len(self.broken), self.p_value, figures)
+        unchecked = "\nThe samples were matched by index and label alone; their inputs could not be compared."
+        return text if inputs_comparable(*self._tables) else text + unchecked
+
+    def figure(self) -> Figure:
+        """Both reliability diagrams in one."""
+        bins = ([Bins.equal_width(p.top_confidence, p.top_correct, _BINS) for p in grade(t)] for t in self._tables)
+        names = [f"A, ECE {self.ece.a:.3f}", f"B, ECE {self.ece.b:.3f}"]
+        return overlaid_reliability_figure(
+            f"Reliability, {self.samples:,} samples", dict(zip(names, bins, strict=True))
+        )
+
+    def save(self, dirpath: PathLike) -> Path:
+        """Write the figures, the changed samples and the diagram to `dirpath`, or beside it if that is taken."""
+        folder = new_folder(dirpath)
+        ReportWriter([], folder).figure("reliability", self.figure())
+        header, *rows = self._changes()
+        write_csv(folder / "changes.csv", header, rows)
+        figures = {name: getattr(self, name) for name in ("samples", "p_value", "fixed", "broken")}
+        figures |= {name: asdict(getattr(self, name)) for name in ("accuracy", "ece", "nll")}
+        write_figures(folder / "comparison.json", FORMAT, figures)
+        return folder
+
+    def _changes(self) -> Iterator[list[Any]]:
+        """A header, then each row or label that one model has right and the other wrong, the largest change first."""
+        a, b = (table.to_frame() for table in self._tables)
+        names = np.array(["no", "yes"] if "class" in a else self._tables[0].class_names, dtype=object)
+        changes = a.filter(["source_index", "position", "class", "source"]).assign(
+            change=np.where(b.prediction == b.label, "fixed", "broken"),
+            label=names[a.label],
+            prediction_a=names[a.prediction],
+            prediction_b=names[b.prediction],
+            loss_a=a.loss,
+            loss_b=b.loss,
+        )
+        changed = (a.prediction == a.label) != (b.prediction == b.label)
+        yield list(changes)
+        yield from changes.loc[(b.loss - a.loss)[changed].abs().sort_values(ascending=False).index].to_numpy().tolist()
+
+
+def compare(
+    a: PredictionTable | PathLike, b: PredictionTable | PathLike, *, same_samples: bool = False, seed: int = 0
+) -> Comparison:
+    """Whether model B beats model A on the same samples. Tables over different samples are refused.
+
+    Args:
+        a: A prediction table, its file, or the folder of a run, of a Trainer's logs or of a pass.
+        b: The same for the other model.
+        same_samples: Accept inputs that differ, as they do under another normalisation.
+        seed: Of the bootstrap.
+    """
+    seed = whole_number("seed", seed, least=0)
+    first, second = (
+        one if isinstance(one, PredictionTable) else PredictionTable.load(table_path(one)) for one in (a, b)
+    )
+    tables = paired(first, second, same_samples=same_samples)
+    index, sample_of_row = np.unique(tables[0].source_index.numpy(), return_inverse=True)
+    before, after = (Tally(grade(table), sample_of_row, _BINS) for table in tables)
+    fixed, broken = index[after.mistakes < before.mistakes].tolist(), index[after.mistakes > before.mistakes].tolist()
+    accuracy, ece, nll = differences(before, after, resamples=_RESAMPLES, seed=seed)
+    return Comparison(len(index), fixed, broken, mcnemar(len(fixed), len(broken)), accuracy, ece, nll, tables)

@@ -1,0 +1,99 @@
+"""The weights of many copies, held by one module."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from lit_attrib.retrain.engines.stack.kernels import is_narrow
+from lit_attrib.retrain.engines.stack.obstacles import NotStackable
+
+
+class StackedWeights:
+    """Gives each parameter and buffer of `lead` a first axis, with one entry for itself and one for each of `others`.
+
+    The tensors stay the same objects, so an optimiser that was configured for one copy, with its groups chosen by
+    name or by shape, now updates the whole stack. Those named in `frozen` get no axis, and serve all copies.
+    """
+
+    def __init__(self, lead: nn.Module, others: Iterable[nn.Module], frozen: Collection[str]) -> None:
+        self._lead = lead
+        self._slots = _slots(lead, frozen)
+        # One module at a time, so that there are never many frozen backbones in memory.
+        copies = [[table[name] for table, name in _slots(module, frozen)] for module in chain([lead], others)]
+        if len({str([tensor.shape for tensor in tensors]) for tensors in copies}) != 1:
+            raise NotStackable("the modules from make_module differ in shape")
+        self.shared = {name: parameter for name, parameter in lead.named_parameters() if name in frozen}
+        distinct = {id(versions[0]): versions for versions in zip(*copies, strict=True)}  # tied weights count once
+        self.tensors = [versions[0] for versions in distinct.values()]
+        places = {key: place for place, key in enumerate(distinct)}
+        self._positions = [places[id(tensor)] for tensor in copies[0]]
+        self._padded = [m for m in lead.modules() if isinstance(m, nn.Embedding) and m.padding_idx is not None]
+        # A batched linear layer's gradient arrives transposed. Stored likewise, it needs no copy in each step.
+        self._turned = {id(m.weight) for m in lead.modules() if isinstance(m, nn.Linear) and not is_narrow(m)}
+        self._turned -= {id(layer.weight) for layer in self._padded}
+        for first, *rest in distinct.values():
+            stacked = torch.stack([tensor.detach().to(first) for tensor in (first, *rest)])
+            first.data = self.upright(first, stacked).contiguous()
+
+    def upright(self, weight: Tensor, values: Tensor | None = None) -> Tensor:
+        """A stacked `weight`, or `values` that are laid out as it is, in the shape that its layer expects."""
+        values = weight if values is None else values
+        return values.mT if id(weight) in self._turned else values
+
+    def require_still_frozen(self) -> None:
+        for name, parameter in self.shared.items():
+            if parameter.grad is not None:
+                raise NotStackable(f"{name} was frozen at the start, and so is shared, but is trained later")
+
+    @contextmanager
+    def replaced_by(self, tensors: Sequence[Tensor]) -> Iterator[None]:
+        """Let the module see `tensors`, which under vmap look like those of one copy."""
+        self._require_in_place(self.tensors, "a hook")
+        self._place(tensors)
+        try:
+            yield
+            self._require_in_place(tensors, "training_step")
+        finally:
+            self._place(self.tensors)
+
+    def state_dict(self, copy: int) -> dict[str, Tensor]:
+        with self.replaced_by([self.upright(tensor).detach()[copy] for tensor in self.tensors]):
+            return self._lead.state_dict()
+
+    def clip_gradient_norms(self, optimizer: torch.optim.Optimizer, limit: float) -> None:
+        """`clip_grad_norm_` for each copy by itself."""
+        gradients = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
+        norms = torch.stack([gradient.reshape(len(gradient), -1).norm(dim=1) for gradient in gradients]).norm(dim=0)
+        scales = (limit / (norms + 1e-6)).clamp(max=1)
+        for gradient in gradients:
+            gradient.mul_(scales.view(-1, *[1] * (gradient.ndim - 1)))
+
+    def spare_padding(self) -> None:
+        """Under vmap, an embedding withholds the gradient of its padding row from the first copy alone."""
+        for layer in self._padded:
+            if layer.weight.grad is not None:
+                layer.weight.grad[:, layer.padding_idx] = 0
+
+    def _require_in_place(self, tensors: Sequence[Tensor], culprit: str) -> None:
+        for (table, name), position in zip(self._slots, self._positions, strict=True):
+            if table.get(name) is not tensors[position]:
+                raise NotStackable(f"{culprit} assigns a new tensor to {name}")
+
+    def _place(self, tensors: Sequence[Tensor]) -> None:
+        # What torch.func.functional_call does, without searching the module anew in every step.
+        for (table, name), position in zip(self._slots, self._positions, strict=True):
+            table[name] = tensors[position]
+
+
+def _slots(module: nn.Module, frozen: Collection[str]) -> list[tuple[dict[str, Any], str]]:
+    return [
+        (table, name)
+        for path, layer in module.named_modules()
+        for table in cast(list[dict[str, Any]], [layer._parameters, layer._buffers])
+        for name, tensor in table.items()
+        if tensor is not None and f"{path}.{name}".removeprefix(".") not in frozen
+    ]

@@ -1,0 +1,127 @@
+"""Looking inside batches of any structure, and what a dataset can tell about its samples."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Subset
+
+LABEL_KEYS = ("labels", "label", "target", "y")
+MEMORY_LIMIT = 2**29  # bytes of decoded samples that one process keeps for one dataset
+
+
+def named(container: Any, keys: Sequence[str]) -> Tensor | None:
+    """The first tensor that a mapping, named tuple or object holds under one of `keys`."""
+    for key in keys:
+        value = container.get(key) if isinstance(container, Mapping) else getattr(container, key, None)
+        if isinstance(value, Tensor):
+            return value
+    return None
+
+
+def labels_in(batch: Any) -> Tensor | None:
+    """The labels under a usual name, else the second item of a two-item batch."""
+    labels = named(batch, LABEL_KEYS)
+    if labels is None and isinstance(batch, list | tuple) and len(batch) == 2 and isinstance(batch[1], Tensor):
+        return batch[1]
+    return labels
+
+
+def is_record(thing: Any) -> bool:
+    """Whether `thing` is an ordinary object that carries tensors, or collections of them, as attributes."""
+    values = () if isinstance(thing, Tensor | list | tuple) else getattr(thing, "__dict__", {}).values()
+    return not callable(thing) and any(isinstance(value, Tensor | Mapping) for value in values)
+
+
+def leaves(batch: Any) -> list[Any]:
+    """Everything in a batch that is not a container, in a fixed order."""
+    if isinstance(batch, Mapping):
+        batch = list(batch.values())
+    elif is_dataclass(batch):
+        batch = [getattr(batch, field.name) for field in fields(batch)]
+    elif is_record(batch):
+        batch = list(vars(batch).values())
+    if isinstance(batch, list | tuple):
+        return [leaf for item in batch for leaf in leaves(item)]
+    return [batch]
+
+
+_INPUT_KEYS = ("pixel_values", "image", "img", "text", "sentence", "input", "inputs", "x")
+
+
+def unwrapped(dataset: Any) -> Any:
+    return unwrapped(dataset.dataset) if isinstance(dataset, Subset) else dataset
+
+
+def source_indices(dataset: Any, index: Tensor) -> Tensor:
+    """The same samples' positions with `Subset`s unwrapped. -1, for unknown, stays."""
+    while isinstance(dataset, Subset) and len(index):
+        index = torch.where(index < 0, index, torch.as_tensor(dataset.indices)[index.clamp(min=0)])
+        dataset = dataset.dataset
+    return index
+
+
+def source_paths(dataset: Any, source_index: Tensor) -> list[str] | None:
+    """Each sample's file, if the dataset lists them as torchvision's do or under a usual name."""
+    dataset = unwrapped(dataset)
+    for name in ("samples", "paths", "image_paths", "files", "filenames"):
+        listed = getattr(dataset, name, None)
+        if isinstance(listed, list | tuple) and listed and _path_in(listed[0]) and len(listed) == _length(dataset):
+            return [_path_in(listed[index]) if index >= 0 else "" for index in source_index.tolist()]
+    return None
+
+
+def class_names(owners: Sequence[Any], count: int) -> list[str] | None:
+    """The first list of `count` names that a dataset, datamodule or module carries."""
+    for owner in map(unwrapped, owners):
+        features = getattr(owner, "features", None)  # Hugging Face datasets
+        label = (
+            next((features[key] for key in LABEL_KEYS if key in features), None)
+            if isinstance(features, Mapping)
+            else None
+        )
+        for names in (
+            getattr(owner, "classes", None),
+            getattr(owner, "class_names", None),
+            getattr(label, "names", None),
+        ):
+            if isinstance(names, list | tuple | np.ndarray) and len(names) == count:
+                return [str(name) for name in names]
+    return None
+
+
+def normalisation(dataset: Any) -> tuple[Any, Any] | None:
+    """The mean and std of a `Normalize` among the dataset's transforms, or of the dataset itself."""
+    pending = [unwrapped(dataset)]
+    while pending:
+        owner = pending.pop()
+        mean, std = getattr(owner, "mean", None), getattr(owner, "std", None)
+        if mean is not None and std is not None and not callable(mean):
+            return mean, std
+        for inner in (getattr(owner, "transform", None), getattr(owner, "transforms", None)):
+            pending += inner if isinstance(inner, list | tuple) else [] if inner is None else [inner]
+    return None
+
+
+def input_of(sample: Any) -> Any:
+    """The part of a sample, or of a batch, that the model looks at."""
+    if isinstance(sample, Mapping):
+        keys = [key for key in _INPUT_KEYS if key in sample] or [key for key in sample if key not in LABEL_KEYS]
+        return input_of(sample[keys[0]]) if keys else None
+    if isinstance(sample, list | tuple):
+        first = sample[0]
+        return input_of(first) if isinstance(first, Mapping) else first
+    return next(iter(leaves(sample)), None)
+
+
+def _path_in(entry: Any) -> str:
+    entry = entry[0] if isinstance(entry, list | tuple) and entry else entry
+    return str(entry) if isinstance(entry, str | os.PathLike) else ""
+
+
+def _length(dataset: Any) -> int | None:
+    return len(dataset) if hasattr(dataset, "__len__") else None
