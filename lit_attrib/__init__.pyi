@@ -21,9 +21,9 @@ from .metrics.calibration_errors import MaximumCalibrationError as MaximumCalibr
 from .mistakes.comparison import compare as compare
 from .plugins.checkpoint_io import AtomicCheckpointIO as AtomicCheckpointIO
 from .plugins.environment import IndependentEnvironment as IndependentEnvironment
+from .retrain.engines.function import retrain_subset as retrain_subset
 from .retrain.executors.on_ray import RayExecutor as RayExecutor
 from .retrain.executors.on_slurm import SlurmExecutor as SlurmExecutor
-from .retrain.function import retrain_subset as retrain_subset
 from .retrain.loop import SubsetRetrainLoop as SubsetRetrainLoop
 from .storage.bank import ModelBank as ModelBank
 from .storage.scores import load_scores as load_scores

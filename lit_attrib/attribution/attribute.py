@@ -1,12 +1,14 @@
 """The `attribute` function: finding a method, running it on a problem, and measuring what it took."""
 
+import gc
 import inspect
+import logging
 import os
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,21 +21,36 @@ from lit_attrib.attribution.auto import auto
 from lit_attrib.attribution.baselines import grad_dot, random
 from lit_attrib.attribution.influence import ekfac, influence
 from lit_attrib.attribution.kernel_ensemble import kernel_ensemble
-from lit_attrib.attribution.problem import AttributionProblem
+from lit_attrib.attribution.problem import AttributionProblem, device_for
+from lit_attrib.attribution.source import GroupsOutdated
 from lit_attrib.attribution.tracin import tracin
 from lit_attrib.attribution.trak import trak
 from lit_attrib.attribution.unrolled import unrolled
-from lit_attrib.capture.predictions import Target, target_name
+from lit_attrib.capture.hooks import require_module
+from lit_attrib.capture.losses import PerSample
 from lit_attrib.capture.reader import Extract
 from lit_attrib.capture.sources import Data
-from lit_attrib.exceptions import InputError
+from lit_attrib.capture.targets import Target, target_name
+from lit_attrib.datamodeling.score import query_order
+from lit_attrib.exceptions import InputError, listed
 from lit_attrib.isolation import seeded
 from lit_attrib.options import whole_number
 from lit_attrib.reports.terminal import say
 from lit_attrib.retrain.environment import Numerics
 from lit_attrib.retrain.loop import SubsetRetrainLoop
+from lit_attrib.samples.fingerprint import as_text
 from lit_attrib.storage.files import PathLike
-from lit_attrib.storage.scores import Scores, as_matrix, checked_name, load_scores, save_in_blocks, wrong_shape
+from lit_attrib.storage.scores import (
+    ScoredSamples,
+    Scores,
+    as_matrix,
+    checked_name,
+    load_scores,
+    save_in_blocks,
+    wrong_shape,
+)
+
+log = logging.getLogger(__name__)
 
 Attributor = Callable[..., Any]
 METHODS: dict[str, Attributor] = {
@@ -54,6 +71,7 @@ def attribute(
     seed: int = 0,
     device: torch.device | str | None = None,
     path: PathLike | None = None,
+    loss: PerSample | None = None,
     **options: Any,
 ) -> Scores:
     """Score how much each training sample helps each query. The module is left as it is.
@@ -69,10 +87,11 @@ def attribute(
         loop: The loop that makes the bank, from which a method can take the recipe and extra models.
         extract: As in `ground_truth`.
         parameters: Names of parameters or submodules, or patterns such as "*.bias", to attribute through. By default
-            all that require a gradient.
+            all that training changes.
         seed: For whatever the method draws.
         device: Where to compute. By default the module's own GPU, else the first of `loop` or of the machine.
         path: A .safetensors file to save them to. Scores too large for memory need one, and are written in blocks.
+        loss: A function (outputs, labels) -> one loss per sample, for a training step whose own cannot be read.
         **options: For the method, such as `damping=`.
 
     Returns:
@@ -80,9 +99,9 @@ def attribute(
     """
     target_name(target)
     method, path = resolve(attributor, options), path and checked_name(path)
-    with isolated(seed):
+    with isolated(seed, trained_module, loop, device):
         problem = AttributionProblem(
-            trained_module, train_data, queries, target, loop, extract, parameters, seed, device
+            trained_module, train_data, queries, target, loop, extract, parameters, seed, device, loss
         )
         return solve(problem, method, options, path)
 
@@ -119,8 +138,12 @@ _BYTES = 16  # of a score in memory: a method holds a few float32 copies
 
 
 @contextmanager
-def isolated(seed: int) -> Iterator[None]:
+def isolated(
+    seed: int, module: LightningModule, loop: SubsetRetrainLoop | None, device: torch.device | str | None
+) -> Iterator[None]:
     """Under `seed`, and able to take gradients even if the caller is in inference mode."""
+    require_module(module, "trained_module")
+    device_for(module, loop, device)  # starts an accelerator, so that its generator is saved
     with seeded(whole_number("seed", seed, least=0)), torch.inference_mode(False):
         yield
 
@@ -129,48 +152,71 @@ def solve(
     problem: AttributionProblem, method: Attributor, options: dict[str, Any], path: PathLike | None = None
 ) -> Scores:
     rows, columns = shape = problem.train_size, len(problem.queries)
-    divisible = is_divisible(method)
+    divisible, target = is_divisible(method), target_name(problem.measure.target)
     if divisible and path is None and _BYTES * rows * columns > psutil.virtual_memory().available:
         raise InputError(
             f"{rows:,} x {columns:,} scores do not fit in memory. Pass path='scores.safetensors', to write them in "
             "blocks."
         )
+    samples = ScoredSamples(str(problem.train.fingerprint), as_text(problem.queries.identities))
     with measured(problem.module.device) as cost, _full_precision(problem.module):
 
         def details() -> dict[str, Any]:
-            return {"method": getattr(method, "__name__", "custom")} | problem._details | cost()
+            return {"method": getattr(method, "__name__", "custom")} | problem.details | _findings(problem) | cost()
 
         if divisible and path is not None and rows * columns > BLOCK:
-            return save_in_blocks(path, shape, _blocks(problem, method, options), target_name(problem._target), details)
-        result = method(problem, **options)
+            return save_in_blocks(path, shape, _blocks(problem, method, options), target, samples, details)
+        result = _attempts(method, problem, options)
         values = _in_dataset(result, problem)
-        if isinstance(result, Scores):  # from a file, whose making we did not see
-            scores = result if result.values.shape == shape else replace(result, values=values, _remap=None)
-        else:
-            scores = Scores(values, target_name(problem._target), details())
+        if not isinstance(result, Scores):
+            scores = Scores(values, target, details(), samples)
+        else:  # from a file, whose making we did not see
+            order = query_order(result.samples, samples)
+            scores = result if order is None and result.values.shape == shape else result.with_values(values, order)
     if path is not None:
         scores.save(path)
     return scores
 
 
-@contextmanager
-def _full_precision(module: LightningModule) -> Iterator[None]:
+def _attempts(method: Attributor, problem: AttributionProblem, options: dict[str, Any]) -> Any:
+    while True:
+        try:
+            return method(problem, **options)
+        except GroupsOutdated as outdated:
+            problem.gradients.regroup(outdated)
+        # The error held the method's frames, and with them any other weights that it had loaded.
+        with problem.other_weights():
+            gc.collect()
+
+
+def _findings(problem: AttributionProblem) -> dict[str, Any]:
+    """What a reader of the scores should know of how they were made."""
+    read = vars(problem.gradients)
+    found: dict[str, Any] = {}
+    if "loss" in read:
+        found["loss"] = problem.gradients.loss.description
+    if "groups" in read and (unused := list(problem.gradients.groups.dormant)):
+        log.warning("The training loss does not depend on %s, so attribution leaves that out.", listed(unused))
+    if problem.train.is_augmented:
+        found["augmented"] = "one fixed draw for each training sample"
+    for caveat in (caveats := problem.caveats()):
+        warnings.warn(caveat, stacklevel=1)
+    return found | ({"caveats": caveats} if caveats else {})
+
+
+def _full_precision(module: LightningModule) -> AbstractContextManager[None]:
     """An inverse curvature is a small difference of large products, for which TF32 is too coarse."""
     # cuDNN's recurrent layers have no gradient in eval mode.
     recurrent = any(isinstance(layer, nn.RNNBase) for layer in module.modules())
-    with (
-        Numerics.current()._replace(matmul_precision="highest").applied(module.device),
-        torch.backends.cudnn.flags(enabled=not recurrent, allow_tf32=False),
-    ):
-        yield
+    return Numerics.current().at_full_precision(cudnn=not recurrent).applied(module.device)
 
 
 def _blocks(problem: AttributionProblem, method: Attributor, options: dict[str, Any]) -> Iterator[Tensor]:
     blocks = torch.arange(len(problem.queries)).split(max(1, BLOCK // problem.train_size))
     for number, positions in enumerate(blocks, start=1):
         say(f"Scoring block {number} of {len(blocks)}.")
-        part = problem._about(positions)
-        yield _in_dataset(method(part, **options), part)
+        part = problem.about(positions)
+        yield _in_dataset(_attempts(method, part, options), part)
 
 
 def _in_dataset(result: Any, problem: AttributionProblem) -> Tensor:

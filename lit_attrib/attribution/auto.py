@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
+from lit_attrib.attribution.curvature import weights_and_slopes
 from lit_attrib.attribution.influence import influence
 from lit_attrib.attribution.kernel_ensemble import EXTRA_MODELS, kernel_ensemble
 from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.attribution.unrolled import unrolled
-from lit_attrib.attribution.workbench import GradientSource, trains_by_sgd
 from lit_attrib.reports.terminal import say
 
 _FEWEST_MODELS = 8
@@ -20,21 +21,24 @@ def auto(problem: AttributionProblem, *, extra_models: int | None = None) -> Ten
     method, models, reason = _choose(problem)
     if extra_models is not None:
         models, reason = extra_models, f"{reason}; extra_models={extra_models} was asked for"
-    problem._details.update(method=method.__name__, reason=reason)
+    problem.details.update(method=method.__name__, reason=reason)
     say(f"auto: {method.__name__}, because {reason}.")
     return method(problem) if models is None else method(problem, extra_models=models)
 
 
 def _choose(problem: AttributionProblem) -> tuple[Callable[..., Tensor], int | None, str]:
-    anatomy, samples = problem._anatomy, len(problem.train)
+    groups, samples = problem.gradients.groups, len(problem.train)
     if problem.recipe is None:
         return influence, None, "the better methods train extra models, which needs loop="
-    if anatomy.is_linear and trains_by_sgd(problem) and problem.recipe["weights"] == "last":
+    if problem.is_linear and problem.trains_by_sgd and problem.recipe["weights"] == "last":
         return unrolled, None, "one linear layer trained by SGD takes much the same path on every subset"
-    if anatomy.is_linear:
+    if problem.is_linear:
         return influence, None, "the model is linear, and is not the end of an SGD fit, which unrolled follows"
-    if GradientSource(problem).is_regression():
-        return influence, None, "this is regression, and the kernel ensemble needs classes"
-    models = max(_FEWEST_MODELS, min(EXTRA_MODELS, _BUDGET // (anatomy.size * samples)))
-    size = f"{anatomy.size:,} parameters on {samples:,} samples can afford {models} extra models"
+    if not problem.gradients.loss.is_cross_entropy:
+        return influence, None, "the loss is no cross-entropy of classes, and influence follows any loss exactly"
+    weights, _ = weights_and_slopes(problem)
+    if not torch.allclose(weights, weights[0]):
+        return influence, None, "the samples count unequally in training, and influence follows their weights exactly"
+    models = max(_FEWEST_MODELS, min(EXTRA_MODELS, _BUDGET // (groups.size * samples)))
+    size = f"{groups.size:,} parameters on {samples:,} samples can afford {models} extra models"
     return kernel_ensemble, models, f"a network ends somewhere else in every fit, and {size}"

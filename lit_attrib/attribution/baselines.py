@@ -5,7 +5,6 @@ import torch
 from torch import Tensor
 
 from lit_attrib.attribution.problem import AttributionProblem
-from lit_attrib.attribution.workbench import GradientSource
 
 
 def random(problem: AttributionProblem) -> Tensor:
@@ -16,6 +15,5 @@ def random(problem: AttributionProblem) -> Tensor:
 
 def grad_dot(problem: AttributionProblem) -> Tensor:
     """How much one gradient step on a training sample raises the query's target."""
-    bench = GradientSource(problem)
-    queries = bench.query_gradients()
-    return torch.cat([block.inner(queries).cpu() for block in bench.train_gradients(bench.descent)])
+    source, queries = problem.gradients, problem.query_gradients()
+    return torch.cat([block.inner(queries).cpu() for block in source.blocks(source.descent())])

@@ -1,39 +1,37 @@
-"""The Gauss-Newton matrix G of the mean training loss, as gradients R with R'R = G.
+"""The training loss as the methods see it: each sample's weight and slope, and the Gauss-Newton matrix G of their mean.
 
-G is a sum of rank-one terms. Past a limit on their number, R is an unbiased sample that keeps the heaviest.
+G is a sum of rank-one terms, and is handed out as gradients R with R'R = G. Past a limit on their number, R is an
+unbiased sample that keeps the heaviest.
 """
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from lit_attrib.attribution.differentiator import Quantity
 from lit_attrib.attribution.gradients import Gradients
 from lit_attrib.attribution.kernels import sample_rows
-from lit_attrib.attribution.workbench import GradientSource, along
-from lit_attrib.capture.predictions import REGRESSION_LOSSES, Predictions
-from lit_attrib.exceptions import InputError
+from lit_attrib.attribution.problem import AttributionProblem
+from lit_attrib.attribution.source import Quantity
+from lit_attrib.capture.losses import USE_LOSS, OutputLoss, Scored
+from lit_attrib.exceptions import InputError, one_line
+from lit_attrib.samples.samples import Batch
+from lit_attrib.tasks import Predictions, widened
+
+_COLUMNS = 32  # of a sample's outputs, the steepest, in which the curvature of any other loss is taken
+_SATURATED = 1e-5  # below this, 1 - p is mostly rounding in float32
 
 
-class Terms(NamedTuple):
-    """What to differentiate for each row of R, and the training sample that the row belongs to."""
-
-    quantity: Quantity
-    samples: Tensor
+def curvature_rows(problem: AttributionProblem, seed: int) -> Gradients:
+    return problem.gradients.joined(curvature_terms(problem, seed))
 
 
-def curvature_rows(bench: GradientSource, seed: int) -> Gradients:
-    return Gradients.join(bench.train_gradients(*curvature_terms(bench, seed)))
-
-
-def curvature_terms(bench: GradientSource, seed: int, most: int | None = None) -> Terms:
-    outputs = bench.train_predictions()
-    return (_of_squared_error if outputs.loss_name in REGRESSION_LOSSES else _of_cross_entropy)(
-        outputs, bench.shares, seed, most
-    )
+def curvature_terms(problem: AttributionProblem, seed: int, most: int | None = None) -> Quantity:
+    """What to differentiate for each row of R."""
+    return (_of_cross_entropy if problem.gradients.loss.is_cross_entropy else _of_any_loss)(problem, seed, most)
 
 
 def contrasts(ranked_logits: Tensor, classes: Tensor, choices: Tensor) -> Tensor:
@@ -47,48 +45,126 @@ def contrasts(ranked_logits: Tensor, classes: Tensor, choices: Tensor) -> Tensor
     return torch.zeros_like(later).scatter_(1, classes, (position == 0) * 1.0 - later)
 
 
-def class_curvatures(bench: GradientSource) -> Tensor:
-    """Each training sample's curvature in its logits: (samples, classes, classes)."""
-    outputs = bench.train_predictions()
-    p = outputs.classes()[0].softmax(dim=1)
-    return (bench.shares.to(p) * _loss_weights(outputs))[:, None, None] * (p.diag_embed() - p[:, :, None] * p[:, None])
+def class_curvatures(problem: AttributionProblem) -> Tensor:
+    """Each training sample's curvature in its logits, under a cross-entropy: (samples, classes, classes)."""
+    logits, weights = _logits_and_weights(problem)
+    p = logits.softmax(dim=1)
+    return weights[:, None, None] * (p.diag_embed() - p[:, :, None] * p[:, None])
 
 
-def _loss_weights(outputs: Predictions) -> Tensor:
-    """With equal logits a loss is its weight times log(classes), whatever the class weights and the smoothing."""
-    level = replace(outputs, logits=torch.zeros_like(outputs.logits))
-    return level.loss() / math.log(level.classes()[0].shape[1])
+def weights_and_slopes(problem: AttributionProblem) -> tuple[Tensor, Tensor]:
+    """For a classifier: how much each training sample counts, and how hard it pulls on its margin.
+
+    Under a plain cross-entropy and a plain sampler these are 1 and 1 - p.
+    """
+    loss, shares = problem.gradients.loss, problem.gradients.shares
+    if isinstance(loss, OutputLoss) and loss.is_cross_entropy:
+        predictions = loss.evaluator.joined_predictions(problem.train)
+        with torch.enable_grad():
+            logits = widened(predictions.logits).requires_grad_()
+            (gradients,) = torch.autograd.grad(loss.function(replace(predictions, logits=logits)).sum(), logits)
+        return shares * _level_weights(loss, predictions), shares * _slopes(gradients.cpu(), predictions)
+    predictions = problem.train_predictions()
+    gradients = torch.cat([_output_gradients(loss.score(batch), batch).detach().cpu() for batch in _scored(problem)])
+    slopes, plain = _slopes(gradients, predictions), torch.sigmoid(-predictions.margin()).cpu().nan_to_num(1)
+    return shares * slopes.abs() / (plain + _SATURATED), shares * slopes
 
 
-def _of_cross_entropy(outputs: Predictions, shares: Tensor, seed: int, most: int | None) -> Terms:
+def _slopes(gradients: Tensor, predictions: Predictions) -> Tensor:
+    """Minus the loss's derivative in the true logit. With several heads, the size of all its derivatives stands in."""
+    logits, labels, _ = (part.cpu() for part in predictions.per_sample())
+    gradients = gradients.reshape(len(gradients), -1)
+    if gradients.shape[1] == 1:
+        return -gradients[:, 0] * (2 * labels - 1)
+    return -gradients.gather(1, labels[:, None])[:, 0] if gradients.shape == logits.shape else gradients.norm(dim=1)
+
+
+def _level_weights(loss: OutputLoss, predictions: Predictions) -> Tensor:
+    """With equal logits a cross-entropy is its weight times log(classes), whatever the weights and the smoothing."""
+    level = replace(predictions, logits=torch.zeros_like(predictions.logits))
+    return loss.function(level).cpu() / math.log(level.per_sample().outputs.shape[1])
+
+
+def _logits_and_weights(problem: AttributionProblem) -> tuple[Tensor, Tensor]:
+    loss = problem.gradients.loss
+    assert isinstance(loss, OutputLoss)
+    predictions = loss.evaluator.joined_predictions(problem.train)
+    return predictions.per_sample().outputs.cpu(), problem.gradients.shares * _level_weights(loss, predictions)
+
+
+def _of_cross_entropy(problem: AttributionProblem, seed: int, most: int | None) -> Quantity:
     """In the logits, the curvature is the covariance diag(p) - p p' of a class drawn from p.
 
     Draw it as "the likeliest class or a later one, the second or a later one, ...": each choice k adds the term
     p_k (1 - p_k / (p_k + later)) d d', where d is class k minus the mean of the later ones. The terms fall off fast.
     """
-    logits, classes = outputs.classes()[0].cpu().sort(dim=1, descending=True)
-    sample_weights = shares * _loss_weights(outputs).cpu()
+    logits, sample_weights = _logits_and_weights(problem)
+    logits, classes = logits.sort(dim=1, descending=True)
     p = logits.softmax(dim=1)
     later = p.flip(1).cumsum(dim=1).flip(1)[:, 1:]
     weights = (sample_weights[:, None] * p[:, :-1] * later / (p[:, :-1] + later)).nan_to_num(0)
-    chosen, inflation = sample_rows(weights.flatten().clamp(min=torch.finfo(p.dtype).tiny), seed, most)
-    samples, choices = chosen // weights.shape[1], chosen % weights.shape[1]
-    scales = (weights[samples, choices] * inflation / len(p)).sqrt()
-    return Terms(along(scales[:, None] * contrasts(logits[samples], classes[samples], choices)), samples)
+    samples, choices, scales = _sampled(weights, seed, most)
+    directions = scales[:, None] * contrasts(logits[samples], classes[samples], choices)
+    return problem.gradients.along(directions, samples, problem.gradients.loss.evaluator)
 
 
-def _of_squared_error(outputs: Predictions, shares: Tensor, seed: int, most: int | None) -> Terms:
-    """The curvature in each of its d outputs is 2 / d."""
-    if outputs.loss_name != "mse_loss":
-        raise InputError(
-            f"This method needs a loss with a steady curvature, and {outputs.loss_name} has none. Use grad_dot."
-        )
-    terms, width = outputs.logits.numel(), outputs.logits[0].numel()
-    chosen, inflation = sample_rows(shares.repeat_interleave(width), seed, most)
-    scales, columns = (2 * shares[chosen // width] * inflation / terms).sqrt().to(outputs.logits.device), chosen % width
+def _of_any_loss(problem: AttributionProblem, seed: int, most: int | None) -> Quantity:
+    """Each sample's Hessian in its outputs, by autograd. Directions in which it curves downwards are left out."""
+    loss = problem.gradients.loss
+    parts = [_hessians(loss.score(batch), batch) for batch in _scored(problem)]
+    width = max(columns.shape[1] for columns, _ in parts)
+    columns = torch.cat([F.pad(own, (0, width - own.shape[1])) for own, _ in parts])
+    hessians = torch.cat([F.pad(own, (0, width - own.shape[1]) * 2) for _, own in parts])
+    values, vectors = torch.linalg.eigh(hessians.nan_to_num(0, 0, 0))
+    # What is left of a flat direction, such as that of adding a constant to all logits, is rounding.
+    values = values.where(values > 1e-6 * values[:, -1:].abs(), 0)
+    samples, choices, scales = _sampled(problem.gradients.shares[:, None] * values, seed, most)
+    directions, columns = scales[:, None] * vectors[samples, :, choices], columns[samples]
 
-    def one_output(batch: Predictions, rows: slice) -> Tensor:
-        flat = batch.logits.reshape(len(batch.logits), -1)
-        return flat[range(len(flat)), columns[rows]] * scales[rows]
+    def along(batch: Batch) -> Tensor:
+        outputs = widened(_flat(loss.score(batch).heads, batch))
+        picked = outputs.gather(1, columns[batch.rows].to(outputs.device).clamp(max=outputs.shape[1] - 1))
+        return (picked * directions[batch.rows].to(outputs.device)).sum(dim=1)
 
-    return Terms(one_output, chosen // width)
+    return Quantity(loss.evaluator, loss.arranged(problem.train.select(samples)), along)
+
+
+def _sampled(weights: Tensor, seed: int, most: int | None) -> tuple[Tensor, Tensor, Tensor]:
+    """Of the terms with these (samples, terms) weights, the chosen ones' samples, numbers and scales."""
+    flat = weights.flatten()
+    chosen, inflation = sample_rows(flat if flat.any() else torch.eye(1, len(flat))[0].to(flat), seed, most)
+    return chosen // weights.shape[1], chosen % weights.shape[1], (flat[chosen] * inflation / len(weights)).sqrt()
+
+
+def _scored(problem: AttributionProblem) -> Iterator[Batch]:
+    loss = problem.gradients.loss
+    samples = loss.arranged(problem.train)
+    loss.evaluator.begin()
+    with torch.enable_grad():
+        yield from samples.batches()
+
+
+def _flat(tensors: Sequence[Tensor], batch: Batch) -> Tensor:
+    return torch.cat([tensor.reshape(batch.size, -1)[batch.lead :] for tensor in tensors], dim=1)
+
+
+def _output_gradients(scored: Scored, batch: Batch) -> Tensor:
+    gradients = torch.autograd.grad(scored.values.sum(), scored.heads, create_graph=True, materialize_grads=True)
+    return widened(_flat(gradients, batch))
+
+
+def _hessians(scored: Scored, batch: Batch) -> tuple[Tensor, Tensor]:
+    """The columns (rows, k) of each sample's outputs that are looked at, and its Hessian (rows, k, k) in those."""
+    gradients = _output_gradients(scored, batch)
+    columns = gradients.detach().abs().topk(min(_COLUMNS, gradients.shape[1]), dim=1).indices
+    hessians = gradients.new_zeros(*columns.shape, columns.shape[1])
+    # Samples do not interact, so one backward pass gives a column of every sample's Hessian.
+    for number, column in enumerate(gradients.gather(1, columns).T if gradients.requires_grad else ()):
+        try:
+            second = torch.autograd.grad(column.sum(), scored.heads, retain_graph=True, materialize_grads=True)
+        except RuntimeError as error:
+            raise InputError(
+                f"The loss has no second derivative ({one_line(error)}). Use grad_dot. Or: {USE_LOSS}"
+            ) from error
+        hessians[:, number] = widened(_flat(second, batch)).gather(1, columns)
+    return columns.cpu(), hessians.cpu()

@@ -32,6 +32,12 @@ class Gradients:
     def __getitem__(self, rows: slice) -> "Gradients":
         return Gradients([[factor[rows] for factor in term] for term in self.terms])
 
+    def scaled(self, factors: Tensor) -> "Gradients":
+        """Each row times its factor."""
+        if (factors == 1).all():
+            return self
+        return Gradients([[first * factors.to(first)[:, None], *others] for first, *others in self.terms])
+
     def blocks(self) -> Iterator["Gradients"]:
         return (self[start : start + BLOCK_ROWS] for start in range(0, len(self), BLOCK_ROWS))
 

@@ -1,18 +1,17 @@
 """Finding out, from one small batch, how each parameter's per-sample gradient can be had."""
 
-import logging
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from lit_attrib.attribution.layers import Call, is_affine, once_per_sample, side_by_side, size_of, tapped, trainable
-from lit_attrib.capture.evaluator import Evaluator
-from lit_attrib.capture.view import View
-from lit_attrib.exceptions import InputError, listed
-
-log = logging.getLogger(__name__)
+from lit_attrib.capture.losses import Loss
+from lit_attrib.exceptions import InputError
+from lit_attrib.samples.samples import Samples
 
 _SAMPLES = 3
 _NUMBERS = 2**25  # in one batch's gradients of one layer
@@ -27,6 +26,8 @@ class ParameterGroups:
         factored: Linear layers that see one row per sample. Their gradients are outer products, never formed.
         layered: Other layers that are called once, with the batch first, and whose weights are used nowhere else.
         rest: Any other parameter. These take a backward pass for each sample.
+        dormant: Parameters that the loss has not depended on so far, such as those of a branch that few samples take.
+        idle: For each layer, an input and an output gradient that give one row of zeros.
         batched: Whether this was seen on several samples. One cannot show which axis is the batch.
         is_linear: Whether all that trains is one linear layer, which gives the logits.
     """
@@ -34,6 +35,8 @@ class ParameterGroups:
     factored: dict[str, nn.Module]
     layered: dict[str, nn.Module]
     rest: dict[str, nn.Parameter]
+    dormant: dict[str, nn.Parameter]
+    idle: dict[str, tuple[Tensor, Tensor]]
     batched: bool
     is_linear: bool
 
@@ -41,7 +44,7 @@ class ParameterGroups:
     def most_samples(self) -> int:
         """The largest batch to differentiate. The cost per sample of `rest` grows with the batch."""
         widest = max([1, *map(size_of, self.layered.values()), sum(map(torch.numel, self.rest.values()))])
-        return max(1, min(_NUMBERS // widest, _REST_BATCH if self.rest else _NUMBERS)) if self.batched else 1
+        return max(2, min(_NUMBERS // widest, _REST_BATCH if self.rest else _NUMBERS)) if self.batched else 1
 
     @property
     def unfactored_size(self) -> int:
@@ -51,31 +54,70 @@ class ParameterGroups:
     def size(self) -> int:
         return sum(map(size_of, self.factored.values())) + self.unfactored_size
 
+    def with_rest(self, names: Sequence[str], module: nn.Module) -> Self:
+        """With the parameters `names`, and the layers that hold them, moved to `rest`."""
+        moved = {name: module.get_parameter(name) for name in names}
+        owners = {name.rpartition(".")[0] for name in names}
+        return replace(
+            self,
+            factored={name: layer for name, layer in self.factored.items() if name not in owners},
+            layered={name: layer for name, layer in self.layered.items() if name not in owners},
+            rest=self.rest | moved,
+            dormant={name: parameter for name, parameter in self.dormant.items() if name not in moved},
+            is_linear=False,
+        )
+
     @classmethod
     @torch.enable_grad()
-    def of(cls, evaluator: Evaluator, view: View) -> Self:
-        module, parameters = evaluator.module, trainable(evaluator.module)
-        if not parameters:
-            raise InputError("The module has no parameter that requires a gradient. Call unfreeze() on it.")
+    def of(cls, loss: Loss, train: Samples) -> Self:
+        """Parameters that training runs without gradients, such as a backbone's under `no_grad`, are frozen."""
+        module = loss.evaluator.module
+        parameters, batch = trainable(module), next(loss.arranged(train.spread(_SAMPLES)).batches())
         leaves = {name: layer for name, layer in module.named_modules() if _can_be_tapped(layer)}
-        with tapped(list(leaves.values())) as calls:
-            few = view.picked(torch.arange(min(_SAMPLES, len(view))))
-            logits = next(evaluator.predictions(few)).logits
-        if not logits.requires_grad:
-            raise InputError("The logits carry no gradient. Remove no_grad or detach from the step, or pass extract=.")
-        values = logits.sin().reshape(len(logits), -1).sum(dim=1)  # any function whose gradient is rarely zero
+        loss.evaluator.begin()
+        with tapped(list(leaves.values())) as calls, _run_without_gradients(module) as untracked:
+            heads = loss.score(batch).heads
+        if not all(head.requires_grad for head in heads):
+            raise InputError("The logits carry no gradient. Call unfreeze() on the module, or pass extract=.")
+        # Any function whose gradient is rarely zero.
+        values = torch.cat([head.nan_to_num(0, 0, 0).sin().reshape(batch.size, -1) for head in heads], 1).sum(dim=1)
         found = {name: _call(layer, calls[layer], values) for name, layer in leaves.items()}
         layers = {name: call for name, call in found.items() if call is not None}
         factored = {name: call.layer for name, call in layers.items() if is_affine(call.layer) and call.given.ndim == 2}
         layered = {name: call.layer for name, call in layers.items() if name not in factored}
 
         gradients = torch.autograd.grad(values.sum(), list(parameters.values()), allow_unused=True)
-        if unused := [name for name, gradient in zip(parameters, gradients, strict=True) if gradient is None]:
-            log.warning("The logits do not depend on %s, so attribution leaves that out.", listed(unused))
+        unused = {
+            name: p for (name, p), gradient in zip(parameters.items(), gradients, strict=True) if gradient is None
+        }
+        passed_over = [*untracked, *(layer for layer in leaves.values() if calls[layer])]
+        for_good = {id(parameter) for layer in passed_over for parameter in layer.parameters(recurse=False)}
+        for parameter in unused.values():
+            parameter.requires_grad_(id(parameter) not in for_good)
         taken = {id(parameter) for call in layers.values() for parameter in call.layer.parameters()}
         rest = {name: p for name, p in parameters.items() if name not in unused and id(p) not in taken}
+        idle = {
+            name: (torch.zeros_like(call.given[:1]), torch.zeros_like(call.gradient[:1]))
+            for name, call in layers.items()
+        }
         alone = [calls[layer][0][1] for layer in factored.values()] if len(layers) == 1 and not rest else []
-        return cls(factored, layered, rest, len(values) > 1, any(_same_classes(output, logits) for output in alone))
+        linear = len(heads) == 1 and any(_same_classes(output, heads[0]) for output in alone)
+        return cls(factored, layered, rest, unused, idle, batch.size > 1, linear)
+
+
+@contextmanager
+def _run_without_gradients(module: nn.Module) -> Iterator[list[nn.Module]]:
+    """Collects the layers that are called under `no_grad`."""
+    found: list[nn.Module] = []
+
+    def note(layer: nn.Module, inputs: Any) -> None:
+        found.extend([] if torch.is_grad_enabled() else [layer])
+
+    with ExitStack() as hooks:
+        for layer in module.modules():
+            if not isinstance(layer, torch.jit.ScriptModule):
+                hooks.enter_context(layer.register_forward_pre_hook(note))
+        yield found
 
 
 def _can_be_tapped(layer: nn.Module) -> bool:

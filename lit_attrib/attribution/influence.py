@@ -6,12 +6,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from lit_attrib.attribution import differentiator
+from lit_attrib.attribution import source
 from lit_attrib.attribution.curvature import curvature_rows
 from lit_attrib.attribution.kernels import Directions
 from lit_attrib.attribution.kronecker import kronecker_products
 from lit_attrib.attribution.problem import AttributionProblem
-from lit_attrib.attribution.workbench import GradientSource
 from lit_attrib.options import real_number
 
 log = logging.getLogger(__name__)
@@ -28,7 +27,7 @@ def influence(problem: AttributionProblem, *, damping: float | None = None, extr
     The result is the mean over the trained module and `extra_models` subset models (8 given `loop`, else none).
     The full model is surer of itself than the subset models that the scores are to predict.
     """
-    if (size := problem._anatomy.unfactored_size) > differentiator.DENSE_WIDTH:
+    if (size := problem.gradients.groups.unfactored_size) > source.DENSE_WIDTH:
         log.info("influence: by EK-FAC, because %s parameters lie outside plain linear layers.", f"{size:,}")
         return ekfac(problem, damping=damping, extra_models=extra_models)
     return _averaged(_exact_products, problem, damping, extra_models)
@@ -40,28 +39,31 @@ def ekfac(problem: AttributionProblem, *, damping: float | None = None, extra_mo
 
 
 def _averaged(
-    products: Callable[[GradientSource, float, int], Tensor],
+    products: Callable[[AttributionProblem, float, int], Tensor],
     problem: AttributionProblem,
     damping: float | None,
     extra_models: int | None,
 ) -> Tensor:
-    bench = GradientSource(problem, extra_models)
-    damping = _damping_of_recipe(problem, bench) if damping is None else real_number("damping", damping, above=0)
-    total = sum((products(bench, damping, seed) for seed in bench.ensemble()), torch.zeros(()))
-    return total / (bench.models * len(problem.train))
+    extras = problem.count_of(extra_models)
+    damping = None if damping is None else real_number("damping", damping, above=0)
+    problem.require_gradients()
+    damping = damping or _damping_of_recipe(problem, extras)
+    total = sum((products(problem, damping, seed) for seed in problem.ensemble(extras)), torch.zeros(()))
+    return total / ((1 + extras) * len(problem.train))
 
 
-def _exact_products(bench: GradientSource, damping: float, seed: int) -> Tensor:
-    directions = Directions(bench.query_gradients()).through_inverse(curvature_rows(bench, seed), damping)
-    return torch.cat([directions.inner(block).cpu() for block in bench.train_gradients(bench.descent)])
+def _exact_products(problem: AttributionProblem, damping: float, seed: int) -> Tensor:
+    gradients = problem.gradients
+    directions = Directions(problem.query_gradients()).through_inverse(curvature_rows(problem, seed), damping)
+    return torch.cat([directions.inner(block).cpu() for block in gradients.blocks(gradients.descent())])
 
 
-def _damping_of_recipe(problem: AttributionProblem, bench: GradientSource) -> float:
+def _damping_of_recipe(problem: AttributionProblem, extras: int) -> float:
     """SGD that has not converged acts as if damped by 1 / (the sum of its step sizes), on top of its weight decay."""
-    steps = bench.step_size_sum()
+    steps = problem.retrainer.extra_models(max(1, extras)).history(0).step_size_sum if problem.trains_by_sgd else None
     if steps is None:
         log.info("influence: damping %g. Given loop= with an SGD recipe, it would follow from that.", FALLBACK_DAMPING)
         return FALLBACK_DAMPING
-    damping = 1 / steps + (problem.recipe or {})["optimizer.0.weight_decay"]
+    damping = 1 / (steps * problem.gradients.loss.scale) + problem.weight_decay
     log.info("influence: damping %.3g, from the step sizes of a subset fit.", damping)
     return damping

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lit_attrib.attribution.curvature import contrasts
+from lit_attrib.attribution.curvature import contrasts, weights_and_slopes
 from lit_attrib.attribution.gradients import Gradients
 from lit_attrib.attribution.groups import ParameterGroups
-from lit_attrib.attribution.kernels import MOST_INPUTS, cholesky
+from lit_attrib.attribution.kernels import MOST_INPUTS, cholesky, eigenbasis
 from lit_attrib.attribution.problem import AttributionProblem
-from lit_attrib.attribution.workbench import GradientSource, along
+from lit_attrib.attribution.source import GradientSource
 from lit_attrib.exceptions import listed
 from lit_attrib.options import whole_number
 from lit_attrib.reports.progress import progress_bar
@@ -33,99 +33,109 @@ _ANY_MODEL = 1e-9  # the weight of the other side's models, which matters for a 
 
 @dataclass(frozen=True)
 class HeldOutMargins:
+    """How the subset models fare on each training sample, when they train on it and when they do not."""
+
     seen: Tensor  # the mean margin under the models that trained on the sample
     unseen: Tensor  # and under the others
     rivals: Tensor  # the direction in the logits of its class against those that the others confuse it with
+    weights: Tensor  # how much it counts in training, with a mean of 1 among those that count at all
 
     @classmethod
-    def take(cls, problem: AttributionProblem, bench: GradientSource, models: int) -> Self:
-        margins, counts, confusions = torch.zeros(()), torch.zeros(()), torch.zeros(())
-        for subset in problem.subset_models(models):
-            inside, predictions = torch.isin(problem.train.indices, subset), bench.train_predictions()
-            logits, labels = (tensor.cpu() for tensor in predictions.classes())
+    def take(cls, problem: AttributionProblem, models: int) -> Self:
+        margins, counts, confusions, weights = (torch.zeros(()) for _ in range(4))
+        for number, subset in enumerate(problem.subset_models(models)):
+            inside, predictions = torch.isin(problem.train.indices, subset), problem.train_predictions()
+            logits, labels, known = (tensor.cpu() for tensor in predictions.per_sample())
             sides = torch.stack([inside, ~inside]).double() + _ANY_MODEL
-            margins, counts = margins + sides * predictions.margin().cpu(), counts + sides
+            margins, counts = margins + sides * predictions.margin().cpu().nan_to_num(), counts + sides
             confusions = confusions + sides[1, :, None] * logits.softmax(dim=1)
+            if not number or not problem.gradients.loss.is_cross_entropy:  # whose weights are the same for all models
+                weights = weights + known * weights_and_slopes(problem)[0]
         own = F.one_hot(labels, logits.shape[1])
         seen, unseen = margins / counts
-        return cls(seen, unseen, own - F.normalize(confusions * (1 - own), p=1, eps=1e-300))
+        rivals = own - F.normalize(confusions * (1 - own), p=1, eps=1e-300)
+        return cls(seen, unseen, rivals, weights / weights[weights > 0].mean())
 
-    def noise(self, margins: Tensor) -> Tensor:
-        """In units of the kernel's diagonal. The wider a margin, the more loosely training holds it."""
-        typical, each = (F.softplus(margin.clamp(min=0) / 3) for margin in (self.seen.median(), margins))
-        return 1.3 * (each - typical).clamp(max=30).exp()
+    @property
+    def typical(self) -> Tensor:
+        return self.seen[self.weights > 0].median()
+
+    def noise(self, margins: Tensor, samples: Tensor) -> Tensor:
+        """In units of the kernel's diagonal. Training holds a margin more loosely the wider and lighter it is."""
+        typical, each = (F.softplus(margin.clamp(min=0) / 3) for margin in (self.typical, margins))
+        return 1.3 * (each - typical - self.weights[samples].log()).clamp(max=30).exp()
 
     def surprise(self) -> Tensor:
         """About how far training on each sample raises its margin: the mean of a smooth guess and a noisy measure."""
-        to_typical = F.softplus(self.seen.median() - 1 - self.unseen, beta=1 / 2.5)
-        return (to_typical + (self.seen - self.unseen).clamp(min=0)) / 2
+        to_typical = F.softplus(self.typical - 1 - self.unseen + self.weights.log(), beta=1 / 2.5)
+        return (to_typical + (self.seen - self.unseen).clamp(min=0)) / 2 * (self.weights > 0)
 
 
 def kernel_ensemble(problem: AttributionProblem, *, extra_models: int = EXTRA_MODELS) -> Tensor:
     """A sample's mean weight on the query in the subset models' regressions, times the margin that it would add."""
     whole_number("extra_models", extra_models, least=1)
-    bench = GradientSource(problem, part=_kernel_layers(problem._anatomy))
-    census, total = HeldOutMargins.take(problem, bench, extra_models), torch.zeros(())
+    source = problem.gradients.through(_kernel_layers(problem.gradients.groups))
+    problem.train_predictions(torch.arange(min(2, len(problem.train)))).per_sample()  # refuses all but classes
+    margins, total = HeldOutMargins.take(problem, extra_models), torch.zeros(())
     # Hidden layers have adapted to the subset's own samples, which distorts those rows of their kernel.
-    trust = 0.5 if len(bench.anatomy.factored) > 1 else 1.0
+    trust = 0.5 if len(source.groups.factored) > 1 else 1.0
     with progress_bar("Kernel ensemble", extra_models) as show:
         for done, subset in enumerate(problem.subset_models(extra_models), start=1):
             inside = torch.isin(problem.train.indices, subset)
-            weights = _regression_weights(bench, census, inside.nonzero()[:, 0])
+            weights = _regression_weights(problem, source, margins, (inside & (margins.weights > 0)).nonzero()[:, 0])
             total = total + weights * torch.where(inside, trust, 1.0)[:, None]
             show(done)
-    return total * census.surprise()[:, None].to(total) / extra_models
+    return total * margins.surprise()[:, None].to(total) / extra_models
 
 
-def _kernel_layers(anatomy: ParameterGroups) -> ParameterGroups:
-    if not 0 < anatomy.unfactored_size < anatomy.size / 2:
-        return anatomy
-    names = listed([*anatomy.layered, *anatomy.rest])
+def _kernel_layers(groups: ParameterGroups) -> ParameterGroups:
+    if not 0 < groups.unfactored_size < groups.size / 2:
+        return groups
+    names = listed([*groups.layered, *groups.rest])
     log.warning("kernel_ensemble leaves out %s, since the linear layers hold most of the parameters.", names)
-    return replace(anatomy, layered={}, rest={})
+    return replace(groups, layered={}, rest={})
 
 
-def _regression_weights(bench: GradientSource, census: HeldOutMargins, members: Tensor) -> Tensor:
+def _regression_weights(
+    problem: AttributionProblem, source: GradientSource, margins: HeldOutMargins, members: Tensor
+) -> Tensor:
     """For each sample and query, their covariance over the sample's variance, given the subset's other observations."""
-    samples, directions, noise, is_margin = _observations(bench, census, members)
-    observed = Gradients.join(bench.train_gradients(along(directions), samples))
+    samples, directions, noise, is_margin = _observations(problem, margins, members)
+    observed = source.joined(source.along(directions, samples))
     level = levelling(observed, classes=directions.shape[1])
-    observed, queries = level(observed), level(bench.query_gradients())
+    observed, queries = level(observed), level(problem.query_gradients(source))
     unit = observed.squares()[is_margin].mean()
     factor = cholesky(observed.gram(), unit * noise.to(unit))
     whitened = torch.linalg.solve_triangular(factor, observed.inner(queries), upper=False)
 
-    weights = whitened.new_empty(len(census.rivals), len(queries), device="cpu")
+    weights = whitened.new_empty(len(margins.rivals), len(queries), device="cpu")
     weights[samples[is_margin]] = torch.linalg.solve_triangular(factor.T, whitened, upper=True).cpu()[is_margin]
-    others = torch.isin(torch.arange(len(weights)), samples, invert=True).nonzero()[:, 0]
-    for block in map(level, bench.train_gradients(along(census.rivals[others]), others)):
+    others = torch.isin(torch.arange(len(weights)), samples[is_margin], invert=True).nonzero()[:, 0]
+    for block in map(level, source.blocks(source.along(margins.rivals[others], others))):
         rows, others = others[: len(block)], others[len(block) :]
         explained = torch.linalg.solve_triangular(factor, block.inner(observed).T, upper=False)
-        variance = block.squares() - explained.square().sum(dim=0) + unit * census.noise(census.seen[rows]).to(unit)
+        noise = unit * margins.noise(margins.seen[rows], rows).to(unit)
+        variance = block.squares() - explained.square().sum(dim=0) + noise
         weights[rows] = ((block.inner(queries) - explained.T @ whitened) / variance[:, None]).cpu()
     return weights
 
 
 def _observations(
-    bench: GradientSource, census: HeldOutMargins, members: Tensor
+    problem: AttributionProblem, margins: HeldOutMargins, members: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """What training held in place: each member's margin and, if they come close too, each rival against the later ones.
 
     Returns each observation's sample, its direction in the logits, its noise, and whether it is the margin.
     """
-    logits, labels = (tensor.cpu() for tensor in bench.train_predictions(members).classes())
+    logits, labels, _ = (tensor.cpu() for tensor in problem.train_predictions(members).per_sample())
     classes = logits.scatter(1, labels[:, None], torch.inf).argsort(dim=1, descending=True)
     ranked = logits.gather(1, classes)
     later = ranked.flip(1).logcumsumexp(dim=1).flip(1)[:, 1:]
-    leads = (census.seen[members, None] + later[:, :1] - later).flatten()  # of the true class over those
+    leads = (margins.seen[members, None] + later[:, :1] - later).flatten()  # of the true class over those
     chosen = leads.argsort(stable=True)[:_OBSERVED].sort().values
     owners, choices = chosen // later.shape[1], chosen % later.shape[1]
-    return (
-        members[owners],
-        contrasts(ranked[owners], classes[owners], choices),
-        census.noise(leads[chosen]),
-        choices == 0,
-    )
+    directions = contrasts(ranked[owners], classes[owners], choices)
+    return members[owners], directions, margins.noise(leads[chosen], members[owners]), choices == 0
 
 
 _LEVELLED, _KEPT = 20, 256  # principal components of a layer's inputs
@@ -147,7 +157,7 @@ def levelling(observed: Gradients, classes: int) -> Callable[[Gradients], Gradie
 
 def _transform(at_output: Tensor, inputs: Tensor) -> Tensor:
     tiny = torch.finfo(inputs.dtype).eps  # for a layer whose units are all dead
-    variances, components = torch.linalg.eigh(inputs.T @ inputs)
+    variances, components = eigenbasis(inputs.T @ inputs)
     level = variances[-_LEVELLED:][0].clamp(min=variances[-1] / 100) + tiny
     transform = (components * (variances.clamp(min=0) + level).rsqrt())[:, -_KEPT:]
     diagonal = Gradients([[at_output, inputs @ transform]]).squares().mean()

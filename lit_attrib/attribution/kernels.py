@@ -1,5 +1,6 @@
 """Applying an inverse curvature with nothing but inner products of gradients."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -44,6 +45,17 @@ def cholesky(gram: Tensor, damping: float | Tensor) -> Tensor:
     if failed:
         raise InputError("The curvature cannot be inverted. Raise the damping, and check that the logits are finite.")
     return factor
+
+
+def eigenbasis(moments: Tensor) -> tuple[Tensor, Tensor]:
+    """The eigenvalues, rising, and the eigenvectors of a matrix of second moments."""
+    with suppress(torch.linalg.LinAlgError):
+        values, vectors = torch.linalg.eigh(moments)
+        if vectors.isfinite().all():
+            return values, vectors
+    # In float32 it may not converge when many inputs are always 0, as after a ReLU.
+    values, vectors = torch.linalg.eigh(moments.double())
+    return values.to(moments), vectors.to(moments)
 
 
 def sample_rows(weights: Tensor, seed: int, most: int | None = None) -> tuple[Tensor, Tensor]:

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from lit_attrib.attribution.curvature import curvature_terms
-from lit_attrib.attribution.differentiator import Backward
 from lit_attrib.attribution.groups import ParameterGroups
 from lit_attrib.attribution.layers import Call, is_affine
-from lit_attrib.attribution.workbench import GradientSource
+from lit_attrib.attribution.problem import AttributionProblem
+from lit_attrib.attribution.source import Backward
 from lit_attrib.exceptions import listed
 
 log = logging.getLogger(__name__)
@@ -23,18 +23,18 @@ _WIDEST = 8192  # a longer side of a weight keeps the plain basis, since its eig
 _QUERY_NUMBERS = 2**28  # held at once; more queries take more passes over the training data
 
 
-def kronecker_products(bench: GradientSource, damping: float, seed: int) -> Tensor:
+def kronecker_products(problem: AttributionProblem, damping: float, seed: int) -> Tensor:
     """-grad(loss)' (G + damping)^-1 grad(target), for each training sample and query."""
-    if seed == bench.seed:
-        _name_diagonal_layers(bench.anatomy)
-    terms = curvature_terms(bench, seed, _TERMS)
-    curvature = _Curvature.fit(bench.train_backwards(*terms), bench.train_backwards(*terms), seed)
+    source = problem.gradients
+    if seed == problem.seed:
+        _name_diagonal_layers(source.groups)
+    terms = curvature_terms(problem, seed, _TERMS)
+    curvature = _Curvature.fit(source.backwards(terms), source.backwards(terms), seed)
     columns = []
-    for queries in torch.arange(bench.queries).split(max(1, _QUERY_NUMBERS // bench.anatomy.size)):
-        directions = curvature.solve(bench.query_backwards(queries), len(queries), damping)
-        columns.append(
-            torch.cat([_products(backward, directions).cpu() for backward in bench.train_backwards(bench.descent)])
-        )
+    for positions in torch.arange(len(problem.queries)).split(max(1, _QUERY_NUMBERS // source.groups.size)):
+        targets = source.targets(problem.measure, problem.queries.select(positions))
+        directions = curvature.solve(source.backwards(targets), len(positions), damping)
+        columns.append(torch.cat([_products(one, directions).cpu() for one in source.backwards(source.descent())]))
         del directions
     return torch.cat(columns, dim=1)
 
@@ -123,6 +123,6 @@ def _products(backward: Backward, directions: list[Tensor]) -> Tensor:
     return total
 
 
-def _name_diagonal_layers(anatomy: ParameterGroups) -> None:
-    if names := [*(name for name, layer in anatomy.layered.items() if not is_affine(layer)), *anatomy.rest]:
+def _name_diagonal_layers(groups: ParameterGroups) -> None:
+    if names := [*(name for name, layer in groups.layered.items() if not is_affine(layer)), *groups.rest]:
         log.warning("EK-FAC has no Kronecker factors for %s, and takes their curvature as diagonal.", listed(names))

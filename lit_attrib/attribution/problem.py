@@ -1,30 +1,41 @@
 """What an attributor gets to work with."""
 
 import copy
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
+from itertools import chain
 from typing import Any, Self
 
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
-from lit_attrib.attribution.groups import ParameterGroups
-from lit_attrib.attribution.layers import size_of
-from lit_attrib.capture.evaluator import Evaluator
-from lit_attrib.capture.hooks import require_module, weights_by_name
-from lit_attrib.capture.predictions import Target
+from lit_attrib.attribution.gradients import Gradients
+from lit_attrib.attribution.layers import size_of, trainable
+from lit_attrib.attribution.source import GradientSource
+from lit_attrib.capture.evaluator import Evaluator, caveats_of
+from lit_attrib.capture.hooks import require_module
+from lit_attrib.capture.losses import PerSample, read_loss
 from lit_attrib.capture.reader import Extract
-from lit_attrib.capture.sources import Data, query_source, training_source
-from lit_attrib.capture.view import View
-from lit_attrib.exceptions import InputError
-from lit_attrib.isolation import private_copy
+from lit_attrib.capture.sources import Data, query_source, training_source, with_hooks_of
+from lit_attrib.capture.targets import Measure, Target
+from lit_attrib.compat import datamodule_of, trainer_of, weights_by_name
+from lit_attrib.exceptions import InputError, listed
+from lit_attrib.options import whole_number
+from lit_attrib.retrain.checks import require_same_samples
 from lit_attrib.retrain.devices import Devices, named_device
-from lit_attrib.retrain.fingerprints import require_same_size, require_same_split
 from lit_attrib.retrain.loop import SubsetRetrainLoop
+from lit_attrib.retrain.retrainer import Retrainer
+from lit_attrib.samples.samples import Samples
 from lit_attrib.samples.sampling import dataset_size, sampling_of
+from lit_attrib.tasks import Predictions
+
+log = logging.getLogger(__name__)
+
+_EXTRA_MODELS = 8
 
 
 class AttributionProblem:
@@ -37,6 +48,7 @@ class AttributionProblem:
         queries: The same for the queries.
         train_size: The length of the training dataset, which is more than `len(train)` if a sampler leaves some out.
         seed: For whatever the attributor draws.
+        details: Plain values to store with the scores.
     """
 
     def __init__(
@@ -50,98 +62,158 @@ class AttributionProblem:
         parameters: str | Sequence[str] | None = None,
         seed: int = 0,
         device: torch.device | str | None = None,
+        loss: PerSample | None = None,
     ) -> None:
         require_module(module, "trained_module")
-        train_source, queries_source = training_source(train_data, module), query_source(queries, module)
+        if loss is not None and not callable(loss):
+            raise InputError(f"loss must be a function (outputs, labels) -> one loss per sample, not {loss!r}.")
+        known = loop and loop.source.datamodule, datamodule_of(trainer_of(module))
+        train_source = with_hooks_of(training_source(train_data, module), *known)
+        queries_source = with_hooks_of(query_source(queries, module), train_source.datamodule)
+        self.train, self.queries = Samples.of(train_source.loader).distinct(), Samples.of(queries_source.loader)
+        self.train_size, self.seed, self._loop = dataset_size(train_source.loader), seed, loop
         if loop is not None:
-            require_same_split(loop.recipe, train_source.loader.dataset)
-            require_same_size(loop.recipe["data.size"], train_source.loader)
-        self.train, self.queries = View.distinct(train_source.loader), View.of(queries_source.loader)
-        self.train_size, self.seed = dataset_size(train_source.loader), seed
-        self._target, self._loop = target, loop
-        self._shares = torch.from_numpy(sampling_of(train_source.loader).shares())
-        self._details: dict[str, str] = {}  # for the scores
-        self._on_queries = Evaluator(module, queries_source, extract, _device(device, module, loop))
-        self.module = self._on_queries.module
-        self._trainable = size_of(self.module)
-        if parameters is not None:
-            _only_differentiate(self.module, [parameters] if isinstance(parameters, str) else parameters)
-        for layer in self.module.modules():
-            if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
-                layer.sparse = False
+            require_same_samples(self.train, loop.recipe, loop.retrainer.setup.checks.samples)
+        on_queries = Evaluator(module, queries_source, extract, device_for(module, loop, device))
+        self.module, self._on_queries = on_queries.module, on_queries
+        self.measure = Measure.of(target, on_queries, queries_source)
+        _freeze_the_untrained(self.module, module, parameters)
+        self._is_whole = _choose_parameters(self.module, parameters)
         # One batch now, so that a module that cannot be read is reported before any attributor starts.
-        next(self._on_queries.predictions(self.queries)).target(target)
-        self._on_train = self._on_queries.for_training_data(train_source, self.train)
-        self._on_train.adopt_training_loss(train_source, self.train)
-        self._anatomies: list[ParameterGroups] = []  # one at most, in a list that the copies from `_about` share
+        self.measure.of_all(self.measure.arranged(self.queries.select(slice(self.queries.batch_size))))
+        self._on_train = on_queries.for_training_data(train_source, self.train)
+        # With the loop's sampler, which an unaugmented loader of the same samples need not have.
+        sampling = sampling_of(train_source.loader) if loop is None else loop.retrainer.data.sampling
+        reader = partial(read_loss, self._on_train, train_source, self.train, loss)
+        self.gradients = GradientSource(self._on_train, self.train, torch.from_numpy(sampling.shares()), reader, seed)
+        self.details: dict[str, Any] = {}
 
     def loss(self, batch: Any) -> Tensor:
-        """The loss of each sample in a batch of `train`, differentiable in the parameters of `module`."""
-        return self._on_train.predict(batch).loss()
+        """The training loss of each sample in a batch of `train`, differentiable in the parameters of `module`."""
+        return self.gradients.loss.per_sample(batch)
 
     def target(self, batch: Any) -> Tensor:
         """The target of each sample in a batch of `queries`, differentiable in the parameters of `module`."""
-        return self._on_queries.predict(batch).target(self._target)
+        return self.measure.of_content(batch)
 
     @property
     def recipe(self) -> dict[str, Any] | None:
         """How the subset models are trained; None without `loop`."""
         return None if self._loop is None else self._loop.recipe
 
+    @property
+    def retrainer(self) -> Retrainer:
+        if self._loop is None:
+            raise InputError("This trains more models. Pass loop=, the SubsetRetrainLoop that makes them.")
+        return self._loop.retrainer
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether all that was trained is one linear layer. A network's head is not, if `parameters` chose it."""
+        return self._is_whole and self.gradients.groups.is_linear
+
+    @property
+    def trains_by_sgd(self) -> bool:
+        return (self.recipe or {}).get("optimizer.0") == "SGD"
+
+    @property
+    def weight_decay(self) -> float:
+        """That of the optimiser and of any penalty in the loss, relative to the mean of the samples' losses."""
+        loss = self.gradients.loss
+        return ((self.recipe or {}).get("optimizer.0.weight_decay", 0) + loss.decay) / loss.scale
+
+    def require_gradients(self) -> None:
+        """Refuse a module that cannot be differentiated now, before any extra model is trained."""
+        _ = self.gradients.groups
+
     def subset_models(self, count: int) -> Iterator[Tensor]:
         """Load `count` extra subset models into `module` in turn, and yield the indices that each was trained on.
 
         They come from a stream of the seed that no ground truth uses. The trained weights are put back at the end.
         """
-        bank = self._require_loop().extra_models(count)
-        with self._other_weights() as load:
+        bank = self.retrainer.extra_models(count)
+        with self.other_weights() as load:
             for subset, path in enumerate(bank.paths):
                 load(bank.state_dict(subset), path)
                 yield bank.subset_indices[subset]
 
-    def _about(self, queries: Tensor) -> Self:
-        """The same problem, with only the queries at these positions."""
-        part = copy.copy(self)
-        part.queries = self.queries.picked(queries)
-        return part
+    def ensemble(self, extra_models: int) -> Iterator[int]:
+        """Put the trained weights, then those of each extra subset model, in `module`. Yields a seed for each."""
+        extras = self.subset_models(extra_models) if extra_models else ()
+        return (self.seed + number for number, _ in enumerate(chain([None], extras)))
 
-    def _require_loop(self) -> SubsetRetrainLoop:
-        if self._loop is None:
-            raise InputError("This attributor trains extra models. Pass loop=, the SubsetRetrainLoop that makes them.")
-        return self._loop
+    def count_of(self, extra_models: int | None) -> int:
+        """A method's option `extra_models`, which by default is 8 given a loop, and else 0."""
+        default = 0 if self._loop is None else _EXTRA_MODELS
+        return whole_number("extra_models", default if extra_models is None else extra_models, least=0)
 
     @contextmanager
-    def _other_weights(self) -> Iterator[Callable[[Mapping[str, Tensor], object], None]]:
+    def other_weights(self) -> Iterator[Callable[[Mapping[str, Tensor], object], None]]:
         """A function that loads weights into `module`, given their origin. The trained ones are put back at the end."""
-        trained = private_copy(self.module.state_dict())
         try:
             yield self._on_queries.load
         finally:
-            self._on_queries.load(trained, "the trained module")
+            self._on_queries.load(self._on_queries.trained_state, "the trained module")
 
-    @property
-    def _anatomy(self) -> ParameterGroups:
-        if not self._anatomies:  # on first use, since not every attributor needs gradients
-            anatomy = ParameterGroups.of(self._on_train, self.train)
-            # A network's head is no linear model, however it looks with `parameters`.
-            whole = size_of(self.module) == self._trainable
-            self._anatomies.append(anatomy if whole else replace(anatomy, is_linear=False))
-        return self._anatomies[0]
+    def train_predictions(self, positions: Tensor | None = None) -> Predictions:
+        return self._on_train.joined_predictions(self.train if positions is None else self.train.select(positions))
+
+    def query_predictions(self) -> Predictions:
+        return self._on_queries.joined_predictions(self.queries)
+
+    def query_gradients(self, source: GradientSource | None = None) -> Gradients:
+        source = source or self.gradients
+        return source.joined(source.targets(self.measure, self.queries))
+
+    def about(self, queries: Tensor) -> Self:
+        """The same problem, with only the queries at these positions."""
+        part = copy.copy(self)
+        part.queries = self.queries.select(queries)
+        return part
+
+    def caveats(self) -> list[str]:
+        """Why the scores can have no one right value."""
+        of_data = caveats_of(self._on_train, self.train, "training samples")
+        of_loss = self.gradients.loss.caveats if "loss" in vars(self.gradients) else []
+        return (of_data or caveats_of(self._on_queries, self.queries, "queries")) + of_loss
 
 
-def _device(wanted: torch.device | str | None, module: LightningModule, loop: SubsetRetrainLoop | None) -> torch.device:
+def device_for(
+    module: LightningModule, loop: SubsetRetrainLoop | None, wanted: torch.device | str | None
+) -> torch.device:
+    """The one that was asked for, else the module's own GPU, else the first of the loop or of the machine."""
     if wanted is None:
-        gpus = (Devices() if loop is None else loop._local_devices).gpus()
-        return gpus[0] if gpus and module.device.type == "cpu" else module.device
+        gpus = (Devices() if loop is None else loop.local_devices).gpus()
+        wanted = gpus[0] if gpus and module.device.type == "cpu" else module.device
     return named_device(wanted)
 
 
-def _only_differentiate(module: LightningModule, patterns: Sequence[str]) -> None:
-    named = weights_by_name(dict(module.named_parameters()))
-    module.requires_grad_(False)
-    for pattern in patterns:
+def _freeze_the_untrained(copied: LightningModule, original: LightningModule, parameters: object) -> None:
+    """A parameter that no optimiser holds was not moved by any sample, whether or not it requires a gradient."""
+    optimised: set[str] = set()
+    for module in (copied, original):  # a callback may have added more during the fit
+        optimizers = getattr(trainer_of(module), "optimizers", None) or []
+        held = {id(p) for optimizer in optimizers for group in optimizer.param_groups for p in group["params"]}
+        optimised |= {name for name, p in weights_by_name(dict(module.named_parameters())).items() if id(p) in held}
+    idle = {name: p for name, p in weights_by_name(trainable(copied)).items() if name not in optimised}
+    if optimised and idle and parameters is None:
+        log.info("No optimiser holds %s, so attribution leaves that out.", listed(list(idle)))
+        for parameter in idle.values():
+            parameter.requires_grad_(False)
+
+
+def _choose_parameters(module: LightningModule, parameters: str | Sequence[str] | None) -> bool:
+    """Let only those require a gradient, and a dense one. Returns whether they are all that did."""
+    before, named = size_of(module), weights_by_name(dict(module.named_parameters()))
+    if parameters is not None:
+        module.requires_grad_(False)
+    for pattern in [parameters] if isinstance(parameters, str) else parameters or ():
         chosen = [name for name in named if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")]
         if not chosen:
             raise InputError(f"No parameter matches {pattern!r}. The module's last ones are {list(named)[-6:]}.")
         for name in chosen:
             named[name].requires_grad_(True)
+    for layer in module.modules():
+        if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
+            layer.sparse = False
+    return size_of(module) == before

@@ -26,7 +26,7 @@ def tracin(problem: AttributionProblem, *, checkpoints: PathLike | Sequence[Path
     its twin do.
     """
     total = torch.zeros(())
-    with problem._other_weights() as load:
+    with problem.other_weights() as load:
         for path, rate in _rates(_files(checkpoints)).items():
             load(read_model(path), path)
             total = total + rate * grad_dot(problem)

@@ -4,10 +4,8 @@ import torch
 from torch import Tensor
 
 from lit_attrib.attribution.curvature import class_curvatures, curvature_rows
-from lit_attrib.attribution.gradients import Gradients
-from lit_attrib.attribution.kernels import MOST_INPUTS, Directions, cholesky
+from lit_attrib.attribution.kernels import MOST_INPUTS, Directions, cholesky, eigenbasis
 from lit_attrib.attribution.problem import AttributionProblem
-from lit_attrib.attribution.workbench import GradientSource, trains_by_sgd
 from lit_attrib.exceptions import InputError
 from lit_attrib.options import whole_number
 from lit_attrib.retrain.trajectory import Segment
@@ -20,33 +18,33 @@ def unrolled(problem: AttributionProblem, *, segments: int = 2, extra_models: in
     segment and each later one shrink the move by (1 + s (G + weight decay))^-1, in implicit Euler steps. The segments
     are those of `extra_models` fits of the loop's recipe that draw a new subset in each epoch.
     """
-    loop = problem._require_loop()
-    if not trains_by_sgd(problem):
-        raise InputError(f"unrolled follows SGD, and the recipe has {loop.recipe.get('optimizer.0')}. Use influence.")
+    retrainer = problem.retrainer
+    if not problem.trains_by_sgd:
+        optimizer = retrainer.recipe.get("optimizer.0")
+        raise InputError(f"unrolled follows SGD, and the recipe has {optimizer}. Use influence.")
     whole_number("segments", segments, least=1)
     total = torch.zeros(())
     for number in range(whole_number("extra_models", extra_models, least=1)):
-        path = loop._trajectory(number, segments, problem.module.device, centred=problem._anatomy.is_linear)
+        path = retrainer.trajectory(number, segments, problem.module.device, centred=problem.is_linear)
         total = total + _unroll(problem, path, problem.seed + number * segments)
     return total / (extra_models * len(problem.train))
 
 
 def _unroll(problem: AttributionProblem, path: list[Segment], seed: int) -> Tensor:
-    bench, decay = GradientSource(problem), (problem.recipe or {})["optimizer.0.weight_decay"]
-    total = torch.zeros(())
-    with problem._other_weights() as load:
+    total, scale = torch.zeros(()), problem.gradients.loss.scale
+    with problem.other_weights() as load:
         load(path[-1].weights, "a fit of the loop")  # less noisy than the very last weights
-        flow = LinearFlow(bench) if _is_small_and_linear(bench) else _KernelFlow(bench)
+        flow = LinearFlow(problem) if _is_small_and_linear(problem) else _KernelFlow(problem)
         for number, (weights, steps) in enumerate(reversed(path)):
             load(weights, "a fit of the loop")
-            total = total + steps * flow.back_through(steps, decay, seed + number)
+            total = total + scale * steps * flow.back_through(scale * steps, problem.weight_decay, seed + number)
     return total
 
 
-def _is_small_and_linear(bench: GradientSource) -> bool:
-    if not bench.anatomy.is_linear or bench.is_regression():
+def _is_small_and_linear(problem: AttributionProblem) -> bool:
+    if not problem.is_linear or not problem.gradients.loss.is_cross_entropy:
         return False
-    (layer,) = bench.anatomy.factored.values()
+    (layer,) = problem.gradients.groups.factored.values()
     classes, inputs = layer.get_parameter("weight").shape
     return classes <= MOST_CLASSES and inputs <= MOST_INPUTS
 
@@ -54,15 +52,13 @@ def _is_small_and_linear(bench: GradientSource) -> bool:
 class _KernelFlow:
     """As `LinearFlow`, for any model, with one step for each segment."""
 
-    def __init__(self, bench: GradientSource) -> None:
-        self._bench, self._directions = bench, Directions(bench.query_gradients())
+    def __init__(self, problem: AttributionProblem) -> None:
+        self._problem, self._directions = problem, Directions(problem.query_gradients())
 
     def back_through(self, steps: float, decay: float, seed: int) -> Tensor:
-        rows = curvature_rows(self._bench, seed)
+        source, rows = self._problem.gradients, curvature_rows(self._problem, seed)
         self._directions = self._directions.through_inverse(rows, 1 / steps + decay, 1 / steps)
-        return torch.cat(
-            [self._directions.inner(block).cpu() for block in self._bench.train_gradients(self._bench.descent)]
-        )
+        return torch.cat([self._directions.inner(block).cpu() for block in source.blocks(source.descent())])
 
 
 EXACT = 2048  # classes x principal components of the inputs
@@ -77,18 +73,18 @@ class LinearFlow:
     times the mean curvature in the logits.
     """
 
-    def __init__(self, bench: GradientSource) -> None:
-        self._bench = bench
-        ((_, inputs),) = Gradients.join(bench.train_gradients(bench.descent)).terms
-        variances, basis = torch.linalg.eigh(inputs.T @ inputs / len(inputs))
+    def __init__(self, problem: AttributionProblem) -> None:
+        self._problem, self._source = problem, problem.gradients
+        ((_, inputs),) = self._source.joined(self._source.descent()).terms
+        variances, basis = eigenbasis(inputs.T @ inputs / len(inputs))
         self._variances, self._inputs = variances.flip(0).clamp(min=0), inputs @ basis.flip(1)
-        ((at_output, asked),) = bench.query_gradients().terms
+        ((at_output, asked),) = problem.query_gradients().terms
         self._directions = at_output.T[None] * (asked @ basis.flip(1)).T[:, None]  # (components, classes, queries)
 
     def back_through(self, steps: float, decay: float, seed: int) -> Tensor:
         """Cross a segment whose weights are in the module, and return each sample's mean pull along the directions."""
         classes, step = self._directions.shape[1], steps / _SUBSTEPS
-        curvatures = class_curvatures(self._bench)[:, -classes:, -classes:].to(self._inputs)
+        curvatures = class_curvatures(self._problem)[:, -classes:, -classes:].to(self._inputs)
         leading = self._inputs[:, : EXACT // classes]
         kept = leading.shape[1]
         exact = leading.new_empty(kept, classes, kept, classes)
@@ -106,7 +102,7 @@ class LinearFlow:
             mean += self._directions / _SUBSTEPS
 
         pulls, start = [], 0
-        for block in self._bench.train_gradients(self._bench.descent):
+        for block in self._source.blocks(self._source.descent()):
             inputs, start = self._inputs[start : start + len(block)], start + len(block)
             pulls.append(((inputs[:, :, None] * block.terms[0][0][:, None]).flatten(1) @ mean.flatten(0, 1)).cpu())
         return torch.cat(pulls)

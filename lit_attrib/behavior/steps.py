@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -14,10 +14,9 @@ from torch.utils.data import DataLoader
 from lit_attrib.behavior.outputs import Kind
 from lit_attrib.capture import hooks
 from lit_attrib.capture.evaluator import Evaluator
-from lit_attrib.capture.predictions import REGRESSION_LOSSES, Predictions
 from lit_attrib.capture.sources import Source
-from lit_attrib.capture.view import View
 from lit_attrib.exceptions import InputError
+from lit_attrib.tasks import REGRESSION_LOSSES, Predictions
 
 _ONE_OUTPUT: dict[str | None, Kind] = {
     **dict.fromkeys(REGRESSION_LOSSES, "values"),
@@ -30,7 +29,7 @@ class StepRoute:
 
     def __init__(self, module: Any, datamodule: Any, forward: Callable[[Any, Any, int], Any]) -> None:
         self._module, self._datamodule, self._forward = module, datamodule, forward
-        self._hooked = any(hooks.overrides(owner, h) for owner in (module, datamodule) for h in hooks.TRANSFER_HOOKS)
+        self._hooked = any(map(hooks.has_transfer_hooks, (module, datamodule)))
         self._evaluator: Evaluator | None = None
         self._label: Tensor | None = None  # one that the step accepts, if it has to be used
         self._tried = False
@@ -95,20 +94,12 @@ class StepRoute:
         dtype = self._module.dtype
         batch = apply_to_collection(batch, Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x)
         with warnings.catch_warnings(action="ignore"):  # about labels that are ours, not the user's
-            return next(self._copy().predictions(_OneBatch(_labelled(batch, torch.stack([label] * size)), size)))
+            return self._copy().predict(_labelled(batch, torch.stack([label] * size)), size=size)
 
     def _copy(self) -> Evaluator:
         if self._evaluator is None:
             self._evaluator = Evaluator(self._module, Source(DataLoader([]), self._datamodule, "validate"))  # type: ignore[arg-type]
         return self._evaluator
-
-
-class _OneBatch(View):
-    def __init__(self, batch: Any, size: int) -> None:
-        self._batch = batch, size
-
-    def sized_batches(self) -> Iterator[tuple[Any, int]]:
-        yield self._batch
 
 
 def _labelled(batch: Any, labels: Tensor) -> Any:

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from lit_attrib.callbacks.collection import Outputs, holds_probabilities, tabulate
 from lit_attrib.callbacks.prediction import PredictionCallback
-from lit_attrib.capture.predictions import Predictions, are_probabilities
-from lit_attrib.capture.rows import Rows, rows_of
+from lit_attrib.callbacks.rows import Rows, rows_of
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.storage.table import PredictionTable
 from lit_attrib.storage.tensors import as_tensor
+from lit_attrib.tasks import Predictions, are_probabilities
 
 _SHAPES = "Give logits (samples, classes) or (samples,), and for each sample its class number, counted from 0."
 
@@ -50,7 +50,7 @@ def prediction_table(
         rows = replace(rows, sample=_indices(index, len(values))[rows.sample])
     if outputs == "probabilities" and not are_probabilities(rows.outputs, exclusive=rows.task == "multiclass"):
         raise InputError("These are no probabilities: they leave [0, 1], or do not sum to 1. Say outputs='logits'.")
-    probabilities = holds_probabilities(rows, None) if outputs == "auto" else outputs == "probabilities"
+    probabilities = holds_probabilities(rows, True) if outputs == "auto" else outputs == "probabilities"
     table = tabulate(rows, probabilities, threshold)
     if names is not None and len(names) != len(table.class_names):
         raise InputError(f"class_names has {len(names)} names for {len(table.class_names)} classes. Give one for each.")
@@ -82,7 +82,7 @@ def _rows(logits: Tensor, labels: Tensor) -> Rows:
     if logits.ndim == 1 and not logits.is_floating_point():
         raise InputError(f"The logits are whole numbers, and look like predicted classes. {_SHAPES}")
     try:
-        rows = rows_of(Predictions(logits, labels), None)
+        rows = rows_of(Predictions(logits, labels).with_task(squashed=True), None)
     except InputError as error:  # whose remedy names a callback's options
         raise InputError(f"{str(error).partition('. ')[0]}. {_SHAPES}") from error
     if (rows.task != "multiclass" or rows.outputs.shape[1] == 2) and labels.unique().tolist() == [-1, 1]:

@@ -18,7 +18,7 @@ from lit_attrib.behavior.results import Results
 from lit_attrib.behavior.running import left_to_built_in_judges, run
 from lit_attrib.behavior.suite import Suite
 from lit_attrib.capture.callback import Callback
-from lit_attrib.capture.hooks import datamodule_of
+from lit_attrib.compat import datamodule_of
 from lit_attrib.isolation import seeded
 from lit_attrib.options import plain_name, whole_number
 from lit_attrib.reports.findings import on_behavior

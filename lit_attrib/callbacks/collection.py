@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from lit_attrib.callbacks.padding import PaddedBatch
-from lit_attrib.capture.predictions import are_probabilities, as_logits
-from lit_attrib.capture.rows import Rows
+from lit_attrib.callbacks.rows import Rows
 from lit_attrib.exceptions import InputError
 from lit_attrib.storage.table import PredictionTable
+from lit_attrib.tasks import are_probabilities, as_logits
 
 Outputs = Literal["auto", "logits", "probabilities"]
 
@@ -26,6 +26,8 @@ class Collection:
     padded: PaddedBatch | None = None  # the last batch, if its padding is still among its rows
     features_from: str | None = None
     loss_name: str | None = None
+    may_be_probabilities: bool = True
+    ignored_class: int | None = None  # which the loss leaves out
     inputs: dict[int, Any] = field(default_factory=dict)  # of a stream's mistakes, which cannot be read again
 
     def add(self, rows: Rows, index: Tensor, outputs: int, real: float) -> None:
@@ -89,6 +91,7 @@ def _merge(shards: list[Collection]) -> Collection:
         merged.inputs |= {sample * stride + offset: value for sample, value in shard.inputs.items()}
         merged.matched &= shard.matched
         merged.loss_name = merged.loss_name or shard.loss_name
+        merged.may_be_probabilities &= shard.may_be_probabilities
         merged.features_from = merged.features_from or shard.features_from
     return merged.joined()
 
@@ -102,9 +105,9 @@ def _same_samples(first: Collection, other: Collection) -> bool:
     return torch.equal(a.sample.sort().values, b.sample.sort().values)
 
 
-def holds_probabilities(rows: Rows, loss_name: str | None) -> bool:
+def holds_probabilities(rows: Rows, may_be: bool) -> bool:
     """What `outputs="auto"` decides, from all rows at once: a single row of logits may well sum to 1."""
-    if loss_name not in (None, "cross_entropy") or not len(rows.labels):
+    if not may_be or not len(rows.labels):
         return False
     return are_probabilities(rows.outputs, exclusive=rows.task == "multiclass")
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lit_attrib.capture.rows import Rows
+from lit_attrib.callbacks.rows import Rows
 
 _SAME = 1e-3  # the relative distance that another batch's arithmetic can explain
 

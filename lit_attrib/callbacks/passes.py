@@ -13,8 +13,8 @@ from torch import Tensor
 
 from lit_attrib.callbacks import collection
 from lit_attrib.callbacks.recorder import Recorder
-from lit_attrib.capture.hooks import datamodule_of
-from lit_attrib.capture.rows import Rows
+from lit_attrib.callbacks.rows import Rows
+from lit_attrib.compat import datamodule_of
 from lit_attrib.exceptions import InputError
 from lit_attrib.metrics.graded import Graded, grade
 from lit_attrib.samples import batches
@@ -87,7 +87,7 @@ def _table(recorder: Recorder, merged: collection.Collection, name_owners: list[
     options = recorder.recording
     rows = merged.batches[0] if merged.batches else _no_rows(len(options.class_names or "ab"))
     if recorder.probabilities is None and len(rows.labels):
-        recorder.probabilities = _decide(rows, merged.loss_name)
+        recorder.probabilities = _decide(rows, merged)
     table = collection.tabulate(rows, bool(recorder.probabilities), options.threshold)
     classes = len(table.class_names)
     names = options.class_names or batches.class_names(name_owners, classes) or table.class_names
@@ -112,10 +112,10 @@ def _features(merged: collection.Collection, probabilities: bool) -> Tensor | No
     return collection.valid_rows(merged.batches[0], probabilities).features if merged.features_from else None
 
 
-def _decide(rows: Rows, loss_name: str | None) -> bool:
-    probabilities = collection.holds_probabilities(rows, loss_name)
+def _decide(rows: Rows, merged: collection.Collection) -> bool:
+    probabilities = collection.holds_probabilities(rows, merged.may_be_probabilities)
     log.info("Diagnostics: reading the %s outputs as %s.", rows.task, "probabilities" if probabilities else "logits")
-    if probabilities and loss_name == "cross_entropy":
+    if probabilities and merged.loss_name == "cross_entropy":
         warnings.warn(
             "The step passes softmax output to cross-entropy, which expects logits and applies softmax again. Remove "
             "the softmax from the loss's input. The figures are those of the model's own probabilities.",

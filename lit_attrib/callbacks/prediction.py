@@ -10,8 +10,8 @@ from lit_attrib.callbacks.collection import Outputs
 from lit_attrib.callbacks.passes import Pass, finish
 from lit_attrib.callbacks.recorder import Recorder, Recording
 from lit_attrib.capture.callback import Callback
-from lit_attrib.capture.hooks import callbacks_of
 from lit_attrib.capture.reader import Extract
+from lit_attrib.compat import callbacks_of
 from lit_attrib.exceptions import InputError
 from lit_attrib.isolation import seeded
 from lit_attrib.options import one_of, plain_name, whole_number

@@ -12,14 +12,13 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 
 from lit_attrib.callbacks.collection import Collection, Outputs
+from lit_attrib.callbacks.rows import Rows, rows_of
 from lit_attrib.capture.features import FeatureTap
-from lit_attrib.capture.ordering import collate_reorders, step_reorders
-from lit_attrib.capture.reader import Extract, PredictionReader
-from lit_attrib.capture.rows import Rows, rows_of
+from lit_attrib.capture.reader import Extract, PredictionReader, step_reorders
 from lit_attrib.exceptions import InputError
 from lit_attrib.samples import sampling
-from lit_attrib.samples.batches import input_of, leaves
-from lit_attrib.storage.table import decide
+from lit_attrib.samples.batches import collate_reorders, input_of, leaves
+from lit_attrib.tasks import TASKS
 
 _STEPS = ("validation_step", "test_step")
 _KEPT_INPUT_BYTES = 2**27
@@ -93,7 +92,7 @@ class Recorder:
         loader = self.loaders[number]
         index = sampling.batch_indices(loader, batch_idx)
         size = _length(batch) if index is None else len(index)
-        with tap.attached(module) if self.keep_features else nullcontext(), reader.watch(module, size) as watch:
+        with tap.attached(module) if self.keep_features else nullcontext(), reader.watch(module, batch, size) as watch:
             output = step(batch, *args)
         predictions = reader.read(module, batch, output, watch)
         rows, outputs = rows_of(predictions, self.recording.ignore_index), len(predictions.logits)
@@ -102,6 +101,8 @@ class Recorder:
             rows = replace(rows, features=None if rows.are_sequences else features[rows.sample])
             collection.features_from = tap.source
         collection.loss_name, collection.streamed = predictions.loss_name, index is None
+        collection.may_be_probabilities = predictions.may_be_probabilities
+        collection.ignored_class = predictions.ignored_class
         if index is None:
             index = collection.seen + torch.arange(outputs)
             collection.matched &= not sampling.has_positions(loader)
@@ -115,7 +116,7 @@ class Recorder:
         if not isinstance(inputs, Tensor | list | tuple) or len(inputs) != size:
             return
         # Whether outputs are logits is decided after the pass, so keep what would be a mistake either way.
-        wrong = decide(rows.outputs, rows.task, self.recording.threshold) != rows.labels
+        wrong = TASKS[rows.task].decide(rows.outputs, self.recording.threshold) != rows.labels
         if rows.task != "multiclass":
             wrong |= (rows.outputs > self.recording.threshold).view_as(wrong) != rows.labels
         for sample in rows.sample[wrong.nonzero()[:, 0]].unique().tolist():

@@ -11,7 +11,8 @@ from lightning.pytorch import Trainer
 from lit_attrib.callbacks import collection
 from lit_attrib.callbacks.one_measure import measure
 from lit_attrib.callbacks.recorder import Recorder
-from lit_attrib.capture.rows import Rows
+from lit_attrib.callbacks.rows import Rows
+from lit_attrib.compat import computed_locally, logged_results
 from lit_attrib.exceptions import InputError
 from lit_attrib.metrics import calibration, classification
 from lit_attrib.metrics.graded import grade
@@ -75,7 +76,9 @@ class RunningJudge:
     def broken(self, trainer: Trainer) -> Limit | None:
         seen = self._recorder.collections[self._number]
         for rows in seen.batches[self._read :]:
-            self._probabilities &= not len(rows.labels) or collection.holds_probabilities(rows, seen.loss_name)
+            self._probabilities &= not len(rows.labels) or collection.holds_probabilities(
+                rows, seen.may_be_probabilities
+            )
             if self._tests:
                 self._bet_on(rows)
         self._read = len(seen.batches)
@@ -132,13 +135,11 @@ def _tests(limit: Limit, alpha: float) -> list[MeanBelow]:
 
 def _logged(trainer: Trainer, key: str, loader: int) -> float:
     """The mean so far of what the module's step logs. Lightning publishes it only once the epoch has ended."""
-    results = [result for result in (trainer._results or {}).values() if result.meta.dataloader_idx in (None, loader)]
+    results = [result for result in logged_results(trainer) if result.meta.dataloader_idx in (None, loader)]
     for result in results:
         if key in (result.meta.name, result.meta.name.partition("/dataloader_idx_")[0]):
             if isinstance(result.value, torch.Tensor):
                 return float(result.value / getattr(result, "cumulated_batch_size", 1))
-            metric = result.value.clone()
-            metric.sync_on_compute = metric._to_sync = False
-            return float(metric.compute())
+            return float(computed_locally(result.value))
     known = sorted({*_OURS, *(result.meta.name for result in results)})
     raise InputError(f"The step logs no {key!r} to hold against a threshold. There are: {', '.join(known)}.")

@@ -23,8 +23,9 @@ from lit_attrib.mistakes.slice_summaries import (
 )
 from lit_attrib.mistakes.slices import ErrorSlices, find_slices
 from lit_attrib.reports.writer import ReportWriter
-from lit_attrib.storage.table import PredictionTable, two_sided
+from lit_attrib.storage.table import PredictionTable
 from lit_attrib.storage.text import write_csv
+from lit_attrib.tasks import two_sided
 
 _TABLED = 20  # slices in TensorBoard; the file has them all
 

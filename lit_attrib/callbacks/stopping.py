@@ -11,7 +11,7 @@ from lightning.pytorch import LightningModule, Trainer
 from lit_attrib.callbacks.collection import from_all_ranks
 from lit_attrib.callbacks.prediction import PredictionCallback
 from lit_attrib.callbacks.running import BOUNDED, Direction, Limit, RunningJudge, direction_of
-from lit_attrib.capture.hooks import callbacks_of
+from lit_attrib.compat import callbacks_of
 from lit_attrib.exceptions import InputError
 from lit_attrib.metrics.sequential import looks_sorted
 from lit_attrib.options import whole_number

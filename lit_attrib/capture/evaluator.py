@@ -1,43 +1,52 @@
-"""Running a module's own evaluation step on batches of our choosing."""
+"""Running a module's own steps on batches of our choosing, as a Trainer would."""
 
 import copy
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn, Self
 
 import torch
 from lightning.pytorch import LightningModule
 from lightning_utilities import apply_to_collection
 from torch import Tensor
 
+from lit_attrib import compat
 from lit_attrib.capture import hooks
-from lit_attrib.capture.ordering import step_reorders
-from lit_attrib.capture.predictions import Predictions, are_probabilities, as_logits
-from lit_attrib.capture.reader import USE_EXTRACT, Extract, PredictionReader
+from lit_attrib.capture.reader import Extract, PredictionReader, step_reorders
 from lit_attrib.capture.sources import Source
-from lit_attrib.capture.view import View
-from lit_attrib.capture.watch import LossReached
+from lit_attrib.capture.watch import LossReached, StepWatch
 from lit_attrib.exceptions import InputError
 from lit_attrib.isolation import do_nothing, private_copy, seeded
+from lit_attrib.samples.samples import Batch, Samples
+from lit_attrib.tasks import USE_EXTRACT, Predictions, Regression, SingleLabel, are_probabilities, as_logits
 
-# Steps often append to lists that these hooks create. on_train_start is left out: it may initialise weights.
-_HOOKS_BEFORE = {
-    "validation_step": ["on_validation_start", "on_validation_epoch_start"],
-    "test_step": ["on_test_start", "on_test_epoch_start"],
-    "training_step": ["on_train_epoch_start"],
-}
+_KINDS = {"validation_step": "validation", "test_step": "test", "training_step": "train"}
+
+
+@dataclass
+class _Shared:
+    """What all evaluators of one copy have in common."""
+
+    state: Mapping[str, Tensor] = field(default_factory=dict)  # as it was last loaded
+    loads: int = 0
+    active: "Evaluator | None" = None  # whose hooks ran last
+    disturbed: bool = False  # a hook has changed the weights since
 
 
 class Evaluator:
     """A private copy of `module`, set up as a Trainer would to evaluate `source`.
 
     It runs the test step on test data and the validation step on any other; failing that the other of the two, and
-    failing both the training step, always in eval mode. Gradients flow if the caller allows them.
+    failing both the training step. Gradients flow if the caller allows them.
+
+    Attributes:
+        trained_state: The weights of `module`, to `load` after others.
     """
 
     _probabilities: bool | None
-    _loss: dict[str, Any]
+    _buffers: list[tuple[dict[str, Any], str, Tensor]]
 
     def __init__(
         self,
@@ -50,29 +59,35 @@ class Evaluator:
         step = next((name for name in [*steps, "training_step"] if hooks.overrides(module, name)), "")
         if not step and extract is None:
             raise InputError(f"{type(module).__name__} has no validation, test or training step. Pass extract=.")
-        self.module, self._extract = private_copy(module).to(device or module.device), extract
-        self._set_up(source, "test" if step == "test_step" else "validate")
-        self._use(source, step)
+        self.module, self._shared = private_copy(module).to(device or module.device), _Shared()
+        self._set_up(module, source, "test" if step == "test_step" else "validate")
+        self._use(source, step, extract)
 
-    def for_training_data(self, source: Source, view: View) -> Self:
+    @property
+    def weights_version(self) -> int:
+        """Changes whenever other weights are loaded."""
+        return self._shared.loads
+
+    def for_training_data(self, source: Source, samples: Samples) -> Self:
         """An evaluator of the same copy for training batches, which only the training step may be able to unpack."""
         other = copy.copy(self)
-        other._use(source, self._step_name)
+        other._use(source, self.step_name, self._extract)
         try:
-            next(other.predictions(view))
+            with torch.no_grad():
+                next(other.predictions(samples.select(slice(samples.batch_size))))
         except Exception:
-            other._use(source, "training_step")
+            other._use(source, "training_step", self._extract)
         return other
 
-    def adopt_training_loss(self, source: Source, view: View) -> None:
-        """Score with the training step's loss. That step may mix or augment its batch, so it is run only this once."""
-        training, state = copy.copy(self), private_copy(self.module.state_dict())
-        training._use(source, "training_step")
-        with suppress(Exception), torch.no_grad(), seeded(0):
-            own, trained = next(self.predictions(view)), next(training.predictions(view))
-            if trained.loss_name and trained.logits.shape == own.logits.shape:
-                self._loss = {"loss_name": trained.loss_name, "loss_options": trained.loss_options}
-        self.load(state, "the trained module")  # which a training step may change by itself
+    def for_training_step(self, source: Source, *, training: bool) -> Self:
+        """An evaluator of the same copy that runs its training step.
+
+        With `training`, the user's own layers and hooks are told that they train. torch's layers never are, so that
+        dropout is off and batch norm uses its running statistics.
+        """
+        other = copy.copy(self)
+        other._use(source, "training_step", None, training)
+        return other
 
     def load(self, state: Mapping[str, Tensor], origin: object) -> None:
         """Take on other weights, and their precision. `origin` names them if they do not fit."""
@@ -80,68 +95,193 @@ class Evaluator:
         if len(dtypes) == 1:
             self.module.to(dtypes.pop())
         hooks.load_weights(self.module, state, origin)
-
-    def predictions(self, view: View) -> Iterator[Predictions]:
-        """The predictions for each batch of `view`."""
-        self.module.eval()
-        with torch.no_grad():
-            for hook in _HOOKS_BEFORE.get(self._step_name, []):
-                getattr(self.module, hook)()
-        for number, (batch, size) in enumerate(view.sized_batches()):
-            yield self.predict(batch, number, size)
+        shared = self._shared
+        shared.state, shared.loads, shared.active, shared.disturbed = state, shared.loads + 1, None, False
 
     @torch.no_grad()
-    def joined_predictions(self, view: View) -> Predictions:
-        """Those of all of `view`, without gradients."""
-        return Predictions.join(list(self.predictions(view)))
+    def begin(self) -> None:
+        """Run the hooks that precede a pass. They set the layers' modes, make lists, or swap in averaged weights."""
+        module, shared, kind = self.module, self._shared, _KINDS.get(self.step_name, "validation")
+        self._undo_changes()
+        hooks.enter_stage(module.trainer, "fit" if self._training else "test" if kind == "test" else "validate")
+        # on_train_start is left out, because it may initialise weights.
+        names = ["epoch_start"] if kind == "train" else ["model_eval", "start", "epoch_start"]
+        own = [hook for name in names if hooks.overrides(module, hook := f"on_{kind}_{name}")]
+        module.eval()
+        if own:
+            trainable, before = [p.requires_grad for p in module.parameters()], _checksums(module)
+            for hook in own:
+                getattr(module, hook)()
+            shared.disturbed = _checksums(module) != before
+            for parameter, flag in zip(module.parameters(), trainable, strict=False):
+                parameter.requires_grad_(flag)
+        if kind == "train":
+            self._undo_changes()
+            module.eval()
+            for layer in self._own_layers if self._training else ():
+                layer.training = True
+            tables = (compat.tensor_tables(layer)[1] for layer in module.modules())
+            self._buffers = [(own, name, own[name].clone()) for own in tables for name in own if own[name] is not None]
+        shared.active = self
 
-    def predict(self, batch: Any, number: int = 0, size: int | None = None) -> Predictions:
-        if (dtype := self.module.dtype) != torch.float32:  # as Lightning's "-true" precisions do
-            batch = apply_to_collection(batch, Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x)
-        batch, output = self._transfer(batch), None
-        with self._reader.watch(self.module, size, may_stop=True) as watch, suppress(LossReached):
-            output = self._step(*(batch, number, 0)[: self._arity])
-        predictions = replace(self._reader.read(self.module, batch, output, watch), **self._loss)
+    def predictions(self, samples: Samples) -> Iterator[Predictions]:
+        """The predictions for each batch of `samples`."""
+        self.begin()
+        for number, batch in enumerate(samples.batches()):
+            yield self.predict_rows(batch, number)
+
+    @torch.no_grad()
+    def joined_predictions(self, samples: Samples) -> Predictions:
+        """Those of all `samples`, without gradients."""
+        return Predictions.join(list(self.predictions(samples)))
+
+    def predict_rows(self, batch: Batch, number: int = 0) -> Predictions:
+        predictions = self.predict(batch.content, number, batch.size)
+        return predictions[batch.lead :] if batch.lead else predictions
+
+    def predict(self, content: Any, number: int = 0, size: int | None = None) -> Predictions:
+        content = self._prepared(content, number)
+        # A no_grad in a validation step only saves memory. One in a training step decides what is trained.
+        keep = torch.is_grad_enabled() and self.step_name != "training_step"
+        watch = self._reader.watch(self.module, content, size, on_copy=True, keep_gradients=keep)
+        output = self._run(content, number, watch)
+        predictions = self._reader.read(self.module, content, output, watch)
         logits, labels = predictions.logits, predictions.labels
         if size is not None and (logits.shape[:1], labels.shape[:1]) != ((size,), (size,)):
             raise InputError(
                 f"A batch of {size} samples gave logits {tuple(logits.shape)} and labels {tuple(labels.shape)}, where "
                 f"one row per sample is needed. {USE_EXTRACT}"
             )
-        if step_reorders(predictions, batch):
+        if step_reorders(predictions, content):
             raise InputError(
                 f"The step reorders its batch, so its rows cannot be named. Use batch_size=1. Or: {USE_EXTRACT}"
             )
-        single = logits.numel() == len(logits)
-        if self._probabilities is None:  # a module that ends in a softmax or a sigmoid
-            ends_so = self._reader.route == "forward" and (watch.saw_sigmoid if single else logits.ndim == 2)
-            self._probabilities = ends_so and are_probabilities(logits, exclusive=not single)
-        if self._probabilities:
-            return replace(predictions, logits=as_logits(logits, exclusive=not single))
-        return predictions
+        return self._as_logits(predictions)
 
-    def _set_up(self, source: Source, stage: str) -> None:
+    def returned_loss(self, content: Any, size: int | None) -> tuple[Tensor, StepWatch]:
+        """Run the whole training step, and return its loss with what was seen on the way."""
+        watch = StepWatch(self.module, size, on_copy=True)
+        output = self._run(self._prepared(content, 0), 0, watch)
+        loss = output.get("loss") if isinstance(output, Mapping) else output
+        if not isinstance(loss, Tensor) or loss.numel() != 1:
+            raise InputError(f"training_step returns no loss, but {type(loss).__name__}.")
+        return loss.reshape(()), watch
+
+    def _prepared(self, content: Any, number: int) -> Any:
+        if self._shared.active is not self:
+            self.begin()
+        self._restore_buffers()
+        if (dtype := self.module.dtype) != torch.float32:  # as Lightning's "-true" precisions do
+            content = apply_to_collection(content, Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x)
+        content = self._transfer(content)
+        if self._batch_hook is not None:
+            self._batch_hook(*(content, number, 0)[: hooks.step_arity(self._batch_hook)])
+        return content
+
+    def _run(self, content: Any, number: int, watch: StepWatch) -> Any:
+        try:
+            with watch:
+                return self._step(*(content, number, 0)[: self._arity])
+        except LossReached as reached:
+            return next(iter(reached.args), None)
+
+    def _as_logits(self, predictions: Predictions) -> Predictions:
+        """For a module that ends in a softmax or a sigmoid."""
+        task, outputs = predictions.task, predictions.logits
+        exclusive = task == SingleLabel()
+        if self._probabilities is None:
+            may_be = predictions.may_be_probabilities and task is not None and not isinstance(task, Regression)
+            self._probabilities = may_be and are_probabilities(outputs.detach(), exclusive=exclusive)
+        if not self._probabilities:
+            return predictions
+        if not are_probabilities(outputs.detach(), exclusive=False):
+            raise InputError(f"The first outputs looked like probabilities, and later ones do not. {USE_EXTRACT}")
+        return replace(predictions, logits=as_logits(outputs, exclusive=exclusive))
+
+    def _undo_changes(self) -> None:
+        shared = self._shared
+        if shared.active is not None:
+            shared.active._restore_buffers()
+        if shared.disturbed:
+            hooks.load_weights(self.module, shared.state, "the trained module")
+        shared.active, shared.disturbed = None, False
+
+    def _restore_buffers(self) -> None:
+        """A training step may keep a running centre or a queue, and a sample's loss must not depend on earlier ones."""
+        for table, name, saved in self._buffers:
+            if not torch.equal(table[name], saved):
+                table[name] = saved.clone()
+
+    def _set_up(self, original: LightningModule, source: Source, stage: str) -> None:
         module = self.module
-        trainer = hooks.attach_idle_trainer(module, "fit")
-        vars(trainer)["datamodule"] = source.datamodule
-        vars(module).update(log=do_nothing, log_dict=do_nothing, print=do_nothing)
-        weights = hooks.weights_by_name(module.state_dict())
+        trainer = hooks.attach_idle_trainer(module, "fit", like=compat.trainer_of(original))
+        compat.patch(trainer, datamodule=source.datamodule)
+        compat.patch(module, log=do_nothing, log_dict=do_nothing, print=do_nothing, manual_backward=_end_step)
+        compat.patch(module, toggle_optimizer=do_nothing, untoggle_optimizer=do_nothing)
         with seeded(0):
             hooks.build_layers(module, "fit")
             hooks.enter_stage(trainer, stage)
             hooks.build_layers(module, stage)
+            module.to(module.device)
+            # For a step that logs its learning rate. One that needs more than we can give fails by itself, if at all.
+            with suppress(Exception), warnings.catch_warnings(action="ignore"):
+                if hooks.overrides(module, "configure_optimizers"):
+                    trainer.strategy.setup_optimizers(trainer)
         # setup may have replaced trained layers with new ones.
-        self.load(hooks.weights_by_name(module.to(module.device).state_dict()) | weights, "the trained module")
+        trained, built = (compat.weights_by_name(one.state_dict()) for one in (original, module))
+        self.trained_state = {name: value.clone() for name, value in built.items() if name not in trained} | trained
+        self.load(self.trained_state, "the trained module")
+        self._own_layers = [
+            layer
+            for layer in module.modules()
+            if not type(layer).__module__.startswith("torch.") and (layer.training or not module.training)
+        ]
 
-    def _use(self, source: Source, step: str) -> None:
+    def _use(self, source: Source, step: str, extract: Extract | None, training: bool = False) -> None:
         # A datamodule's hooks may ask their own `trainer` whether it is training.
         datamodule = copy.copy(source.datamodule)
         if datamodule is not None:
             datamodule.trainer = self.module.trainer
         self._transfer = hooks.batch_transfer(self.module, datamodule)
-        self._step_name = step
+        self.step_name, self._extract, self._training = step, extract, training
         self._step: Callable[..., Any] = getattr(self.module, step, do_nothing)
         self._arity = hooks.step_arity(self._step)
-        self._reader = PredictionReader(self._extract, regression=True)
-        self._probabilities = None
-        self._loss = {}
+        batch_hook = f"on_{_KINDS.get(step)}_batch_start"
+        self._batch_hook = getattr(self.module, batch_hook) if hooks.overrides(self.module, batch_hook) else None
+        self._reader = PredictionReader(extract, regression=True)
+        self._probabilities, self._buffers = None, []
+
+
+def depends_on_batch(outputs_of: Callable[[Batch], Tensor], samples: Samples) -> bool:
+    """Whether a sample's outputs change with the others in its batch, or from one call to the next."""
+    probes = samples.spread(4)
+    pairs = [[0, 1], [0, -1], [0, 1]] if samples.batch_size > 1 and len(probes) > 1 else [[0], [0]]
+    with torch.no_grad():
+        first, *others = (outputs_of(next(probes.select(pair).batches()))[0].cpu() for pair in pairs)
+    tolerance = max(1e-3, 8 * torch.finfo(first.dtype).eps) * float(first.nan_to_num(0, 0, 0).abs().max()) + 1e-6
+    alike = (other for other in others if other.shape == first.shape)  # sequences are padded to their batch
+    return not all(torch.allclose(other, first, rtol=0, atol=tolerance, equal_nan=True) for other in alike)
+
+
+def caveats_of(evaluator: Evaluator, samples: Samples, what: str) -> list[str]:
+    """Why results on `samples`, which are `what`, can have no one right value."""
+    if not samples.is_repeatable:
+        return [
+            f"The {what} differ at each reading, whatever the seed, so the result holds for one draw. Pass a loader "
+            "without augmentation."
+        ]
+    if depends_on_batch(lambda batch: evaluator.predict_rows(batch).logits, samples):
+        return [
+            f"The module's outputs on the {what} depend on the rest of their batch or on chance, as under batch norm "
+            "without running statistics. The result holds for this batch size and order only."
+        ]
+    return []
+
+
+def _end_step(loss: Tensor, *args: Any, **kwargs: Any) -> NoReturn:
+    """Under manual optimisation the loss is whatever the step is about to differentiate."""
+    raise LossReached(loss)
+
+
+def _checksums(module: LightningModule) -> list[float]:
+    return [float(tensor.float().nan_to_num().sum()) for tensor in (*module.parameters(), *module.buffers())]

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from lit_attrib.compat import uncompiled_name
 from lit_attrib.samples.batches import input_of
 
 WIDEST = 512  # numbers kept of a sample
@@ -41,7 +42,7 @@ class FeatureTap:
         self._calls = []
         with ExitStack() as undo:
             for name, layer in module.named_modules():
-                source = f"the input of {name.replace('_orig_mod.', '')}"
+                source = f"the input of {uncompiled_name(name)}"
                 if isinstance(layer, _LAYERS) and self.source in (None, source):
                     undo.enter_context(layer.register_forward_hook(partial(self._note, source)))
             yield

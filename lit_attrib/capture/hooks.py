@@ -12,13 +12,15 @@ from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.trainer.states import RunningStage, TrainerFn
 from torch import Tensor, nn
 
+from lit_attrib.compat import set_progress, weights_by_name
 from lit_attrib.exceptions import InputError
 from lit_attrib.isolation import quiet_lightning
 from lit_attrib.plugins.environment import IndependentEnvironment
 
 # These two packages are separate copies of Lightning whose classes are unrelated.
-_NAMESPACES = ("lightning.pytorch", "pytorch_lightning")
+NAMESPACES = ("lightning.pytorch", "pytorch_lightning")
 TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
+_SOME_STEPS = 1000  # for a schedule that asks how long training takes, when no Trainer can tell
 _STATES = {
     "fit": (TrainerFn.FITTING, RunningStage.TRAINING),
     "validate": (TrainerFn.VALIDATING, RunningStage.VALIDATING),
@@ -42,18 +44,18 @@ class NullLogger(DummyLogger):
 
 def is_a(thing: object, *class_names: str) -> bool:
     """`isinstance` for Lightning's classes, in either of its namespaces."""
-    return any(base.__name__ in class_names and base.__module__.startswith(_NAMESPACES) for base in type(thing).__mro__)
+    return any(base.__name__ in class_names and base.__module__.startswith(NAMESPACES) for base in type(thing).__mro__)
 
 
 def overrides(owner: object, hook: str) -> bool:
     """Whether `hook` is the user's own code rather than Lightning's default."""
     method = getattr(owner, hook, None)
-    return method is not None and not str(getattr(method, "__module__", "")).startswith(_NAMESPACES)
+    return method is not None and not str(getattr(method, "__module__", "")).startswith(NAMESPACES)
 
 
 def namespace(thing: object) -> ModuleType:
     """The copy of Lightning that `thing` was written against."""
-    homes = (name for base in type(thing).__mro__ for name in _NAMESPACES if base.__module__.startswith(name))
+    homes = (name for base in type(thing).__mro__ for name in NAMESPACES if base.__module__.startswith(name))
     return importlib.import_module(next(homes))
 
 
@@ -65,27 +67,27 @@ def require_module(module: object, what: str) -> None:
         )
 
 
-def callbacks_of(trainer: Trainer) -> list[Any]:
-    """The Trainer's own list, which its type does not declare."""
-    return vars(trainer)["callbacks"]
+def attach_idle_trainer(owner: LightningModule | LightningDataModule, stage: str, like: Any = None) -> Trainer:
+    """Give `owner` a Trainer that never runs, for hooks that ask `self.trainer` what is going on.
 
-
-def datamodule_of(trainer: Trainer) -> Any:
-    return getattr(trainer, "datamodule", None)
-
-
-def attach_idle_trainer(owner: LightningModule | LightningDataModule, stage: str) -> Trainer:
-    """Give `owner` a Trainer that never runs, for hooks that ask `self.trainer` what is going on."""
+    It stands where the Trainer `like` took its last step, since a loss may change from epoch to epoch.
+    """
+    steps = max(1, getattr(like, "global_step", 0)) if like is not None else _SOME_STEPS
+    # The real property would read the training data.
+    idle = type("Trainer", (namespace(owner).Trainer,), {"estimated_stepping_batches": steps})
     with quiet_lightning(), IndependentEnvironment.temporarily():
-        trainer = namespace(owner).Trainer(
+        trainer = idle(
             accelerator="cpu",
             devices=1,
+            max_epochs=getattr(like, "max_epochs", None),
             logger=False,
             enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=False,
         )
     trainer.logger = NullLogger(tempfile.gettempdir())
+    if like is not None:
+        set_progress(trainer, epoch=max(0, like.current_epoch - 1), step=steps - 1)
     enter_stage(trainer, stage)
     owner.trainer = trainer
     trainer.datamodule = owner if is_a(owner, "LightningDataModule") else None
@@ -104,17 +106,16 @@ def build_layers(module: LightningModule, stage: str) -> None:
     module.configure_model()
 
 
+def has_transfer_hooks(owner: object) -> bool:
+    return any(overrides(owner, hook) for hook in TRANSFER_HOOKS)
+
+
 def batch_transfer(module: LightningModule, datamodule: LightningDataModule | None) -> Callable[[Any], Any]:
     """What a Trainer does to a batch between loader and step. A datamodule's hook wins over the module's."""
     before, move, after = (
         getattr(datamodule if overrides(datamodule, hook) else module, hook) for hook in TRANSFER_HOOKS
     )
     return lambda batch: after(move(before(batch, 0), module.device, 0), 0)
-
-
-def weights_by_name(state: Mapping[str, Any]) -> dict[str, Any]:
-    """`state` without the prefix that `torch.compile` adds to names."""
-    return {name.replace("_orig_mod.", ""): value for name, value in state.items()}
 
 
 def load_weights(module: nn.Module, state: Mapping[str, Tensor], origin: object) -> None:

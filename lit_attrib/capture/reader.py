@@ -1,4 +1,4 @@
-"""Deciding which of the tensors that a step touched are its logits and labels."""
+"""Deciding which of the tensors that a step touched are its logits and labels, and which task they belong to."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,67 +7,132 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from lit_attrib.capture.predictions import REGRESSION_LOSSES, Predictions
 from lit_attrib.capture.watch import Output, StepWatch, contains
 from lit_attrib.exceptions import InputError
 from lit_attrib.samples.batches import LABEL_KEYS, labels_in, leaves, named
+from lit_attrib.tasks import IGNORED, REGRESSION_LOSSES, USE_EXTRACT, Predictions, Task
 
 Extract = Callable[[Any, Any, Any], tuple[Tensor, Tensor]]
-USE_EXTRACT = "Pass extract=, a function (module, batch, step_output) -> (logits, labels)."
 
 
 class PredictionReader:
     """Reads predictions from steps that someone else runs, be it a Trainer or an `Evaluator`.
 
-    Run each step inside `watch(module, size)`, then call `read`. In order, it believes `extract`, a step output with
-    named logits, the step's one loss call, and the outermost module output that fits the labels. The first batch
-    settles the `route`, so that all batches are read alike. With `regression`, a step that computes no
-    classification loss may be read from its squared or absolute error.
+    Run each step inside `watch(...)`, then call `read`. In order, it believes `extract`, a step output with named
+    logits, the step's one loss call, and the outermost module output that fits the labels. The first batch settles
+    that `route`, the task and how the outputs were made, so that all batches are read alike. With `regression`, a
+    step that computes no classification loss may be read from its squared or absolute error.
     """
 
     def __init__(self, extract: Extract | None = None, *, regression: bool = False) -> None:
         self._extract, self._regression = extract, regression
-        self.route: Literal["extract", "output", "loss", "forward"] | None = "extract" if extract else None
-        self._only_loss = False
+        self.route: Literal["extract", "output", "loss", "forward"] | None = None
+        self._task: Task | None = None
+        self._only_loss = self._picks_rows = self._may_be_probabilities = False
 
-    def watch(self, module: nn.Module, size: int | None, *, may_stop: bool = False) -> StepWatch:
-        """With `may_stop`, the step ends in `LossReached` as soon as the rest of it cannot matter."""
+    def watch(self, module: nn.Module, batch: Any, size: int | None, **options: bool) -> StepWatch:
+        """On a copy of ours, the step ends in `LossReached` as soon as the rest of it cannot matter."""
         hooked = module if self.route in (None, "forward") else None
-        return StepWatch(hooked, size, stop_at_loss=may_stop and self.route == "loss" and self._only_loss)
+        stop = options.get("on_copy", False) and self.route == "loss" and self._only_loss
+        return StepWatch(hooked, size, labels_in(batch), tracing=self.route is None, stop_at_loss=stop, **options)
 
     def read(self, module: nn.Module, batch: Any, output: Any, watch: StepWatch) -> Predictions:
-        calls = _distinct(watch.loss_calls or (watch.regression_calls if self._regression else []), watch.size)
+        calls = distinct_calls(watch.loss_calls or (watch.regression_calls if self._regression else []), watch.size)
+        route = self.route or _route(self._extract, output, calls)
+        if route == "loss":
+            found = _with_missing_labels(_target_second(_the_one(calls), batch), labels_in(batch))
+        else:
+            found = self._without_loss(module, batch, output, watch, calls[0] if len(calls) == 1 else None)
         if self.route is None:
-            self.route = "output" if named(output, ["logits"]) is not None else "loss" if calls else "forward"
-            self._only_loss = len(watch.loss_calls) == 1
-        if self.route == "loss":
-            if len(calls) != 1:
-                seen = ", ".join(f"{call.loss_name} on {tuple(call.logits.shape)}" for call in calls) or "none"
-                raise InputError(
-                    f"The step must compute one loss on each batch, and computes {len(calls)} ({seen}). {USE_EXTRACT} "
-                    "For several heads, use one callback each, told apart by name=."
-                )
-            return _with_missing_labels(_target_second(calls[0], batch), labels_in(batch))
+            self._settle(found, watch)
+            self.route = route
+        if route == "forward" and self._picks_rows:
+            found = _picked_rows(found, watch)
+        source = watch.pre_activation(found.logits) if found.pre_activation is None else found.pre_activation
+        return replace(found, task=self._task, may_be_probabilities=self._may_be_probabilities, pre_activation=source)
 
-        call = calls[0] if len(calls) == 1 else None
+    def _without_loss(
+        self, module: nn.Module, batch: Any, output: Any, watch: StepWatch, call: Predictions | None
+    ) -> Predictions:
         if self._extract is not None:
             logits, labels = _checked_pair(self._extract(module, batch, output))
         else:
             labels, given = _labels(batch, output, call), named(output, ["logits"])
             logits = _from_forward(watch, labels) if given is None else given
-        if call is not None and call.logits.shape == logits.shape:
-            return replace(call, logits=logits, labels=labels)
-        return Predictions(logits, labels)
+        logits = watch.attached(logits)
+        if call is None or call.logits.shape != logits.shape:
+            return Predictions(logits, labels)
+        if call.ignored_class is not None:
+            labels = labels.masked_fill(labels == call.ignored_class, IGNORED)
+        return replace(call, logits=logits, labels=labels, pre_activation=None)
+
+    def _settle(self, first: Predictions, watch: StepWatch) -> None:
+        making = watch.making_of(first.logits)
+        exclusive = making == "softmax" or watch.decided_on is not None
+        self._task = first.with_task(
+            exclusive=exclusive, squashed=making == "sigmoid" or watch.squashed is not None
+        ).task
+        self._only_loss = len(watch.loss_calls) == 1
+        self._picks_rows = bool(watch.label_rows) and not watch.uses_all_labels
+        # These losses take nothing but logits, and the watch has converted the input of binary_cross_entropy.
+        scored_as_logits = any(call.logits is first.logits for call in watch.loss_calls)
+        scored_as_logits &= first.loss_name != "cross_entropy"
+        self._may_be_probabilities = making != "linear" and not scored_as_logits
 
 
-def _distinct(calls: list[Predictions], size: int | None) -> list[Predictions]:
+def distinct_calls(calls: list[Predictions], size: int | None) -> list[Predictions]:
     """The loss calls that have a row per sample, or failing that all; a repeated one counts once."""
+
+    def same(a: Tensor, b: Tensor) -> bool:
+        return a is b or (a.shape == b.shape and torch.allclose(a, b.to(a), rtol=0, atol=0, equal_nan=True))
+
     calls = [call for call in calls if call.logits.ndim]
     distinct: list[Predictions] = []
-    for call in [call for call in calls if len(call.logits) == size] or calls:
-        if not any(call.logits.is_set_to(seen.logits) and torch.equal(call.labels, seen.labels) for seen in distinct):
+    for call in [call for call in calls if len(call) == size] or calls:
+        if not any(same(call.logits, seen.logits) and same(call.labels, seen.labels) for seen in distinct):
             distinct.append(call)
     return distinct
+
+
+def step_reorders(predictions: Predictions, batch: Any) -> bool:
+    """Whether the labels that the step scored are the batch's in another order."""
+    given, scored = labels_in(batch), predictions.labels
+    if given is None or given is scored or given.ndim != 1 or given.shape != scored.shape:
+        return False
+    given = given.to(scored)
+    return not torch.equal(given, scored) and torch.equal(given.sort().values, scored.sort().values)
+
+
+def _route(extract: Extract | None, output: Any, calls: list[Predictions]) -> Any:
+    if extract is not None:
+        return "extract"
+    return "output" if named(output, ["logits"]) is not None else "loss" if calls else "forward"
+
+
+def _the_one(calls: list[Predictions]) -> Predictions:
+    if len(calls) != 1:
+        seen = ", ".join(f"{call.loss_name} on {tuple(call.logits.shape)}" for call in calls) or "none"
+        raise InputError(
+            f"The step must compute one loss on each batch, and computes {len(calls)} ({seen}). {USE_EXTRACT} "
+            "For several heads, use one callback each, told apart by name=."
+        )
+    return calls[0]
+
+
+def _picked_rows(found: Predictions, watch: StepWatch) -> Predictions:
+    """Only the rows whose labels the step looks at, as when a graph's batch also holds the nodes' neighbours."""
+    picked = torch.zeros(len(found.labels), dtype=torch.bool, device=found.labels.device)
+    masks_only = all(isinstance(key, Tensor) and key.dtype == torch.bool for key in watch.label_rows)
+    # With a row for each sample, a slice is more likely a few examples to log than all that is scored.
+    if not watch.label_rows or (len(found) == watch.size and not masks_only):
+        return found
+    for key in watch.label_rows:
+        if not isinstance(key, slice | Tensor) or getattr(key, "ndim", 1) != 1:
+            return found
+        picked[key] = True
+    if len(found) != watch.size:
+        return found[picked]
+    return replace(found, labels=found.labels.masked_fill(~picked.view(-1, *[1] * (found.labels.ndim - 1)), IGNORED))
 
 
 def _target_second(call: Predictions, batch: Any) -> Predictions:

@@ -1,18 +1,26 @@
 """From whatever the user calls their data to one DataLoader."""
 
-from dataclasses import dataclass
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lightning.pytorch import LightningDataModule, LightningModule
 from torch.utils.data import DataLoader
 
 from lit_attrib.capture.hooks import attach_idle_trainer, enter_stage, is_a, overrides
+from lit_attrib.compat import trainer_of
 from lit_attrib.exceptions import InputError
 from lit_attrib.isolation import private_copy, seeded
+from lit_attrib.samples.batches import labels_in
+from lit_attrib.samples.samples import Samples
+from lit_attrib.samples.sampling import has_positions
+from lit_attrib.tasks import IGNORED
 
 # None stands for the loaders that the module itself defines.
 Data = DataLoader[Any] | LightningDataModule | None
 
+_PROBES = 32
 _LOADER_HOOKS = {"fit": "train_dataloader", "validate": "val_dataloader", "test": "test_dataloader"}
 
 
@@ -30,8 +38,53 @@ def training_source(data: Data, module: LightningModule) -> Source:
 
 
 def query_source(data: Data, module: LightningModule) -> Source:
-    """The test data where there is any, else the validation data."""
-    return _source(data, module, ["test", "validate"])
+    """The test data where there is any, else the validation data. Test data without labels counts as none."""
+    source = _source(data, module, ["test", "validate"])
+    if source.stage == "test" and overrides(module if data is None else data, "val_dataloader"):
+        with seeded(0):
+            if _is_unlabelled(source.loader, overrides(module, "test_step")):
+                validation = _source(data, module, ["validate"])
+                return source if _is_unlabelled(validation.loader, False) else validation
+    return source
+
+
+def validation_loaders(datamodule: LightningDataModule | None, make_module: Callable[[], LightningModule]) -> Any:
+    """Those of a datamodule that is set up, else the module's own, which then are the same for every fit."""
+    if datamodule is not None and overrides(datamodule, "val_dataloader"):
+        datamodule = copy.copy(datamodule)
+        attach_idle_trainer(datamodule, "fit")
+        with seeded(0):
+            return datamodule.val_dataloader()
+    if not overrides(module := make_module(), "val_dataloader"):
+        return None
+    with seeded(0):
+        attach_idle_trainer(module, "fit").datamodule = datamodule  # type: ignore[attr-defined]
+        module.setup(stage="fit")
+        return module.val_dataloader()
+
+
+def with_hooks_of(source: Source, *datamodules: Any) -> Source:
+    """A bare loader's batches pass through the hooks of the datamodule that the model was trained with.
+
+    A Trainer does the same: it keeps its datamodule when it is later given a loader. The first of `datamodules` that
+    is not None counts.
+    """
+    known = (one for one in (source.datamodule, *datamodules) if one is not None)
+    return replace(source, datamodule=next(known, None))
+
+
+def _is_unlabelled(loader: DataLoader[Any], has_own_step: bool) -> bool:
+    """As a competition's test data is, whose labels are left out or are all -1.
+
+    A step that was written for these batches may find labels where we see none.
+    """
+    if not has_positions(loader) or loader.batch_sampler is None:
+        return False
+    for batch in Samples.of(loader).spread(_PROBES):
+        labels = labels_in(batch)
+        if has_own_step if labels is None else not (labels.isnan() | (labels == -1) | (labels == IGNORED)).all():
+            return False
+    return True
 
 
 def _source(data: Any, module: LightningModule, stages: list[str]) -> Source:
@@ -50,7 +103,7 @@ def _source(data: Any, module: LightningModule, stages: list[str]) -> Source:
         hooks = " or ".join(_LOADER_HOOKS[stage] for stage in stages)
         raise InputError(f"{type(owner).__name__} defines no {hooks}. Define one, or pass a DataLoader.")
     original: Any = module if data is None else data
-    used = (original.trainer if datamodule is not None else original._trainer) is not None
+    used = trainer_of(original) is not None
     loader = _set_up(owner, stage, used)
     if isinstance(loader, list | tuple) and len(loader) == 1:
         loader = loader[0]

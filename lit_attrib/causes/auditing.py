@@ -1,7 +1,9 @@
 """What a bank says about each sample, with no more training."""
 
+import copy
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,22 +14,23 @@ from lightning.pytorch import LightningModule
 
 from lit_attrib.capture.evaluator import Evaluator
 from lit_attrib.capture.hooks import require_module
-from lit_attrib.capture.predictions import Predictions
 from lit_attrib.capture.reader import Extract
 from lit_attrib.capture.sources import Data, training_source
-from lit_attrib.capture.view import View
 from lit_attrib.causes.labelled import LabelledSamples
 from lit_attrib.datamodeling.outputs import each_model, from_weights
-from lit_attrib.datamodeling.truth import query_readers
+from lit_attrib.datamodeling.truth import BankQueries, as_the_bank_saw
+from lit_attrib.exceptions import InputError
 from lit_attrib.metrics.luck import verdicts
 from lit_attrib.reports.blame import show_audit
 from lit_attrib.reports.writer import ReportWriter, saved
+from lit_attrib.retrain.checks import require_same_samples
 from lit_attrib.retrain.devices import DeviceOption, Devices
-from lit_attrib.retrain.fingerprints import require_same_size, require_same_split
+from lit_attrib.samples.samples import Samples
 from lit_attrib.storage.bank import Fit, ModelBank
 from lit_attrib.storage.files import PathLike
+from lit_attrib.tasks import Predictions
 
-Models = Iterable[tuple[Fit, list[Predictions]]]
+Models = Iterable[tuple[Fit, Predictions]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +48,7 @@ class Audit:
     train: pd.DataFrame
     queries: pd.DataFrame
     _train: LabelledSamples = field(repr=False)
+    caveats: tuple[str, ...] = ()
 
     def save(self, dirpath: PathLike, logger: Any = None) -> Path:
         """Write the tables and the suspects' pictures into a new folder, and to `logger` if that is TensorBoard's."""
@@ -67,47 +71,54 @@ def audit(
     """Run each model of `bank` on the training data and the queries. The arguments are as in `ground_truth`."""
     require_module(module, "module")
     bank, places = bank if isinstance(bank, ModelBank) else ModelBank(bank), Devices.parse(devices, accelerator)
-    source = training_source(train_data, module)
-    dataset, view = source.loader.dataset, View.distinct(source.loader)
-    require_same_split(bank.recipe, dataset)
-    require_same_size(bank.train_size, source.loader)
-    evaluators = [Evaluator(module, source, extract, place) for place in places.gpus() or [torch.device("cpu")]]
-    readers = [from_weights(bank, evaluator.for_training_data(source, view), view) for evaluator in evaluators]
-    query_view, on_queries = query_readers(bank, module, queries, extract, places)
-    owners = [dataset, query_view.loader.dataset, train_data, module]
-    catalogue, train = _training_samples(bank, each_model(bank, readers, "Training samples"), view, owners)
-    return Audit(train, _queries(bank, each_model(bank, on_queries, "Queries"), query_view, owners), catalogue)
+    source = as_the_bank_saw(training_source(train_data, module), bank)
+    samples = Samples.of(source.loader).distinct()
+    require_same_samples(samples, bank.recipe, (bank.checks or {}).get("samples"))
+    if max(int(subset.max()) for subset in bank.subset_indices) >= len(samples.dataset):
+        raise InputError(
+            f"The subsets of {bank.path} reach past these {len(samples.dataset)} samples. Pass its own data."
+        )
+    bank = copy.copy(bank)
+    bank.datamodule = source.datamodule  # whose hooks a bare loader of queries needs too
+    asked = BankQueries(bank, module, queries, extract, places)
+    evaluators = [
+        Evaluator(module, source, extract, place).for_training_data(source, samples)
+        for place in places.gpus() or [torch.device("cpu")]
+    ]
+    readers = [from_weights(bank, one, partial(one.joined_predictions, samples)) for one in evaluators]
+    owners = [samples.dataset, asked.samples.dataset, train_data, module]
+    labelled, train = _training_samples(bank, each_model(bank, readers, "Training samples"), samples, owners)
+    on_queries = _queries(bank, each_model(bank, asked.prediction_readers(), "Queries"), asked.samples, owners)
+    return Audit(train, on_queries, labelled, asked.caveats())
 
 
 def _training_samples(
-    bank: ModelBank, models: Models, view: View, owners: list[Any]
+    bank: ModelBank, models: Models, samples: Samples, owners: list[Any]
 ) -> tuple[LabelledSamples, pd.DataFrame]:
     counts, rights, summed = torch.zeros(()), torch.zeros(()), torch.zeros(())
-    for fit, batches in models:
-        predictions = Predictions.join(batches)
-        logits, labels = (tensor.cpu() for tensor in predictions.classes())
-        inside = torch.isin(view.indices, bank.subset_indices[fit.subset])
-        sides = torch.stack([inside, ~inside]).double()
+    for fit, predictions in models:
+        logits, labels, known = (tensor.cpu() for tensor in predictions.per_sample())
+        inside = torch.isin(samples.indices, bank.subset_indices[fit.subset])
+        sides = torch.stack([inside, ~inside]).double() * known
         counts, rights = counts + sides, rights + sides * (logits.argmax(dim=1) == labels)
         summed = summed + sides[1, :, None] * logits.softmax(dim=1)
-    catalogue, (seen, unseen) = LabelledSamples.read(predictions, view, owners), rights / counts
+    labelled, (seen, unseen) = LabelledSamples.read(predictions, samples, owners), rights / counts
     probability, order = (summed.gather(1, labels[:, None])[:, 0] / counts[1]).sort(stable=True)
-    return catalogue, catalogue.frame(
+    return labelled, labelled.frame(
         order,
-        suggested=np.where(counts[1, order] > 0, catalogue.named(summed.argmax(dim=1)[order]), ""),
+        suggested=np.where(counts[1, order] > 0, labelled.named(summed.argmax(dim=1)[order]), ""),
         held_out_probability=probability,
         memorisation=(seen - unseen)[order],
         held_out_models=counts[1, order].long(),
     )
 
 
-def _queries(bank: ModelBank, models: Models, view: View, owners: list[Any]) -> pd.DataFrame:
-    wrong = np.full((bank.num_subsets, bank.runs_per_subset, len(view)), np.nan)
-    for fit, batches in models:
-        predictions = Predictions.join(batches)
-        logits, labels = predictions.classes()
-        wrong[fit] = (logits.argmax(dim=1) != labels).cpu().numpy()
+def _queries(bank: ModelBank, models: Models, samples: Samples, owners: list[Any]) -> pd.DataFrame:
+    wrong = np.full((bank.num_subsets, bank.runs_per_subset, len(samples)), np.nan)
+    for fit, predictions in models:
+        logits, labels, known = predictions.per_sample()
+        wrong[fit] = (logits.argmax(dim=1) != labels).double().where(known, torch.nan).cpu().numpy()
     share, seed, verdict = verdicts(wrong)
     order = np.argsort(-share, kind="stable")
     columns = {"wrong": share[order], "seed_share": seed[order], "verdict": verdict[order]}
-    return LabelledSamples.read(predictions, view, owners).frame(torch.from_numpy(order), **columns)
+    return LabelledSamples.read(predictions, samples, owners).frame(torch.from_numpy(order), **columns)

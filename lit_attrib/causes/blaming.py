@@ -13,6 +13,7 @@ from torch import Tensor
 
 from lit_attrib.attribution.attribute import Attributor, is_divisible, isolated, resolve, solve
 from lit_attrib.attribution.problem import AttributionProblem
+from lit_attrib.capture.losses import PerSample
 from lit_attrib.capture.reader import Extract
 from lit_attrib.capture.sources import Data
 from lit_attrib.causes.labelled import LabelledSamples, class_number
@@ -87,6 +88,7 @@ def blame(
     parameters: str | Sequence[str] | None = None,
     seed: int = 0,
     device: torch.device | str | None = None,
+    loss: PerSample | None = None,
     **options: Any,
 ) -> Blame:
     """For the worst mistakes on `queries`, the training samples that pushed towards them and those that pushed back.
@@ -97,15 +99,15 @@ def blame(
     """
     method = resolve(attributor, options)
     num_errors, top = whole_number("num_errors", num_errors, least=1), whole_number("top", top, least=1)
-    with isolated(seed):
+    with isolated(seed, trained_module, loop, device):
         problem = AttributionProblem(
-            trained_module, train_data, queries, "margin", loop, extract, parameters, seed, device
+            trained_module, train_data, queries, "margin", loop, extract, parameters, seed, device, loss
         )
-        owners = [problem.train.loader.dataset, problem.queries.loader.dataset, train_data, trained_module]
-        predictions = problem._on_queries.joined_predictions(problem.queries)
+        owners = [problem.train.dataset, problem.queries.dataset, train_data, trained_module]
+        predictions = problem.query_predictions()
         asked = LabelledSamples.read(predictions, problem.queries, owners)
-        train = LabelledSamples.read(problem._on_train.joined_predictions(problem.train), problem.train, owners)
-        confidences, said = predictions.classes()[0].cpu().softmax(dim=1).max(dim=1)
+        train = LabelledSamples.read(problem.train_predictions(), problem.train, owners)
+        confidences, said = predictions.per_sample().outputs.cpu().softmax(dim=1).max(dim=1)
         margins = predictions.margin().cpu()
         worst = _worst(asked, said, margins, cell)[:num_errors]
         scores = _scores_of(worst, problem, method, options)
@@ -126,7 +128,7 @@ def blame(
 
 
 def _worst(queries: LabelledSamples, said: Tensor, margins: Tensor, cell: Sequence[int | str] | None) -> Tensor:
-    wrong = said != queries.labels
+    wrong = (said != queries.labels) & ~margins.isnan()
     if cell is not None:
         if isinstance(cell, str) or not isinstance(cell, Sequence) or len(cell) != 2:
             raise InputError(f"cell must be (true class, predicted class), not {cell!r}.")
@@ -143,9 +145,9 @@ def _worst(queries: LabelledSamples, said: Tensor, margins: Tensor, cell: Sequen
 
 def _scores_of(queries: Tensor, problem: AttributionProblem, method: Attributor, options: dict[str, Any]) -> Scores:
     if is_divisible(method):
-        return solve(problem._about(queries), method, options)
+        return solve(problem.about(queries), method, options)
     whole = solve(problem, method, options)
-    return Scores(whole.values[:, queries], whole.target, whole.details)
+    return whole.with_values(whole.values, queries)
 
 
 def _side(train: LabelledSamples, query: int, scores: Tensor, top: int, sign: int) -> pd.DataFrame:

@@ -9,31 +9,31 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from lit_attrib.capture.predictions import Predictions
-from lit_attrib.capture.view import View
 from lit_attrib.exceptions import InputError
 from lit_attrib.reports.samples import as_picture
 from lit_attrib.samples import batches
+from lit_attrib.samples.samples import Samples
+from lit_attrib.tasks import Predictions
 
 
 @dataclass(frozen=True, eq=False)
 class LabelledSamples:
-    """The samples of a view, in its order."""
+    """Some samples, in their order."""
 
     dataset: Any
     indices: Tensor
-    labels: Tensor
+    labels: Tensor  # -1 where there is none
     names: list[str]
 
     @classmethod
-    def read(cls, predictions: Predictions, view: View, owners: Sequence[Any]) -> Self:
+    def read(cls, predictions: Predictions, samples: Samples, owners: Sequence[Any]) -> Self:
         """With the labels of `predictions`. One of `owners` may have the classes' names."""
-        logits, labels = predictions.classes()
+        logits, labels, known = predictions.per_sample()
         names = batches.class_names(owners, logits.shape[1]) or [str(number) for number in range(logits.shape[1])]
-        return cls(view.loader.dataset, view.indices, labels.cpu(), names)
+        return cls(samples.dataset, samples.indices, labels.where(known, -1).cpu(), names)
 
     def named(self, classes: Tensor) -> np.ndarray:
-        return np.array(self.names, dtype=object)[classes.numpy()]
+        return np.array([*self.names, ""], dtype=object)[classes.numpy()]
 
     def frame(self, positions: Tensor, **columns: Any) -> pd.DataFrame:
         """The index and label of the samples at `positions`, then `columns`, then their source files."""

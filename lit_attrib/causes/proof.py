@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy import stats
 
 from lit_attrib.attribution.problem import AttributionProblem
@@ -13,7 +14,7 @@ def prove(
     problem: AttributionProblem, train: LabelledSamples, blamed: np.ndarray, errors: np.ndarray, runs: int
 ) -> pd.DataFrame:
     """`blamed` are positions in the training dataset, and `errors` is a mask over the queries."""
-    if problem._loop is None:
+    if problem.recipe is None:
         raise InputError("A proof retrains the model. Give blame a SubsetRetrainLoop as loop=.")
     indices, rng = train.indices.numpy(), np.random.default_rng(problem.seed)
     removals = {
@@ -31,7 +32,7 @@ def prove(
         change, spread = (means - baseline).mean(), stats.t.ppf(0.975, runs - 1) * stats.sem(means - baseline)
         flipped = int((right[:, errors].mean(axis=0) > 0.5).sum())
         rows.append(
-            [len(removals[name][0]), means.mean(), change, change - spread, change + spread, flipped, right.mean()]
+            [len(removals[name][0]), means.mean(), change, change - spread, change + spread, flipped, np.nanmean(right)]
         )
     columns = ["removed", "margin", "change", "low", "high", "flipped", "accuracy"]
     return pd.DataFrame(rows, pd.Index(list(outcomes), name="without"), columns)
@@ -53,12 +54,12 @@ def _of_same_classes(train: LabelledSamples, blamed: np.ndarray, rng: np.random.
 
 def _retrain(problem: AttributionProblem, subsets: list[np.ndarray], title: str) -> tuple[np.ndarray, np.ndarray]:
     """Each run's margin on each query, and whether it is right."""
-    bank, margins, right = problem._require_loop()._train_on(subsets, title), [], []
-    with problem._other_weights() as load:
+    bank, margins, right = problem.retrainer.train_on(subsets, title), [], []
+    with problem.other_weights() as load:
         for run, path in enumerate(bank.paths):
             load(bank.state_dict(run), path)
-            predictions = problem._on_queries.joined_predictions(problem.queries)
-            logits, labels = predictions.classes()
+            predictions = problem.query_predictions()
+            logits, labels, known = predictions.per_sample()
             margins.append(predictions.margin().cpu().numpy())
-            right.append((logits.argmax(dim=1) == labels).cpu().numpy())
+            right.append((logits.argmax(dim=1) == labels).double().where(known, torch.nan).cpu().numpy())
     return np.stack(margins), np.stack(right)

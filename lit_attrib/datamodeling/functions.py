@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from lit_attrib.capture.hooks import load_weights
-from lit_attrib.capture.view import View
 from lit_attrib.datamodeling.score import lds
 from lit_attrib.exceptions import InputError
-from lit_attrib.isolation import private_copy
+from lit_attrib.isolation import Generators, private_copy
 from lit_attrib.options import one_of
+from lit_attrib.samples.samples import Samples
 from lit_attrib.storage.files import PathLike
 from lit_attrib.storage.model_file import read_model
 from lit_attrib.storage.tensors import as_tensor
@@ -32,16 +32,17 @@ def calculate_lds_groundtruth(
     The function gets a copy of `model` in eval mode, with gradients off, and a loader that yields every query in the
     same order each time, even if `test_loader` shuffles or drops its last batch.
     """
-    model, view = private_copy(model), View.of(test_loader)
+    model, queries = private_copy(model), Samples.of(test_loader)
     rows = []
     for path in model_path_list:
         load_weights(model, read_model(path), path)
-        with torch.no_grad():
-            values = as_tensor(target_func(model.eval(), view.loader))
-        if values.numel() != len(view):
+        with torch.no_grad(), Generators(queries.dataset).preserved() as generators:
+            generators.seed(0)  # so that every model meets the same augmentation
+            values = as_tensor(target_func(model.eval(), queries.loader))
+        if values.numel() != len(queries):
             raise InputError(
-                f"target_func returned shape {tuple(values.shape)} for {len(view)} queries. It must return one value "
-                "per query; for a loss, use reduction='none'."
+                f"target_func returned shape {tuple(values.shape)} for {len(queries)} queries. It must return one "
+                "value per query; for a loss, use reduction='none'."
             )
         rows.append(values.flatten().clone())
     return rows

@@ -15,7 +15,9 @@ from lit_attrib.exceptions import InputError
 from lit_attrib.metrics import ranks
 from lit_attrib.metrics.ranks import centred_interval
 from lit_attrib.options import whole_number
-from lit_attrib.storage.scores import Scores, as_matrix, wrong_shape
+from lit_attrib.retrain.designs import looks_like_a_mask
+from lit_attrib.samples.fingerprint import Fingerprint, from_text, places_among
+from lit_attrib.storage.scores import ScoredSamples, Scores, as_matrix, wrong_shape
 from lit_attrib.storage.tensors import as_tensor
 
 
@@ -60,8 +62,9 @@ def lds(scores: Any, truth: GroundTruth | tuple[Any, Any], *, resamples: int = 1
     if len(subsets) < 2:
         raise InputError(f"A correlation across subsets needs at least 2, and there is {len(subsets)}. Retrain more.")
     _check_shape(scores.values, subsets, actual.shape[1], truth.train_size)
+    order = query_order(scores.samples, truth.samples)
 
-    predicted = subset_sums(scores, subsets)
+    predicted = subset_sums(scores, subsets)[:, slice(None) if order is None else order]
     finite = (predicted.isfinite() & actual.isfinite()).all(dim=0).numpy()
     per_query = np.where(finite, ranks.spearman(predicted.numpy(), actual.numpy()), np.nan)
     defined = ~np.isnan(per_query)
@@ -74,7 +77,7 @@ def lds(scores: Any, truth: GroundTruth | tuple[Any, Any], *, resamples: int = 1
         p_value=p_value,
         undefined=int((~defined).sum()),
         missing=len(truth.missing),
-        reasons=_reasons(defined, finite, ceiling, truth),
+        reasons=_reasons(defined, finite, ceiling, truth) | _caveats(scores, truth),
         per_query=torch.from_numpy(per_query),
         p_values=torch.from_numpy(ranks.spearman_p_values(per_query, len(subsets))),
         predicted=predicted,
@@ -106,6 +109,29 @@ def _check_shape(scores: Tensor, subsets: list[Tensor], queries: int, train_size
     least = max(int(subset.max()) for subset in subsets) + 1
     if scores.shape[1] != queries or len(scores) < least or train_size not in (None, len(scores)):
         raise wrong_shape(scores, train_size or f"{least} or more", queries)
+    # The chance that the subsets would all have missed the last rows, if those were training samples.
+    missed = math.prod(max(0, 1 - len(subset) / len(scores)) for subset in subsets) ** (len(scores) - least)
+    if train_size is None and missed < 1e-4 and scores[least:].any():
+        raise InputError(
+            f"The scores have {len(scores)} rows, but no subset holds an index above {least - 1}. If they have a row "
+            f"too many, such as a header, remove it. If the last samples are in no subset, pass scores[:{least}]."
+        )
+
+
+def query_order(scored: ScoredSamples, wanted: ScoredSamples) -> Tensor | None:
+    """Refuse scores of other samples. Returns the column of each query `wanted`, or None if they are in order."""
+    if scored.train and wanted.train and not Fingerprint.parse(scored.train).matches(Fingerprint.parse(wanted.train)):
+        raise InputError("The scores were computed for other training data. Attribute again, with the bank's own.")
+    if not scored.queries or not wanted.queries or scored.queries == wanted.queries:
+        return None
+    if (places := places_among(from_text(wanted.queries), from_text(scored.queries))) is None:
+        raise InputError("The scores were computed for other queries. Use the same queries for both.")
+    return torch.from_numpy(places)
+
+
+def _caveats(scores: Scores, truth: GroundTruth) -> dict[str, str]:
+    caveats = dict.fromkeys([*truth.caveats, *scores.details.get("caveats", ())])
+    return {"caveats": " ".join(caveats)} if caveats else {}
 
 
 def _uncertainty(
@@ -139,7 +165,8 @@ def as_subsets(indices: Any) -> list[Tensor]:
     """Rows of indices, of any lengths, as int64 tensors."""
     subsets = [as_tensor(row) for row in indices]
     for row in subsets:
-        if row.ndim != 1 or not len(row) or row.is_floating_point() or row.dtype == torch.bool or row.long().min() < 0:
+        whole = row.ndim == 1 and len(row) and not row.is_floating_point() and row.dtype != torch.bool
+        if not whole or row.long().min() < 0 or looks_like_a_mask(row.numpy()):
             raise InputError(
                 "Each subset must be a row of positions in the training dataset, whole numbers from 0. Turn a mask "
                 "into positions with nonzero()."

@@ -2,23 +2,31 @@
 
 import warnings
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from lit_attrib.capture.evaluator import Evaluator
+from lit_attrib.capture.evaluator import Evaluator, caveats_of
 from lit_attrib.capture.hooks import overrides, require_module
-from lit_attrib.capture.predictions import Target, target_name
 from lit_attrib.capture.reader import Extract
-from lit_attrib.capture.sources import Data, Source, query_source, training_source
-from lit_attrib.capture.view import View
+from lit_attrib.capture.sources import Data, Source, query_source, training_source, with_hooks_of
+from lit_attrib.capture.targets import Measure, Target, target_name, target_values
 from lit_attrib.datamodeling.outputs import Reader, each_model, from_outputs, from_weights
 from lit_attrib.exceptions import InputError
+from lit_attrib.isolation import seeded
+from lit_attrib.retrain.checks import require_same_split
 from lit_attrib.retrain.devices import DeviceOption, Devices
-from lit_attrib.retrain.fingerprints import fingerprint, require_same_split
+from lit_attrib.samples.fingerprint import as_text, from_text, loader_digest
+from lit_attrib.samples.samples import Samples
 from lit_attrib.storage.bank import Fit, ModelBank
 from lit_attrib.storage.files import PathLike, atomic_write
+from lit_attrib.storage.scores import ScoredSamples
+from lit_attrib.tasks import Predictions
+
+_BY_CHANCE = 0.1  # the share of the queries that may equal validation samples, as rows of a table often do
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +37,8 @@ class GroundTruth:
     train_size: int | None
     target: str
     missing: tuple[Fit, ...] = ()  # models that are not finished, or damaged
+    samples: ScoredSamples = field(default=ScoredSamples(), repr=False)
+    caveats: tuple[str, ...] = ()  # why the values can have no one right reading
 
     def averaged(self) -> tuple[Tensor, Tensor | list[Tensor]]:
         """The mean over each subset's finished runs, and the indices, of the subsets that have any."""
@@ -42,7 +52,7 @@ class GroundTruth:
 
     def save(self, path: PathLike) -> None:
         """Write the tuple `(values, indices)` that dattri's `lds` takes, with the runs averaged."""
-        with atomic_write(path) as draft, draft.open("wb") as file:
+        with atomic_write(Path(path).expanduser()) as draft, draft.open("wb") as file:
             torch.save(self.averaged(), file)
 
 
@@ -62,7 +72,8 @@ def ground_truth(
         bank: A bank, or its folder.
         module: A module like the bank's. Its weights are neither used nor changed.
         queries: A DataLoader; or a datamodule (None: the module), which gives its test data, else its validation data.
-        target: "margin", "log_prob", "loss" (negated), or a function (logits, labels) -> one value per sample.
+        target: "margin", "log_prob", "loss" or "step_loss" (both negated), or a function
+            (logits, labels) -> one value per sample.
         extract: A function (module, batch, step_output) -> (logits, labels), for when they cannot be told.
         devices: How many GPUs share the models, or which. Without GPUs, this process does it all.
         accelerator: As in `SubsetRetrainLoop`.
@@ -70,39 +81,72 @@ def ground_truth(
     name = target_name(target)
     require_module(module, "module")
     bank = bank if isinstance(bank, ModelBank) else ModelBank(bank)
-    view, readers = query_readers(bank, module, queries, extract, Devices.parse(devices, accelerator))
-    values = torch.full((bank.num_subsets, bank.runs_per_subset, len(view)), torch.nan, dtype=torch.float64)
+    asked = BankQueries(bank, module, queries, extract, Devices.parse(devices, accelerator))
+    values = torch.full((bank.num_subsets, bank.runs_per_subset, len(asked.samples)), torch.nan, dtype=torch.float64)
     missing = dict.fromkeys(bank.fits)
-    for fit, batches in each_model(bank, readers, "Ground truth"):
-        values[fit] = torch.cat([batch.target(target).detach().cpu() for batch in batches])
+    for fit, own in each_model(bank, asked.target_readers(target), "Ground truth"):
+        values[fit] = own
         del missing[fit]
-    return GroundTruth(values, bank.subset_indices, view.indices, bank.train_size, name, tuple(missing))
+    samples = ScoredSamples((bank.checks or {}).get("samples", ""), as_text(asked.samples.identities))
+    indices = bank.subset_indices, asked.samples.indices
+    return GroundTruth(values, *indices, bank.train_size, name, tuple(missing), samples, asked.caveats())
 
 
-def query_readers(
-    bank: ModelBank, module: LightningModule, queries: Data, extract: Extract | None, devices: Devices
-) -> tuple[View, list[Reader]]:
-    """The queries, and for each device a reader of the bank's predictions on them."""
-    source = query_source(queries, module)
-    view = View.of(source.loader)
-    _check_queries(bank, source, module)
-    if "store" in bank.recipe:
-        return view, [from_outputs(bank)]
-    places = devices.gpus() or [torch.device("cpu")]
-    return view, [from_weights(bank, Evaluator(module, source, extract, place), view) for place in places]
+class BankQueries:
+    """Queries for the models of a bank, with an evaluator on each device unless the bank keeps their outputs."""
+
+    def __init__(
+        self, bank: ModelBank, module: LightningModule, queries: Data, extract: Extract | None, devices: Devices
+    ) -> None:
+        self._bank, self._source = bank, as_the_bank_saw(query_source(queries, module), bank)
+        self.samples, loader = Samples.of(self._source.loader), self._source.loader
+        if bank.recipe.get("data.split") and queries is not None and overrides(queries, "train_dataloader"):
+            require_same_split(bank.recipe, training_source(queries, module).loader.dataset)
+        if "store" in bank.recipe and loader_digest(loader) != bank.recipe["queries.fingerprint"]:
+            raise InputError(f"{bank.path} keeps outputs for other queries, and no weights. Pass those, or retrain.")
+        places = [] if "store" in bank.recipe else devices.gpus() or [torch.device("cpu")]
+        self._evaluators = [Evaluator(module, self._source, extract, place) for place in places]
+
+    def prediction_readers(self) -> list[Reader[Predictions]]:
+        readers = [
+            from_weights(self._bank, one, partial(one.joined_predictions, self.samples)) for one in self._evaluators
+        ]
+        return readers or [from_outputs(self._bank)]
+
+    def target_readers(self, target: Target) -> list[Reader[Tensor]]:
+        measures = [Measure.of(target, evaluator, self._source) for evaluator in self._evaluators]
+        if not measures:
+            return [lambda fit: target_values(from_outputs(self._bank)(fit), target).cpu()]
+        arranged = measures[0].arranged(self.samples)
+        return [from_weights(self._bank, one.evaluator, partial(one.of_all, arranged)) for one in measures]
+
+    def caveats(self) -> tuple[str, ...]:
+        """Each is also given as a warning."""
+        with seeded(0):
+            found = caveats_of(self._evaluators[0], self.samples, "queries") if self._evaluators else []
+        if self._steered_the_fits():
+            found.append(
+                "These queries are validation data that steered the fits, by choosing a checkpoint, stopping early or "
+                "lowering the learning rate, which flatters the models on them. Use other queries, such as test data."
+            )
+        for caveat in found:
+            warnings.warn(caveat, stacklevel=3)
+        return tuple(found)
+
+    def _steered_the_fits(self) -> bool:
+        if (checks := self._bank.checks) is not None:
+            return bool(self.samples.overlap(from_text(checks["steered_by"])).double().mean() > _BY_CHANCE)
+        validation = self._bank.recipe.get("validation.fingerprint")
+        return validation is not None and validation == loader_digest(self._source.loader)
 
 
-def _check_queries(bank: ModelBank, source: Source, module: LightningModule) -> None:
-    if bank.recipe.get("data.split") and overrides(source.datamodule, "train_dataloader"):
-        require_same_split(bank.recipe, training_source(source.datamodule, module).loader.dataset)
-    kept_for = bank.recipe.get("queries.fingerprint")
-    chosen_on = bank.recipe.get("validation.fingerprint") if bank.recipe.get("weights") == "best" else None
-    found = (kept_for or chosen_on) and fingerprint(source.loader)
-    if kept_for and found != kept_for:
-        raise InputError(f"{bank.path} keeps outputs for other queries, and no weights. Pass those, or retrain.")
-    if chosen_on and found == chosen_on:
-        warnings.warn(
-            "These queries are the validation data that chose each fit's best checkpoint, which flatters the models "
-            "on them. Use other queries, such as test data.",
-            stacklevel=4,
+def as_the_bank_saw(source: Source, bank: ModelBank) -> Source:
+    """With the transfer hooks that the bank's models were trained behind."""
+    source = with_hooks_of(source, bank.datamodule)
+    hooks = [key.removeprefix("data.") for key in bank.recipe if key.endswith("_batch_transfer")]
+    if hooks and source.datamodule is None and "store" not in bank.recipe:
+        raise InputError(
+            f"The models of {bank.path} were trained behind a datamodule's {hooks[0]}, which a bare loader lacks. Pass "
+            "that datamodule, or the bank that loop.run() returns."
         )
+    return source

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_attrib.storage.table import PredictionTable, two_sided
+from lit_attrib.storage.table import PredictionTable
+from lit_attrib.tasks import two_sided
 
 _BLOCK = 2**19  # logits widened to float64 at a time
 

@@ -22,6 +22,7 @@ def verdicts(wrong: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         within = defined_mean(errors * (runs - errors) / (runs * (runs - 1)))
         seed = np.minimum(within / (share * (1 - share)), 1)
     cases = {
+        "no label": np.isnan(share),
         "always wrong": share >= _NEARLY_ALL,
         "always right": 1 - share >= _NEARLY_ALL,
         "luck of the seed": seed >= 0.5,

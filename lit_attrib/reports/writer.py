@@ -11,6 +11,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
+from lit_attrib.compat import add_summary
 from lit_attrib.reports import card
 from lit_attrib.reports.layout import layout
 from lit_attrib.storage.files import PathLike, atomic_write
@@ -100,7 +101,7 @@ class ReportWriter:
         _, start, end = hparams(plain, {})
         for writer in self._writers:
             for summary in (start, end):
-                writer._get_file_writer().add_summary(summary)
+                add_summary(writer, summary)
 
     def flush(self) -> None:
         for writer in self._writers:

@@ -1,21 +1,24 @@
-"""The training data of a retraining job: its rows, its fingerprint and, if it fits, a copy in memory."""
+"""The training data of a retraining job, which is held in memory if it fits, and the loader that one fit gets."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
-from torch.utils.data import DataLoader, Subset, default_collate
+from torch.utils.data import DataLoader, Sampler, SequentialSampler, Subset, default_collate
 
+from lit_attrib.compat import flatten
 from lit_attrib.exceptions import InputError
-from lit_attrib.isolation import rng_state, seeded
-from lit_attrib.retrain.fingerprints import split_of
-from lit_attrib.retrain.plan import Plan
+from lit_attrib.isolation import Generators, rng_state, seeded
+from lit_attrib.retrain.designs import Assignment, Design
 from lit_attrib.samples.batches import MEMORY_LIMIT, is_record, leaves, unwrapped
-from lit_attrib.samples.sampling import dataset_size, loader_settings, sampling_of
+from lit_attrib.samples.fingerprint import split_digest
+from lit_attrib.samples.samples import Samples, read_samples
+from lit_attrib.samples.sampling import Draws, dataset_size, loader_settings, sampling_of
 from lit_attrib.storage.describe import describe, digest
 
 _CHUNK = 256
@@ -38,14 +41,17 @@ class TrainingData:
             )
         self.dataset, self.size, self.settings = loader.dataset, dataset_size(loader), loader_settings(loader)
         self.columns: list[Tensor] | None = None
-        self.fingerprint = self._read_through()
+        self.samples = Samples.of(loader).distinct()
+        self.draws = False  # whether reading draws random numbers
+        with self.generators().preserved():
+            self._digest = self._read_through()
 
     def recipe(self) -> dict[str, Any]:
         sampling = self.sampling
         return {
-            "data.fingerprint": self.fingerprint,
+            "data.fingerprint": self._digest,
             "data.size": self.size,
-            "data.split": split_of(self.dataset),
+            "data.split": split_digest(self.dataset),
             "data.rows": digest([sampling.rows]),
             "data.order": sampling.order,
             "data.batch_size": sampling.batch_size,
@@ -53,18 +59,34 @@ class TrainingData:
             "data.draws": describe(sampling.draws),
         }
 
-    def subset(self, plan: Plan, subset: int) -> np.ndarray:
-        """The subset's positions in the dataset."""
-        return self.sampling.rows[plan.members(subset, len(self.sampling.rows))]
+    def indices(self, members: np.ndarray) -> np.ndarray:
+        """Their positions in the dataset."""
+        return self.sampling.rows[members]
+
+    def generators(self) -> Generators:
+        return Generators(self.dataset, self.settings["collate_fn"])
+
+    @contextmanager
+    def left_as_it_was(self) -> Iterator[None]:
+        """A hook may turn an augmentation up epoch by epoch. The next fit must start from the same dataset."""
+        attributes = getattr(unwrapped(self.dataset), "__dict__", {})
+        settings = {
+            name: one for name, one in attributes.items() if isinstance(one, int | float | str) or callable(one)
+        }
+        try:
+            with self.generators().preserved():
+                yield
+        finally:
+            attributes.update(settings)
 
     def epoch_length(self, members: int) -> int:
         """A weighted sampler's epoch is shortened in proportion to the subset."""
         draws = self.sampling.draws
         return members if draws is None else max(1, draws.count * members // len(self.sampling.rows))
 
-    def require_a_batch(self, plan: Plan) -> None:
+    def require_a_batch(self, design: Design) -> None:
         """Refuse subsets on which a fit would take no step."""
-        size = self.epoch_length(min(plan.sizes(len(self.sampling.rows))))
+        size = self.epoch_length(min(design.sizes()))
         if self.sampling.drop_last and size < self.sampling.batch_size:
             raise InputError(
                 f"A subset of {size} samples is less than one batch of {self.sampling.batch_size}, which drop_last "
@@ -73,8 +95,7 @@ class TrainingData:
 
     def read(self, members: Sequence[int] | np.ndarray) -> Any:
         """One batch, from the dataset itself."""
-        rows = self.sampling.rows[members].tolist()
-        return self.settings["collate_fn"](Subset(self.dataset, rows).__getitems__(list(range(len(rows)))))
+        return self.settings["collate_fn"](read_samples(self.dataset, self.sampling.rows[members].tolist()))
 
     def columns_on(self, device: torch.device) -> list[Tensor]:
         """On the CPU if they would take a large part of the device."""
@@ -86,7 +107,7 @@ class TrainingData:
     def gather(self, columns: list[Tensor], members: Tensor) -> Any:
         """One batch, from memory. With `members` of shape (K, B), every tensor in it starts with those axes."""
         picked = [column.index_select(0, members.flatten()).unflatten(0, members.shape) for column in columns]
-        return pytree.tree_unflatten(picked, pytree.tree_structure(self._sample))
+        return flatten(self._sample)[1](picked)
 
     def is_held(self) -> bool:
         """Whether batches can come from memory: a hook may since have changed what the dataset returns."""
@@ -96,6 +117,7 @@ class TrainingData:
         return digest(leaves(self.read([0]))) == self._sample_digest and rng_state() == before
 
     def _read_through(self) -> str:
+        """The digest that recipes hold. Changing how it is computed would refuse every stored bank."""
         samples = len(self.sampling.rows)
         # Another collate function may pad or mix its batch, and then rows cannot be regrouped.
         holdable = self.settings["collate_fn"] is default_collate
@@ -110,7 +132,8 @@ class TrainingData:
             pairs = [(digest([a]), digest([b])) for a, b in zip(first, second, strict=False)]
             digests += [a for a, b in pairs if a == b]
             repeatable = repeatable and all(a == b for a, b in pairs)
-            holdable = holdable and repeatable and not drew and _fits(first, len(members), samples)
+            self.draws = self.draws or drew or not repeatable
+            holdable = holdable and not self.draws and _fits(first, len(members), samples)
             if holdable:
                 chunks.append(first)
         if not repeatable:
@@ -123,7 +146,7 @@ class TrainingData:
         if holdable and len({str([leaf.shape[1:] for leaf in chunk]) for chunk in chunks}) == 1:
             self._sample = self.read([0])
             self._sample_digest = digest(leaves(self._sample))
-            if all(isinstance(leaf, Tensor) for leaf in pytree.tree_leaves(self._sample)):
+            if all(isinstance(leaf, Tensor) for leaf in flatten(self._sample)[0]):
                 self.columns = [torch.cat(column) for column in zip(*chunks, strict=True)]
         return digest(digests)
 
@@ -138,3 +161,78 @@ def _fits(chunk: list[Any], rows: int, samples: int) -> bool:
     if not all(isinstance(leaf, Tensor) and leaf.layout is torch.strided for leaf in chunk):
         return False
     return sum(leaf.nbytes for leaf in chunk) / rows * samples <= MEMORY_LIMIT
+
+
+class FixedOrder(SequentialSampler):
+    """Under `overfit_batches`, Lightning rebuilds any loader whose sampler is not of this kind."""
+
+    def draw(self) -> np.ndarray:
+        return np.arange(len(self))
+
+
+class EpochOrder(Sampler[int]):
+    """A new order each epoch from a generator of its own, so that dropout and stacking cannot change it."""
+
+    def __init__(self, size: int, seed: int, draws: Draws | None) -> None:
+        self._size, self._draws = size, draws
+        self._rng = np.random.default_rng(seed)
+
+    def __len__(self) -> int:
+        return self._size if self._draws is None else self._draws.count
+
+    def __iter__(self) -> Iterator[int]:
+        # Lazy, because a loader with workers makes an iterator that it never reads.
+        yield from self.draw().tolist()
+
+    def draw(self) -> np.ndarray:
+        if self._draws is None:
+            return self._rng.permutation(self._size)
+        count, chances = self._draws.count, self._draws.weights / self._draws.weights.sum()
+        if self._draws.replacement:
+            return self._rng.choice(self._size, count, p=chances)
+        rounds = (self._rng.choice(self._size, self._size, False, chances) for _ in range(0, count, self._size))
+        return np.concatenate(list(rounds))[:count]
+
+
+class SubsetLoader(DataLoader[Any]):
+    """The user's loader, cut down to one fit's subset. An `inline` one starts no processes."""
+
+    sampler: EpochOrder | FixedOrder
+
+    def __init__(
+        self, data: TrainingData, assignment: Assignment, *, inline: bool = False, needs_pairs: bool = False
+    ) -> None:
+        self.data, sampling = data, data.sampling
+        self._columns, self._members = data.columns or [], assignment.members
+        size, length = len(self._members), data.epoch_length(len(self._members))
+        draws = sampling.draws and replace(sampling.draws, weights=sampling.draws.weights[self._members], count=length)
+        ends_in_one = length > sampling.batch_size and length % sampling.batch_size == 1
+        super().__init__(
+            Subset(data.dataset, data.indices(self._members).tolist()),
+            sampling.batch_size,
+            sampler=FixedOrder(range(size))
+            if sampling.order == "fixed"
+            else EpochOrder(size, assignment.order_seed, draws),
+            drop_last=sampling.drop_last or (needs_pairs and ends_in_one),
+            generator=torch.Generator().manual_seed(assignment.order_seed),
+            **({"collate_fn": data.settings["collate_fn"]} if inline else data.settings),
+        )
+
+    def __iter__(self) -> Any:
+        if not self.data.is_held():
+            return super().__iter__()
+        return self.held_batches(self.next_epoch())
+
+    def hold_on(self, device: torch.device) -> None:
+        """Gather batches on `device`, if they come from memory, so that no step waits for a copy."""
+        if self.data.columns is not None:
+            self._columns = self.data.columns_on(device)
+
+    def next_epoch(self) -> Tensor:
+        """The members in the order of the next epoch."""
+        return torch.from_numpy(self._members[self.sampler.draw()])
+
+    def held_batches(self, epoch: Tensor) -> Iterator[Any]:
+        """The batches for the members `epoch`, or for a stack of such."""
+        batches = epoch.to(self._columns[0].device).split(self.data.sampling.batch_size, dim=-1)
+        return (self.data.gather(self._columns, members) for members in batches[: len(self)])

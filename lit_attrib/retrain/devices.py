@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import loky
+import psutil
 import torch
 
 from lit_attrib.exceptions import InputError, one_line
@@ -72,6 +73,13 @@ def seen_alone(device: torch.device) -> tuple[torch.device, dict[str, str]]:
     mask = os.environ.get("CUDA_VISIBLE_DEVICES")
     name = str(device.index) if mask is None else mask.split(",")[device.index].strip()
     return torch.device("cuda", 0), {"CUDA_VISIBLE_DEVICES": name}
+
+
+def memory_of(device: torch.device) -> int:
+    """All of a GPU's bytes. How many are free would depend on what else runs. Apple's GPUs share the machine's."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    return psutil.virtual_memory().total // 2
 
 
 def named_device(name: torch.device | str) -> torch.device:

@@ -8,7 +8,8 @@ import signal
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,14 +21,23 @@ from lit_attrib.plugins.environment import IndependentEnvironment
 log = logging.getLogger(__name__)
 
 _warned: set[str] = set()
+_MATMUL = "float32_matmul_precision"
+# Since torch 2.9 each backend has a switch of its own, and reading the older one can raise.
+_TF32 = (
+    [f"{backend}.fp32_precision" for backend in ("cuda.matmul", "mkldnn.matmul", "cudnn.conv", "cudnn.rnn")]
+    if hasattr(torch.backends, "fp32_precision")
+    else ["cudnn.allow_tf32"]
+)
+_SWITCHES = ["cudnn.enabled", "cudnn.benchmark", "cudnn.deterministic", *_TF32]
 
 
 @contextmanager
-def fit_environment(threads: int) -> Iterator[None]:
+def fit_environment(threads: int, device: torch.device | None = None) -> Iterator[None]:
     """Make a fit compute the same numbers in any process, and leave the caller's process as it was."""
     with ExitStack() as undo:
         undo.enter_context(quiet_lightning())
         _show_each_warning_once()
+        torch.empty(0, device=device)  # starts an accelerator, so that its generator is saved
         undo.enter_context(seeded(0))
         undo.enter_context(torch.enable_grad())  # which a Trainer would leave on
         undo.enter_context(_lightning_leftovers())
@@ -46,16 +56,25 @@ class Numerics(NamedTuple):
     """What a script sets once at its top, and its workers must do likewise."""
 
     dtype: torch.dtype
-    matmul_precision: str
-    cudnn_benchmark: bool
+    deterministic: tuple[bool, bool]  # whether algorithms must be, and whether others only warn
+    switches: dict[str, Any]  # by their place under torch.backends
 
     @classmethod
     def current(cls) -> "Numerics":
-        try:
-            precision = torch.get_float32_matmul_precision()
-        except RuntimeError:  # it was set per backend, and then torch refuses to sum it up
-            precision = "high" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "highest"
-        return cls(torch.get_default_dtype(), precision, torch.backends.cudnn.benchmark)
+        deterministic = (
+            torch.are_deterministic_algorithms_enabled(),
+            torch.is_deterministic_algorithms_warn_only_enabled(),
+        )
+        switches = {place: attrgetter(place)(torch.backends) for place in _SWITCHES}
+        with suppress(RuntimeError):  # once it is set for each backend, torch refuses to sum it up
+            switches = {_MATMUL: torch.get_float32_matmul_precision()} | switches
+        return cls(torch.get_default_dtype(), deterministic, switches)
+
+    def at_full_precision(self, *, cudnn: bool) -> "Numerics":
+        """Without TF32, and perhaps without cuDNN."""
+        exact = {place: "ieee" if place.endswith("precision") else False for place in _TF32}
+        matmul = {_MATMUL: "highest"} if _MATMUL in self.switches else {}
+        return self._replace(switches=self.switches | matmul | exact | ({} if cudnn else {"cudnn.enabled": False}))
 
     @contextmanager
     def applied(self, device: torch.device) -> Iterator[None]:
@@ -69,10 +88,16 @@ class Numerics(NamedTuple):
             before._set()
 
     def _set(self) -> None:
-        if self != self.current():
-            torch.set_default_dtype(self.dtype)
-            torch.set_float32_matmul_precision(self.matmul_precision)
-            torch.backends.cudnn.benchmark = self.cudnn_benchmark
+        now = self.current()
+        torch.set_default_dtype(self.dtype)
+        if self.deterministic != now.deterministic:
+            torch.use_deterministic_algorithms(self.deterministic[0], warn_only=self.deterministic[1])
+        if self.switches.get(_MATMUL) not in (None, now.switches.get(_MATMUL)):
+            torch.set_float32_matmul_precision(self.switches[_MATMUL])
+        for place in _SWITCHES:
+            owner, _, name = f"backends.{place}".rpartition(".")
+            if attrgetter(place)(torch.backends) != self.switches[place]:
+                setattr(attrgetter(owner)(torch), name, self.switches[place])
 
 
 @contextmanager

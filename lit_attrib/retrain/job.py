@@ -1,19 +1,30 @@
-"""What a worker does with the fits it is handed."""
+"""What an executor is asked to do, and what a worker does with the fits that it is handed."""
 
 import gc
+import importlib
+import io
+import pickle
+import sys
 import time
 import traceback
-from collections.abc import Callable, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, Self
+from types import ModuleType
+from typing import Any, NamedTuple, Protocol, Self
 
+import cloudpickle
+import numpy as np
 import torch
 from torch import Tensor
 
+from lit_attrib.compat import weights_by_name
 from lit_attrib.exceptions import InputError, one_line
+from lit_attrib.retrain.designs import Assignment, Design, FitGroup, Shard
 from lit_attrib.retrain.environment import Numerics, fit_environment
 from lit_attrib.retrain.reloading import Reloader
-from lit_attrib.storage.bank import Fit, History
+from lit_attrib.storage.bank import Fit, History, ModelBank
+from lit_attrib.storage.bank_writer import BankWriter
 
 
 class ModelSink(Protocol):
@@ -40,7 +51,7 @@ class Trained:
 
 @dataclass
 class Outcome:
-    """What became of one task."""
+    """What became of one group of fits."""
 
     finished: list[Fit] = field(default_factory=list)
     failed: dict[Fit, str] = field(default_factory=dict)
@@ -50,16 +61,16 @@ class Outcome:
     seconds: float = 0.0
 
     @classmethod
-    def lost(cls, shelf: ModelSink, fits: Sequence[Fit], reason: str) -> Self:
-        """Of a task whose worker never reported."""
-        finished = list(filter(shelf.holds, fits))
+    def lost(cls, sink: ModelSink, fits: Sequence[Fit], reason: str) -> Self:
+        """Of a group whose worker never reported."""
+        finished = list(filter(sink.holds, fits))
         return cls(finished, {fit: reason for fit in fits if fit not in finished})
 
-    def store(self, shelf: ModelSink, fit: Fit, trained: Trained) -> None:
+    def store(self, sink: ModelSink, fit: Fit, trained: Trained) -> None:
         try:
-            shelf.add_model(fit, trained.state, trained.history)
+            sink.add_model(fit, trained.state, trained.history)
         except OSError:
-            if not shelf.holds(fit):
+            if not sink.holds(fit):
                 self.fatal = "the bank cannot be written to. Is its disk full?"
                 raise
 
@@ -68,70 +79,169 @@ class Outcome:
         self.trace = self.trace or "".join(traceback.format_exception(error))
 
 
-@dataclass(frozen=True)
-class Job:
-    """Everything that a worker needs, sent to it once."""
+class Engine(Protocol):
+    """A way to train models."""
 
-    fit_one: Callable[[Fit, torch.device], Trained]
-    fit_stack: Callable[[Sequence[Fit], torch.device], list[Trained]] | None = None
-    choose_stack: Callable[[WorkerSlot, int | None], int] | None = None
+    def train(self, assignments: Sequence[Assignment], device: torch.device) -> list[Trained]: ...
+
+
+class StackingEngine(Engine, Protocol):
+    def size(self, design: Design, slot: WorkerSlot, wanted: int | None) -> int:
+        """How many fits to train together. 1, with the reason logged, if they cannot be."""
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """All that a worker needs for any bank of one recipe. It is sent once, and kept under its `key`."""
+
+    plain: Engine
+    stacked: StackingEngine | None = None
     threads: int = 1
     reloader: Reloader | None = None
     numerics: Numerics = field(default_factory=Numerics.current)
+    key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
-    def stack_size(self, seat: WorkerSlot, recorded: int | None) -> int:
-        with fit_environment(self.threads), self.numerics.applied(seat.device):
-            size = self.choose_stack(seat, recorded) if self.choose_stack else 1
-            _release(seat.device)
+    def stack_size(self, design: Design, slot: WorkerSlot, wanted: int | None) -> int:
+        with fit_environment(self.threads, slot.device), self.numerics.applied(slot.device):
+            size = self.stacked.size(design, slot, wanted) if self.stacked else 1
+            _release(slot.device)
         return size
 
-    def run(self, shelf: ModelSink, fits: Sequence[Fit], device: torch.device) -> Outcome:
-        """Train `fits` together if possible and one by one if not, storing each model as it finishes."""
+    def run(
+        self, sink: ModelSink, assignments: Sequence[Assignment], keep_outputs: bool, device: torch.device
+    ) -> Outcome:
+        """Train the fits together if possible and one by one if not, storing each model as it finishes."""
         outcome, start = Outcome(), time.perf_counter()
-        with fit_environment(self.threads), self.numerics.applied(device):
-            self._train(shelf, fits, device, outcome)
+        with fit_environment(self.threads, device), self.numerics.applied(device):
+            for fit, trained in self._train(sink, assignments, device, outcome):
+                try:
+                    self._store(sink, fit, trained, keep_outputs, device, outcome)
+                    outcome.finished.append(fit)
+                except Exception as error:
+                    outcome.fail(fit, error)
+                if outcome.fatal:
+                    break
         outcome.seconds = time.perf_counter() - start
         return outcome
 
-    def _train(self, shelf: ModelSink, fits: Sequence[Fit], device: torch.device, outcome: Outcome) -> None:
-        stacked: dict[Fit, Trained] = {}
+    def _train(
+        self, sink: ModelSink, assignments: Sequence[Assignment], device: torch.device, outcome: Outcome
+    ) -> Iterator[tuple[Fit, Trained]]:
+        stacked: list[Trained] = []
         too_large = False
-        if self.fit_stack is not None and len(fits) > 1 and not outcome.fatal:
+        if self.stacked is not None and len(assignments) > 1:
             try:
-                stacked = dict(zip(fits, self.fit_stack(fits, device), strict=True))
+                stacked = self.stacked.train(assignments, device)
             except Exception as error:
                 too_large = is_out_of_memory(error)
                 remark = "was halved for lack of memory" if too_large else "could not finish, so it gets plain fits"
                 outcome.remarks[f"A stack {remark}"] = one_line(error)
         if too_large:  # only here, where the error no longer keeps the stack's tensors alive
             gc.collect()
-            for half in (fits[: len(fits) // 2], fits[len(fits) // 2 :]):
-                self._train(shelf, half, device, outcome)
+            middle = len(assignments) // 2
+            for half in (assignments[:middle], assignments[middle:]):
+                yield from self._train(sink, half, device, outcome)
             return
-        for fit in fits:
-            if outcome.fatal:
-                break
+        for place, assignment in enumerate(assignments):
+            if sink.holds(assignment.fit):  # a finished file is never rewritten
+                outcome.finished.append(assignment.fit)
+                continue
             try:
-                if not shelf.holds(fit):  # a finished file is never rewritten
-                    trained = stacked.pop(fit) if fit in stacked else self.fit_one(fit, device)
-                    self._store(shelf, fit, trained, device, outcome)
-                outcome.finished.append(fit)
+                trained = stacked[place] if stacked else self.plain.train([assignment], device)[0]
             except Exception as error:
-                outcome.fail(fit, error)
+                outcome.fail(assignment.fit, error)
+            else:
+                yield assignment.fit, trained
             if not stacked:
                 _release(device)
 
-    def _store(self, shelf: ModelSink, fit: Fit, trained: Trained, device: torch.device, outcome: Outcome) -> None:
+    def _store(
+        self, sink: ModelSink, fit: Fit, trained: Trained, keep_outputs: bool, device: torch.device, outcome: Outcome
+    ) -> None:
         _require_finite(trained.state)
-        kept = trained.state
-        if self.reloader is not None:
-            try:
-                kept = self.reloader.to_keep(trained.state, device, outcome.remarks)
-            except InputError as error:
-                outcome.fatal = f"a trained model cannot be used again. {error}"
-                if self.reloader.queries is not None:
-                    raise
-        outcome.store(shelf, fit, Trained(kept, trained.history))
+        kept = weights_by_name(trained.state) if self.reloader else trained.state
+        try:
+            if self.reloader is not None and keep_outputs:
+                kept = self.reloader.outputs(trained.state, device)
+            elif self.reloader is not None:
+                self.reloader.try_out(trained.state, device, outcome.remarks)
+        except InputError as error:
+            outcome.fatal = f"a trained model cannot be used again. {error}"
+            if keep_outputs:
+                raise
+        outcome.store(sink, fit, Trained(kept, trained.history))
+
+
+@dataclass(frozen=True)
+class Work:
+    """Have `job` train the models of `design` that `bank` lacks, as far as they belong to `shard`."""
+
+    design: Design
+    rows: np.ndarray  # the positions in the dataset that the loader covers
+    train_size: int
+    job: Job
+    bank: BankWriter
+    stack: int | None = None  # the size that was asked for
+    keep_outputs: bool = False
+    shard: Shard = field(default_factory=Shard)
+    shared: dict[str, Tensor] = field(default_factory=dict)  # weights that every model will have
+    model_bytes: int = 0  # of the rest, if that is known beforehand
+
+    def own_fits(self) -> list[Fit]:
+        """The shard's. Until the bank has a stack size, any fit may be."""
+        if (agreed := self._recorded_stack()) is None:
+            return self.design.fits
+        return [fit for group in self.shard.groups(self.design.fits, agreed, agreed) for fit in group]
+
+    def missing(self) -> set[Fit]:
+        return {fit for fit in self.own_fits() if not self.bank.holds(fit)}
+
+    def groups(self, choose_stack: Callable[[int | None], int]) -> list[FitGroup]:
+        """Create the bank, and list the unfinished stacks. `choose_stack` gets the size to use, if there is one."""
+        recorded, fits = self._recorded_stack(), self.design.fits
+        stack = choose_stack(self.stack or recorded)
+        # A bank of one model says nothing about the best size for later ones.
+        agreed = self.claim(stack if len(fits) > 1 else None).stack or stack
+        if recorded is None and agreed != stack:  # another process was first
+            stack = choose_stack(self.stack or agreed)
+        missing = self.missing()
+        return [group for group in self.shard.groups(fits, agreed, stack) if not missing.isdisjoint(group)]
+
+    def arguments(self, group: FitGroup) -> tuple[list[Assignment], bool]:
+        """For `Job.run`, between its sink and its device."""
+        return list(map(self.design.assignment, group)), self.keep_outputs
+
+    def claim(self, stack: int | None) -> ModelBank:
+        design = self.design
+        shape = {"num_subsets": design.num_subsets, "runs_per_subset": design.runs_per_subset}
+        bank = self.bank.claim(train_size=self.train_size, stack=stack, **shape)
+        self.bank.add_shared(self.shared)
+        for subset in range(design.num_subsets):
+            self.bank.add_subset(subset, self.rows[design.members(subset)])
+        return bank
+
+    def _recorded_stack(self) -> int | None:
+        return (self.bank.recorded() or {}).get("stack")
+
+
+def packed(message: object) -> bytes:
+    """For another process of this job, with the path on which it may find the user's own modules."""
+    try:
+        _Pickler(content := io.BytesIO()).dump(message)
+    except Exception as error:
+        raise InputError(
+            f"The factories and the data cannot be sent to worker processes ({one_line(error)}). Open files and "
+            "connections on first use, or set devices=1."
+        ) from error
+    return pickle.dumps((sys.path, content.getvalue()))
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, thing: Any) -> Any:
+        """cloudpickle sends along the submodules that a function names, but fails on the likes of torch's `cudnn`."""
+        if isinstance(thing, ModuleType) and type(thing) is not ModuleType:
+            return importlib.import_module, (thing.__name__,)
+        return super().reducer_override(thing)
 
 
 def is_out_of_memory(error: Exception) -> bool:

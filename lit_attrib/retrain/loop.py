@@ -7,7 +7,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from torch import nn
@@ -15,28 +14,24 @@ from torch.utils.data import DataLoader
 
 from lit_attrib.capture.hooks import overrides, require_module
 from lit_attrib.capture.reader import Extract
-from lit_attrib.capture.sources import Data, Source, query_source, training_source
+from lit_attrib.capture.sources import Data, Source, query_source, training_source, validation_loaders, with_hooks_of
 from lit_attrib.exceptions import InputError
 from lit_attrib.options import one_of
 from lit_attrib.retrain.data import TrainingData
+from lit_attrib.retrain.designs import Design, RandomSubsets, Shard
 from lit_attrib.retrain.devices import DeviceOption, Devices
-from lit_attrib.retrain.engines.stack.choice import StackChoice, stack_sizes
-from lit_attrib.retrain.engines.stack.fit import fit_stack
+from lit_attrib.retrain.engines.plain import MakeLoader, PlainEngine
+from lit_attrib.retrain.engines.stack.engine import StackedEngine, stack_sizes
+from lit_attrib.retrain.engines.trainers import MakeTrainer, on_one_device
 from lit_attrib.retrain.environment import fit_environment
 from lit_attrib.retrain.executors.local import LocalExecutor
 from lit_attrib.retrain.executors.protocol import Executor
-from lit_attrib.retrain.filling import OnProgress, bank_at, fill
-from lit_attrib.retrain.fingerprints import fingerprint
-from lit_attrib.retrain.fitter import Fitter, MakeLoader
 from lit_attrib.retrain.job import Job
-from lit_attrib.retrain.plan import Plan, Stream
 from lit_attrib.retrain.reloading import Reloader
-from lit_attrib.retrain.shards import Shard
-from lit_attrib.retrain.survey import TrainingSetup, survey
-from lit_attrib.retrain.trainers import MakeTrainer
-from lit_attrib.retrain.trajectory import Segment, trajectory
-from lit_attrib.retrain.work import Work
-from lit_attrib.storage.bank import ModelBank
+from lit_attrib.retrain.retrainer import OnProgress, Retrainer
+from lit_attrib.retrain.setup import TrainingSetup, look_at_training
+from lit_attrib.samples.fingerprint import loader_digest
+from lit_attrib.storage.bank import Fit, ModelBank
 from lit_attrib.storage.describe import describe
 from lit_attrib.storage.files import PathLike
 
@@ -54,7 +49,7 @@ class SubsetRetrainLoop:
         runs_per_subset: How many models to train on each subset.
         seed: Decides the subsets, and each fit's initial weights and data order.
         devices: How many GPUs or which ones, or how many worker processes on a CPU. One worker is this process.
-        stack: How many models one Trainer fit trains together. "auto" times a few sizes; 1 is a plain fit each.
+        stack: How many models one Trainer fit trains together. "auto" goes by the model's size; 1 is a plain fit each.
             A dict gives it apart for the "bank", its "extra" models and a "proof", and "auto" for any left out.
         accelerator: "cpu", "gpu", or "auto" for GPUs if there are any.
         threads: CPU threads per fit. It does not follow `devices`, because it decides the rounding.
@@ -65,7 +60,7 @@ class SubsetRetrainLoop:
         subsets: Rows of dataset indices to use, in place of `num_subsets` drawn ones.
         make_loader: From a subset's dataset indices to its DataLoader, for a sampler of your own.
         val_loader: Validation data for whatever monitors it, if `train_data` brings none.
-        validate: Validate even if no callback or schedule monitors it, for a hook of yours that does.
+        validate: Validate even if nothing is seen to depend on it.
         weights: "last", or "best" by the Trainer's or the module's ModelCheckpoint.
         store: "weights", of which a frozen part is stored only once; or "outputs", on `queries`, and no weights.
         queries: For store="outputs", as in `ground_truth`; by default those of `train_data`'s datamodule or the module.
@@ -113,120 +108,107 @@ class SubsetRetrainLoop:
         self._make_module, self._make_trainer, self._make_loader = make_module, make_trainer, make_loader
         self._train_data, self._dirpath = train_data, dirpath
         self._val_loader, self._validate = val_loader, validate
-        self._plan, self._groups, self._subsets = Plan(num_subsets, ratio, runs_per_subset, seed), groups, subsets
+        if groups is not None and subsets is not None:
+            raise InputError("groups says how to draw subsets, and subsets replaces the drawing. Pass one of them.")
+        self._drawn = RandomSubsets(num_subsets=num_subsets, runs_per_subset=runs_per_subset, ratio=ratio, seed=seed)
+        self._groups, self._subsets = groups, subsets
         self._devices, self._threads = Devices.parse(devices, accelerator, threads, workers_per_gpu), threads
         self._executor, self._shard = executor or LocalExecutor(), Shard.parse(shard)
         if executor is not None and (isinstance(executor, type) or not hasattr(executor, "start") or shard is not None):
             raise InputError("executor must be RayExecutor(...) or SlurmExecutor(...), and takes the place of shard.")
         self._executor.check(self._devices)
         # For ground truth and attribution. What was asked of a cluster says nothing about this machine.
-        self._local_devices = self._devices if executor is None else Devices()
-        self._stacks = stack_sizes(stack)  # joined by the sizes that timing settles on
+        self.local_devices = self._devices if executor is None else Devices()
+        self._stacks = stack_sizes(stack)
         self._weights, self._store, self._queries, self._extract = weights, store, queries, extract
 
     @property
     def recipe(self) -> dict[str, Any]:
         """All that decides the models, as the bank records it."""
-        return dict(self._work.bank.recipe)
+        return self.retrainer.recipe
 
     @property
     def dirpath(self) -> Path:
-        """The bank's folder. One that holds a bank of another recipe is refused."""
-        self._work.bank.recorded()
-        return self._work.bank.path
+        """The bank's folder. One that holds a bank of another recipe, or of other code, is refused."""
+        return self.retrainer.path
 
     def run(self, *, on_progress: OnProgress | None = None) -> ModelBank:
         """Train the models that the bank lacks. `on_progress(done, total)` is called as they arrive."""
-        return self._fill("bank", replace(self._work, shard=self._shard), "Retraining", on_progress)
+        bank = self.retrainer.train(self._shard, on_progress)
+        bank.datamodule = self.source.datamodule
+        return bank
 
     def extra_models(self, count: int) -> ModelBank:
         """`count` more models of this recipe, on subsets that no ground truth uses. They are kept for next time."""
-        plan = replace(self._drawn(Stream.EXTRA), num_subsets=count, runs_per_subset=1)
-        return self._beside("extra", "extra", plan, "Extra models")
+        return self.retrainer.extra_models(count)
 
-    def _trajectory(self, run: int, segments: int, device: torch.device, *, centred: bool) -> list[Segment]:
-        fitter = replace(self._survey.fitter, plan=self._drawn(Stream.TRAJECTORY))
+    def close(self) -> None:
+        """End the worker processes, which otherwise wait two minutes for more work. The loop can still be used."""
+        self._executor.close()
+
+    @cached_property
+    def source(self) -> Source:
+        """The training data."""
         with fit_environment(self._threads):
-            return trajectory(fitter, run, segments, device, centred=centred)
-
-    def _train_on(self, subsets: Sequence[np.ndarray], title: str) -> ModelBank:
-        """A model for each row of dataset indices. Row k starts from the same weights in every call."""
-        fitter = self._survey.fitter
-        plan = replace(fitter.plan, runs_per_subset=1, stream=Stream.PROOF, groups=None)
-        plan = plan.over(fitter.data.sampling.rows, fitter.data.size, None, subsets)
-        return self._beside("proof", "proof/{recipe}", plan, title)
-
-    def _drawn(self, stream: Stream) -> Plan:
-        return self._survey.fitter.plan.drawn_from(stream, len(self._survey.fitter.data.sampling.rows))
-
-    def _beside(self, kind: str, folder: str, plan: Plan, title: str) -> ModelBank:
-        """A bank of the same training on other subsets, inside this one's folder."""
-        work = self._work_for(kind, plan, self.dirpath / folder, None)
-        work.bank.link_shared_with(self._work.bank)
-        return self._fill(kind, work, title)
-
-    def _fill(self, kind: str, work: Work, title: str, on_progress: OnProgress | None = None) -> ModelBank:
-        bank = fill(work, self._executor, self._devices, on_progress, title)
-        # Dropout masks depend on the size, so a proof's arms must share it, and a repeated run must be told it.
-        if bank.stack:
-            self._stacks.setdefault(kind, bank.stack)
-        return bank
-
-    @cached_property
-    def _work(self) -> Work:
-        queries = None
-        if self._store == "outputs":
-            own = None if isinstance(self._train_data, DataLoader) else self._train_data
-            with fit_environment(self._threads):
-                queries = _portable(query_source(own if self._queries is None else self._queries, self._make_module()))
-        return self._work_for("bank", self._survey.fitter.plan, self._dirpath, queries)
-
-    def _work_for(self, kind: str, plan: Plan, dirpath: PathLike, queries: Source | None) -> Work:
-        found, fitter = self._survey, replace(self._survey.fitter, plan=plan)
-        reloader = Reloader(partial(fitter.module, plan.fits[0]), self._source, queries, self._extract)
-        choice = StackChoice(fitter, self._stacks.get(kind), found.obstacle, found.model_bytes)
-        job = Job(fitter, partial(fit_stack, fitter), choice, self._threads, reloader)
-        recipe = plan.recipe() | fitter.data.recipe() | found.recipe
-        if queries is None:
-            return Work(plan, fitter.data, job, bank_at(dirpath, recipe), Shard(), found.shared, found.model_bytes)
-        recipe |= {"store": "outputs", "queries.fingerprint": fingerprint(queries.loader)}
-        return Work(plan, fitter.data, job, bank_at(dirpath, recipe))
-
-    @cached_property
-    def _source(self) -> Source:
-        module = self._make_module()
-        require_module(module, "What make_module returns")
-        source = training_source(self._train_data, module)
-        if self._train_data is not None:  # else that has just run
-            module.prepare_data()
+            module = self._make_module()
+            require_module(module, "What make_module returns")
+            source = training_source(self._train_data, module)
+            if self._train_data is not None:  # else that has just run
+                module.prepare_data()
         return _portable(source)
 
     @cached_property
-    def _survey(self) -> TrainingSetup:
+    def retrainer(self) -> Retrainer:
         with fit_environment(self._threads):
-            data = TrainingData(self._source.loader, any_sampler=self._make_loader is not None)
-            plan = self._plan.over(data.sampling.rows, data.size, self._groups, self._subsets)
-            data.require_a_batch(plan)
-            loaders = self._source.datamodule, self._val_loader, self._make_loader
-            found = survey(
-                Fitter(
-                    self._make_module, self._make_trainer, plan, data, *loaders, self._weights == "best", self._validate
-                )
-            )
-            recipe = found.recipe | {"weights": self._weights, "data.make_loader": describe(self._make_loader)}
-            if self._make_loader is not None:
-                made = found.fitter.loader(plan.fits[0])
-                recipe["data.made_loader"] = [made.batch_size, made.drop_last, type(made.sampler).__name__]
-            validation = found.fitter.validate and self._validation_loader()
-            if isinstance(validation, DataLoader):
-                recipe["validation.fingerprint"] = fingerprint(validation)
-        return replace(found, recipe=recipe)
+            data = TrainingData(self.source.loader, any_sampler=self._make_loader is not None)
+            design = self._design(data)
+            setup, queries = self._look(data, design), self._kept_queries()
+        engine = setup.engine
+        reloader = Reloader(partial(engine.module, design.assignment(Fit(0, 0))), self.source, queries, self._extract)
+        job = Job(engine, StackedEngine(engine, setup.obstacle, setup.model_bytes), self._threads, reloader)
+        outputs = {"store": "outputs", "queries.fingerprint": loader_digest(queries.loader)} if queries else {}
+        return Retrainer(setup, data, job, design, self._dirpath, self._executor, self._devices, self._stacks, outputs)
 
-    def _validation_loader(self) -> Any:
-        datamodule = self._source.datamodule
-        if self._val_loader is None and datamodule is not None and overrides(datamodule, "val_dataloader"):
-            return datamodule.val_dataloader()
-        return self._val_loader
+    def _design(self, data: TrainingData) -> Design:
+        rows = data.sampling.rows
+        drawn = replace(self._drawn, samples=len(rows))
+        drawn = drawn if self._groups is None else drawn.of_groups(self._groups, rows, data.size)
+        design = drawn if self._subsets is None else drawn.given(self._subsets, rows)
+        data.require_a_batch(design)
+        return design
+
+    def _look(self, data: TrainingData, design: Design) -> TrainingSetup:
+        datamodule, first = self.source.datamodule, design.assignment(Fit(0, 0))
+        trainer, precision = on_one_device(self._make_trainer, torch.device("cpu"))
+        if getattr(trainer, "overfit_batches", 0):  # under which Lightning turns shuffling off
+            data.sampling = replace(data.sampling, order="fixed", draws=None)
+        validation = self._val_loader
+        if validation is None and trainer.limit_val_batches != 0:
+            validation = validation_loaders(datamodule, self._make_module)
+        options = validation, self._make_loader, self._weights == "best", self._validate
+        engine = PlainEngine(self._make_module, self._make_trainer, data, datamodule, *options)
+        recipe = {"weights": self._weights, "data.make_loader": describe(self._make_loader)}
+        if self._make_loader is not None:
+            engine.require_own_rows(first)
+            made = engine.loader(first)
+            recipe["data.made_loader"] = [made.batch_size, made.drop_last, type(made.sampler).__name__]
+        setup = look_at_training(engine, design)
+        of_module = self._val_loader is None and not overrides(datamodule, "val_dataloader")
+        if (self._validate or setup.monitored) and isinstance(validation, DataLoader) and not of_module:
+            recipe["validation.fingerprint"] = loader_digest(validation)
+        # That look was on the CPU, where Lightning takes bf16-mixed in place of 16-mixed.
+        on_gpus = self._devices.gpus() if isinstance(self._executor, LocalExecutor) else self._devices.gpu is not False
+        if str(precision) in ("16", "16-mixed") and on_gpus:
+            recipe["trainer.precision"] = "16-mixed"
+            setup = replace(setup, obstacle="the loss scale of 16-mixed would be shared between the models")
+        return replace(setup, recipe=setup.recipe | recipe)
+
+    def _kept_queries(self) -> Source | None:
+        if self._store != "outputs":
+            return None
+        own = None if isinstance(self._train_data, DataLoader) else self._train_data
+        queries = query_source(own if self._queries is None else self._queries, self._make_module())
+        return _portable(with_hooks_of(queries, self.source.datamodule))
 
 
 def _portable(source: Source) -> Source:

@@ -1,4 +1,8 @@
-"""The part of a bank's recipe that is read off a fit which is set up and about to train."""
+"""The part of a bank's recipe that is read off a fit which is set up and about to train.
+
+A recipe's hash names its bank's folder and is written into every model, so these entries are frozen: a new option adds
+one only when it is used. Stricter evidence goes into the bank's checks.
+"""
 
 import inspect
 from collections.abc import Sequence
@@ -7,8 +11,9 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
-from lit_attrib.capture.hooks import datamodule_of, overrides, weights_by_name
-from lit_attrib.retrain.trainers import monitored
+from lit_attrib.capture.hooks import overrides
+from lit_attrib.compat import datamodule_of, parts_of_schedule, weights_by_name
+from lit_attrib.retrain.engines.trainers import monitored
 from lit_attrib.storage.describe import constructor_settings, describe, digest, flattened, name_of, plain_attributes
 
 _TRAINER_OPTIONS = (
@@ -72,8 +77,9 @@ def _schedule(scheduler: Any) -> dict[str, Any]:
         for name, value in vars(scheduler).items()
         if name[0] != "_" and name not in ("optimizer", "verbose")
     }
-    parts = [[name_of(part), _schedule(part)] for part in getattr(scheduler, "_schedulers", [])]
-    return _without_idle_flags(scheduler, settings) | {"parts": [parts, getattr(scheduler, "_milestones", None)]}
+    schedules, milestones = parts_of_schedule(scheduler)
+    parts = [[name_of(part), _schedule(part)] for part in schedules]
+    return _without_idle_flags(scheduler, settings) | {"parts": [parts, milestones]}
 
 
 def _without_idle_flags(owner: object, settings: dict[str, Any]) -> dict[str, Any]:

@@ -8,43 +8,41 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from lit_attrib.capture.evaluator import Evaluator
-from lit_attrib.capture.hooks import weights_by_name
 from lit_attrib.capture.reader import Extract
 from lit_attrib.capture.sources import Source
-from lit_attrib.capture.view import View
 from lit_attrib.exceptions import one_line
+from lit_attrib.isolation import seeded
+from lit_attrib.samples.samples import Samples
 
 
 @dataclass
 class Reloader:
-    """Tries out each worker's first model. Given `queries`, it turns every model into its outputs on them."""
+    """Tries out each worker's first model, or turns every model into its outputs on `queries`."""
 
     make_module: Callable[[], LightningModule]
     train: Source
     queries: Source | None
     extract: Extract | None
     _tried: bool = False
-    _ready: tuple[Evaluator, View] | None = None
+    _ready: tuple[Evaluator, Samples] | None = None
 
-    def to_keep(self, state: dict[str, Tensor], device: torch.device, remarks: dict[str, str]) -> dict[str, Tensor]:
-        if self.queries is not None:
-            self._ready = self._ready or (self._evaluator(self.queries, device), View.of(self.queries.loader))
-            evaluator, view = self._ready
-            evaluator.load(state, "a subset fit")
-            return evaluator.joined_predictions(view).as_tensors()
-        if not self._tried:
-            self._tried = True
-            self._try_out(state, device, remarks)
-        return weights_by_name(state)
-
-    def _try_out(self, state: dict[str, Tensor], device: torch.device, remarks: dict[str, str]) -> None:
-        evaluator = self._evaluator(self.train, device)
+    def outputs(self, state: dict[str, Tensor], device: torch.device) -> dict[str, Tensor]:
+        assert self.queries is not None
+        self._ready = self._ready or (self._evaluator(self.queries, device), Samples.of(self.queries.loader))
+        evaluator, queries = self._ready
         evaluator.load(state, "a subset fit")
-        view = View.of(self.train.loader)
-        batch = view.picked(torch.arange(min(len(view), view.batch_size)))
+        with seeded(0):
+            return evaluator.joined_predictions(queries).as_tensors()
+
+    def try_out(self, state: dict[str, Tensor], device: torch.device, remarks: dict[str, str]) -> None:
+        if self._tried:
+            return
+        self._tried, evaluator = True, self._evaluator(self.train, device)
+        evaluator.load(state, "a subset fit")
+        samples = Samples.of(self.train.loader)
+        first = samples.select(slice(samples.batch_size))
         try:
-            with torch.no_grad():
-                next(evaluator.for_training_data(self.train, batch).predictions(batch))
+            evaluator.for_training_data(self.train, first).joined_predictions(first)
         except Exception as error:  # the weights are sound, and ground_truth may yet be told how to read them
             remarks["The first model loads, but could not be evaluated on a training batch"] = one_line(error)
 

@@ -1,5 +1,6 @@
 """Looking inside batches of any structure, and what a dataset can tell about its samples."""
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
@@ -8,9 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Subset
+from torch.utils.data import DataLoader, Subset, default_collate
+
+from lit_attrib.isolation import seeded
 
 LABEL_KEYS = ("labels", "label", "target", "y")
+_PROBES = 16
 MEMORY_LIMIT = 2**29  # bytes of decoded samples that one process keeps for one dataset
 
 
@@ -125,3 +129,25 @@ def _path_in(entry: Any) -> str:
 
 def _length(dataset: Any) -> int | None:
     return len(dataset) if hasattr(dataset, "__len__") else None
+
+
+def collate_reorders(loader: DataLoader[Any]) -> bool:
+    """Whether reversing some samples fails to reverse their batch."""
+    if loader.collate_fn is default_collate or loader.batch_size == 1:
+        return False
+    dataset: Any = loader.dataset
+    try:
+        with seeded(0):
+            samples = [dataset[row] for row in np.unique(np.linspace(0, len(dataset) - 1, _PROBES, dtype=int)).tolist()]
+            forward, backward = (leaves(loader.collate_fn(copy.deepcopy(order))) for order in (samples, samples[::-1]))
+    except Exception:  # these samples may not go together, or be readable only in a worker
+        return False
+    telling = [
+        torch.equal(a.flip(0), b)
+        for a, b in zip(forward, backward, strict=False)
+        if isinstance(a, Tensor)
+        and a.shape[:1] == (len(samples),)
+        and not a.isnan().any()
+        and not torch.equal(a, a.flip(0))
+    ]
+    return bool(telling) and not any(telling)

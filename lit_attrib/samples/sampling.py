@@ -1,6 +1,7 @@
 """Which rows of its dataset a loader covers, how it draws them, and which it has just drawn."""
 
 import copy
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -8,6 +9,8 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from scipy.optimize import brentq
+from scipy.stats import chisquare
 from torch import Tensor
 from torch.utils.data import (
     BatchSampler,
@@ -19,8 +22,12 @@ from torch.utils.data import (
     WeightedRandomSampler,
 )
 
+from lit_attrib.compat import with_batch_sampler
 from lit_attrib.exceptions import InputError
-from lit_attrib.isolation import seeded
+from lit_attrib.isolation import Generators
+
+# A random sampler of the user's own is listed until it has long shown no new row.
+_FEWEST_EPOCHS, _MOST_DRAWS = 400, 20_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,21 +39,34 @@ class Sampling:
     batch_size: int
     drop_last: bool
     draws: "Draws | None" = None
+    observed: np.ndarray | None = None  # how often a sampler of the user's own draws each row, unless all alike
 
     def shares(self) -> np.ndarray:
         """How often each distinct row is drawn, in the dataset's order, with a mean of 1."""
-        weighted = self.draws.weights if self.draws is not None and self.draws.replacement else None
-        often = np.bincount(np.unique(self.rows, return_inverse=True)[1], weighted)
+        weights = self.observed if self.draws is None else self.draws.expected_counts()
+        often = np.bincount(np.unique(self.rows, return_inverse=True)[1], weights)
         return often / often.mean()
 
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """An epoch of `count` draws, by the `weights` of the rows."""
+    """An epoch of `count` draws, by the `weights` of the rows. Stored recipes hold this class's name and fields."""
 
     weights: np.ndarray
     count: int
     replacement: bool
+
+    def expected_counts(self) -> np.ndarray:
+        """Of each row in an epoch. Without replacement, this is Rosén's approximation."""
+        chances = self.weights / self.weights.sum()
+        if self.replacement:
+            return self.count * chances
+        rounds, rest = divmod(self.count, len(chances))
+        if not rest:
+            return np.full(len(chances), float(rounds))
+        # Each row is drawn at an exponential time, and the epoch ends once `rest` of them have been.
+        end = brentq(lambda time: -np.expm1(-chances * time).sum() - rest, 0, 50 / chances.min())
+        return rounds - np.expm1(-chances * end)
 
 
 def sampling_of(loader: DataLoader[Any]) -> Sampling:
@@ -56,45 +76,58 @@ def sampling_of(loader: DataLoader[Any]) -> Sampling:
     if batches is None:
         raise InputError("With batch_size=None the loader's items are not samples. Give the DataLoader a batch_size.")
     if type(batches) is BatchSampler:
-        sampling = Sampling(*_rows(batches.sampler, loader), batches.batch_size, batches.drop_last)
-        if sampling.order == "weighted":
-            sampler: Any = batches.sampler
-            weights = (
-                sampler.weights.numpy()[sampling.rows] if hasattr(sampler, "weights") else np.ones(len(sampling.rows))
-            )
-            sampling = replace(sampling, draws=Draws(weights, sampler.num_samples, sampler.replacement))
+        sampling = _of_sampler(batches.sampler, batches.batch_size, batches.drop_last)
     else:
-        with seeded(0):
+        with Generators(batches).preserved() as generators:
+            generators.seed(0)
             size = max((len(batch) for batch in batches), default=1)
-        rows, _ = _listed(lambda: chain.from_iterable(batches), loader)
-        sampling = Sampling(rows, "unknown", size, False)
+        sampling = replace(_observed(batches, chain.from_iterable, size, False), order="unknown")
     if not len(sampling.rows):
         raise InputError("The loader has no samples. Check its dataset and its sampler.")
     return sampling
 
 
-def _rows(sampler: Any, loader: DataLoader[Any]) -> tuple[np.ndarray, Any]:
+def _of_sampler(sampler: Any, batch_size: int, drop_last: bool) -> Sampling:
     if type(sampler) is RandomSampler:
         size = len(sampler.data_source)
-        return np.arange(size), "shuffled" if sampler.num_samples == size and not sampler.replacement else "weighted"
+        if sampler.num_samples == size and not sampler.replacement:
+            return Sampling(np.arange(size), "shuffled", batch_size, drop_last)
+        draws = Draws(np.ones(size), sampler.num_samples, sampler.replacement)
+        return Sampling(np.arange(size), "weighted", batch_size, drop_last, draws)
     if type(sampler) is SubsetRandomSampler:
-        return np.sort(np.asarray(sampler.indices, dtype=np.int64)), "shuffled"
-    if isinstance(sampler, WeightedRandomSampler):
-        order = "weighted" if type(sampler) is WeightedRandomSampler else "unknown"
-        return np.flatnonzero(sampler.weights.numpy()), order
-    rows, order = _listed(lambda: sampler, loader)
-    # A sampler with set_epoch only looks fixed, because nobody has told it of a new epoch.
-    return rows, "unknown" if hasattr(sampler, "set_epoch") else order
+        return Sampling(np.sort(np.asarray(sampler.indices, dtype=np.int64)), "shuffled", batch_size, drop_last)
+    if type(sampler) is WeightedRandomSampler:
+        rows = np.flatnonzero(sampler.weights.numpy())
+        draws = Draws(sampler.weights.numpy()[rows], sampler.num_samples, sampler.replacement)
+        return Sampling(rows, "weighted", batch_size, drop_last, draws)
+    return _observed(sampler, iter, batch_size, drop_last)
 
 
-def _listed(epoch: Callable[[], Iterable[Any]], loader: DataLoader[Any]) -> tuple[np.ndarray, Any]:
-    """Learn of any other sampler from three of its epochs."""
-    with seeded(0):
-        first, *later = ([int(row) for row in epoch()] for _ in range(3))
-    if all(rows == first for rows in later):
-        return np.array(first, dtype=np.int64), "fixed"
-    same_rows = all(sorted(rows) == sorted(first) for rows in later)
-    return np.unique(first) if same_rows else np.arange(dataset_size(loader)), "unknown"
+def _observed(sampler: Any, rows_in: Callable[[Any], Iterable[Any]], batch_size: int, drop_last: bool) -> Sampling:
+    """Learn of any other sampler by listing its epochs. It covers only the rows that it was seen to draw."""
+    sampler = copy.copy(sampler)  # which may count its epochs
+
+    def epoch(number: int) -> np.ndarray:
+        if hasattr(sampler, "set_epoch"):
+            sampler.set_epoch(number)
+        return np.fromiter(map(int, rows_in(sampler)), np.int64)
+
+    with Generators(sampler).preserved() as generators:
+        generators.seed(0)
+        first, *later = map(epoch, range(3))
+        if all(np.array_equal(rows, first) for rows in later) and not hasattr(sampler, "set_epoch"):
+            return Sampling(first, "fixed", batch_size, drop_last)
+        counts = Counter(first.tolist())
+        varies = any(Counter(rows.tolist()) != counts for rows in later)
+        number = last_new = 1
+        while varies and counts.total() < _MOST_DRAWS and number < max(_FEWEST_EPOCHS, 3 * last_new):
+            known, number = len(counts), number + 1
+            counts.update(epoch(number).tolist())
+            last_new = number if len(counts) > known else last_new
+    rows = np.array(sorted(counts), dtype=np.int64)
+    often = np.array([counts[row] for row in rows.tolist()], dtype=float)
+    alike = varies and chisquare(often).pvalue > 1e-3
+    return Sampling(rows, "unknown", batch_size, drop_last, observed=None if alike else often)
 
 
 def dataset_size(loader: DataLoader[Any]) -> int:
@@ -145,7 +178,7 @@ def with_index_log(loader: Any) -> Any:
     if loader.batch_sampler is None or isinstance(loader.batch_sampler, IndexLog) or not getattr(loader, "in_order", 1):
         return loader
     logged = copy.copy(loader)
-    vars(logged).update(batch_sampler=IndexLog(loader.batch_sampler), _iterator=None)
+    with_batch_sampler(logged, IndexLog(loader.batch_sampler))
     return logged
 
 

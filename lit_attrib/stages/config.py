@@ -9,7 +9,7 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
-from lit_attrib.capture.predictions import Target, target_name
+from lit_attrib.capture.targets import Target, target_name
 from lit_attrib.datamodeling.functions import AGGREGATIONS
 from lit_attrib.exceptions import PACKAGE_LINE, InputError, one_line
 from lit_attrib.options import one_of, plain_name, whole_number

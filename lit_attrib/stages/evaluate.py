@@ -10,13 +10,14 @@ from torch.utils.data import DataLoader, IterableDataset
 from lit_attrib.callbacks.slices import ErrorSliceMonitor
 from lit_attrib.callbacks.stopping import ThresholdStopping
 from lit_attrib.capture.callback import Callback
-from lit_attrib.capture.hooks import callbacks_of, load_weights, overrides
-from lit_attrib.capture.view import View
+from lit_attrib.capture.hooks import load_weights, overrides
+from lit_attrib.compat import callbacks_of
 from lit_attrib.exceptions import InputError
 from lit_attrib.isolation import quiet_lightning
 from lit_attrib.mistakes.slice_summaries import brief_table, figures_of
 from lit_attrib.mistakes.slices import ErrorSlices
 from lit_attrib.reports.summary import Rows
+from lit_attrib.samples.samples import Samples
 from lit_attrib.stages.state import Run
 from lit_attrib.storage.model_file import read_model
 
@@ -73,8 +74,8 @@ def _shuffled(loader: Any, seed: int) -> Any:
         return [_shuffled(one, seed) for one in loader]
     if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset) or not loader.batch_size:
         return loader
-    view = View.of(loader)
-    return view.picked(np.random.default_rng(seed).permutation(len(view))).loader
+    view = Samples.of(loader)
+    return view.select(np.random.default_rng(seed).permutation(len(view))).loader
 
 
 class _Weights(Callback):

@@ -18,8 +18,8 @@ from lit_attrib.reports.card import CAVEATS
 from lit_attrib.reports.findings import on_attributors, on_caveats
 from lit_attrib.reports.summary import Rows, main_figures
 from lit_attrib.reports.writer import ReportWriter
+from lit_attrib.retrain.designs import Shard
 from lit_attrib.retrain.loop import SubsetRetrainLoop
-from lit_attrib.retrain.shards import Shard
 from lit_attrib.stages.config import build
 from lit_attrib.stages.hparams import hparams
 from lit_attrib.stages.suite import model_options, suite_of
@@ -107,10 +107,8 @@ class Run:
     def save_config(self) -> None:
         # A repeat goes to another folder, and its logs and passes must follow.
         moving = {key: _relocatable(self.settings[key], self.folder) for key in ("logger", "callbacks", "attributor")}
-        # Timing would choose other stack sizes in a repeat, and so other models.
-        timed = {"retrain": self.settings["retrain"] | {"stack": self.loop._stacks or "auto"}}
         with atomic_write(self.folder / CONFIG) as draft:
-            OmegaConf.save(self.settings | moving | timed | {"format": str(CONFIG_FORMAT), "hydra": _HYDRA}, draft)
+            OmegaConf.save(self.settings | moving | {"format": str(CONFIG_FORMAT), "hydra": _HYDRA}, draft)
 
     def finish(self) -> None:
         tables = [listener.table for listener in self._listeners if listener.table is not None]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -33,6 +33,7 @@ class History:
     losses: list[float] = field(default_factory=list)  # the mean training loss of each epoch
     step_size_sum: float | None = None  # of learning rate / (1 - momentum); SGD only
     stack: int = 1  # how many models shared its Trainer fit
+    draws: str | None = None  # the device and engine that would repeat its dropout masks; None if none would
 
 
 class ModelBank:
@@ -49,6 +50,7 @@ class ModelBank:
         self.recipe: Recipe = manifest["recipe"]
         self.train_size: int | None = manifest["train_size"]
         self.stack: int | None = manifest["stack"]
+        self.datamodule: Any = None  # that the models were trained with, if this bank comes straight from its loop
         self.num_subsets: int = min(num_subsets or manifest["num_subsets"], manifest["num_subsets"])
         self.runs_per_subset: int = min(runs_per_subset or manifest["runs_per_subset"], manifest["runs_per_subset"])
 
@@ -57,6 +59,11 @@ class ModelBank:
 
     def __repr__(self) -> str:
         return f"ModelBank({str(self.path)!r}, num_subsets={self.num_subsets}, runs_per_subset={self.runs_per_subset})"
+
+    @cached_property
+    def checks(self) -> dict[str, Any] | None:
+        """The evidence of which code and data made the models, if the bank has any."""
+        return OwnLayout(self.path).checks()
 
     @property
     def fits(self) -> list[Fit]:

@@ -1,6 +1,6 @@
 """Creating a bank and adding to it. No step takes a lock, so any number of processes may work on one."""
 
-import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -13,7 +13,7 @@ from torch import Tensor
 from lit_attrib.exceptions import InputError
 from lit_attrib.storage.bank import Fit, History, ModelBank
 from lit_attrib.storage.files import atomic_write, remove_dead_drafts, write_json
-from lit_attrib.storage.layouts import FORMAT, MANIFEST, DattriLayout, OwnLayout
+from lit_attrib.storage.layouts import CHECKS, CHECKS_FORMAT, FORMAT, MANIFEST, DattriLayout, OwnLayout
 from lit_attrib.storage.model_file import is_intact, read_own, write_model
 from lit_attrib.storage.recipe import Recipe, differences, recipe_hash
 from lit_attrib.storage.tensors import Damaged, read_metadata
@@ -22,8 +22,9 @@ from lit_attrib.storage.tensors import Damaged, read_metadata
 class BankWriter:
     """The folder `path`, which may hold nothing but models of `recipe`."""
 
-    def __init__(self, path: Path, recipe: Recipe) -> None:
+    def __init__(self, path: Path, recipe: Recipe, checks: Mapping[str, Any] | None = None) -> None:
         self.path, self.recipe, self._files = path, dict(recipe), OwnLayout(path)
+        self.checks = checks
         self._twins: list[Path] = []
 
     def recorded(self) -> dict[str, Any] | None:
@@ -51,7 +52,10 @@ class BankWriter:
             "stack": stack,
         } | shape
         if self.recorded() is None:
+            self.write_checks()  # first, so that no process finds a new bank without them
             write_json(self.path / MANIFEST, wanted, replace=False)
+        elif not self._files.models() and not self._has_own_checks():
+            self.write_checks()
         stored = self.recorded() or wanted
         grown = wanted | {key: max(stored[key], size) for key, size in shape.items()}
         grown["stack"] = stored["stack"] or stack
@@ -60,6 +64,18 @@ class BankWriter:
                 return ModelBank(self.path, **shape)
         write_json(self.path / MANIFEST, grown)
         return ModelBank(self.path, **shape)
+
+    def stored_checks(self) -> dict[str, Any] | None:
+        return self._files.checks()
+
+    def write_checks(self) -> None:
+        if self.checks is not None:
+            self._require_ours(self.path / CHECKS)
+            write_json(self.path / CHECKS, {"format": str(CHECKS_FORMAT), **self.checks})
+
+    def some_fit(self) -> Fit | None:
+        """One that is finished and undamaged."""
+        return next((_place_of(path) for path in self._files.models() if is_intact(path)), None)
 
     def holds(self, fit: Fit) -> bool:
         """Whether this model is finished and undamaged."""
@@ -100,10 +116,26 @@ class BankWriter:
 
     def discard_if_empty(self) -> None:
         """Free the folder for a corrected recipe when not one model was finished."""
-        if not self._files.models():
-            shutil.rmtree(self.path / "subsets", ignore_errors=True)
-            for path in (self._files.base, self.path / MANIFEST):
-                path.unlink(missing_ok=True)
+        if self._files.models():
+            return
+        for path in [*self.path.glob("subsets/*/indices.safetensors"), self._files.base]:
+            if is_intact(path):
+                path.unlink()
+        for name in (MANIFEST, CHECKS):
+            if _is_ours(self.path / name):
+                (self.path / name).unlink()
+        for folder in [*self.path.glob("subsets/[0-9][0-9][0-9][0-9][0-9]"), self.path / "subsets"]:
+            with suppress(OSError):  # it holds something of the user's
+                folder.rmdir()
+
+    def _has_own_checks(self) -> bool:
+        stored = self.stored_checks() or {}
+        return all(stored.get(name) == value for name, value in (self.checks or {}).items())
+
+    def _require_ours(self, *paths: Path) -> None:
+        for path in paths:
+            if path.exists() and not _is_ours(path):
+                raise InputError(f"{path} is not part of a model bank, which would replace it. Use another folder.")
 
     def _recovered(self, models: list[Path]) -> dict[str, Any] | None:
         """What a lost manifest said, from the models, each of which names its recipe."""
@@ -112,6 +144,9 @@ class BankWriter:
                 f"{self.path} is a bank of dattri's, which can be read but not added to. Use another folder."
             )
         details = [read_own(path)[1] for path in models if is_intact(path)]
+        if not details:  # so nothing shows that this folder is a bank
+            indices = self.path.glob("subsets/[0-9][0-9][0-9][0-9][0-9]/indices.safetensors")
+            self._require_ours(self.path / MANIFEST, self.path / CHECKS, self._files.base, *models, *indices)
         if any(own.get("recipe") != recipe_hash(self.recipe) for own in details):
             raise InputError(
                 f"{self.path} has lost its {MANIFEST}, and its models have another recipe. Use another folder."
@@ -120,6 +155,19 @@ class BankWriter:
             return None
         return {
             "stack": max((own["history"]["stack"] for own in details), default=None),
-            "num_subsets": 1 + max((int(path.parent.name) for path in models), default=0),
-            "runs_per_subset": 1 + max((int(path.stem.partition("_")[2]) for path in models), default=0),
+            "num_subsets": 1 + max((_place_of(path).subset for path in models), default=0),
+            "runs_per_subset": 1 + max((_place_of(path).run for path in models), default=0),
         }
+
+
+def _place_of(model: Path) -> Fit:
+    return Fit(int(model.parent.name), int(model.stem.partition("_")[2]))
+
+
+def _is_ours(path: Path) -> bool:
+    """Each of our files names its format near its start, which even one that was cut short still shows."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(4096)
+    return not start or b'"lit_attrib.' in start

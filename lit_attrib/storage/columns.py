@@ -12,19 +12,24 @@ _HEADER = 2**14  # bytes set aside, because the metadata is known only at the en
 
 
 def write_columns(
-    path: PathLike, name: str, shape: tuple[int, int], blocks: Iterable[Tensor], metadata: Callable[[], dict[str, str]]
+    path: PathLike,
+    name: str,
+    shape: tuple[int, int],
+    blocks: Iterable[Tensor],
+    metadata: Callable[[], dict[str, str]],
+    extra: int,
 ) -> None:
-    """Write the float32 tensor `name` from `blocks` of consecutive columns."""
+    """Write the float32 tensor `name` from `blocks` of consecutive columns. `metadata` may be `extra` bytes longer."""
+    header = _HEADER + extra + -extra % 8
     (rows, columns), start = shape, 0
     with atomic_write(path) as draft, draft.open("wb") as file:
         for block in blocks:
             for number, row in enumerate(block.float().contiguous().numpy()):
-                file.seek(8 + _HEADER + _FLOAT * (number * columns + start))
+                file.seek(8 + header + _FLOAT * (number * columns + start))
                 file.write(row.astype("<f4", copy=False))
             start += block.shape[1]
         tensor = {"dtype": "F32", "shape": shape, "data_offsets": [0, _FLOAT * rows * columns]}
         file.seek(0)
         file.write(
-            _HEADER.to_bytes(8, "little")
-            + json.dumps({name: tensor, "__metadata__": metadata()}).encode().ljust(_HEADER)
+            header.to_bytes(8, "little") + json.dumps({name: tensor, "__metadata__": metadata()}).encode().ljust(header)
         )

@@ -78,7 +78,7 @@ def name_of(thing: Any) -> str:
 
 def function_settings(function: Any) -> dict[str, Any]:
     """The numbers that a function spells out or reads from around it: where a learning rate may hide."""
-    codes = list(_nested(function.__code__))
+    codes = list(nested_code(function.__code__))
     steps = [step for code in codes for step in dis.get_instructions(code)]
     names = {step.argval for step in steps if isinstance(step.argval, str)}
     # What it writes to is a counter or a log, and no setting.
@@ -100,11 +100,11 @@ def function_settings(function: Any) -> dict[str, Any]:
     return numbers | {"defaults": defaults, "constants": sorted(literals)}
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def nested_code(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _nested(constant)
+            yield from nested_code(constant)
 
 
 def plain_attributes(thing: object) -> dict[str, Any]:

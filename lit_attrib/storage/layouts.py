@@ -1,6 +1,7 @@
 """Where a bank's files are: in ours, and in one that dattri's `retrain_lds` wrote."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,9 @@ from lit_attrib.storage.model_file import read_own
 from lit_attrib.storage.tensors import Damaged
 
 FORMAT = Format("lit_attrib.bank", 1)
-MANIFEST = "manifest.json"
+CHECKS_FORMAT = Format("lit_attrib.checks", 1)
+MANIFEST, CHECKS = "manifest.json", "checks.json"
+_MODEL = re.compile(r"/\d{5,}/run_\d+\.safetensors$")
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,16 @@ class OwnLayout:
         return read_own(self.indices_file(subset))[0]["indices"]
 
     def models(self) -> list[Path]:
-        return sorted(self.root.glob("subsets/*/run_*.safetensors"))
+        return sorted(path for path in self.root.glob("subsets/*/run_*.safetensors") if _MODEL.search(path.as_posix()))
+
+    def checks(self) -> dict[str, Any] | None:
+        """None if they are missing or damaged. The bank can earn them again."""
+        try:
+            content = dict(json.loads((self.root / CHECKS).read_bytes()))
+        except (OSError, TypeError, ValueError):
+            return None
+        CHECKS_FORMAT.check(content.get("format"), self.root / CHECKS)
+        return content
 
     def manifest(self) -> dict[str, Any]:
         path = self.root / MANIFEST
@@ -66,6 +78,10 @@ class DattriLayout:
             indices = np.array(path.read_text(encoding="utf-8-sig").split(), dtype=np.int64)
         except ValueError as error:
             raise InputError(f"{path} must hold one whole number a line ({one_line(error)}). Restore it.") from error
+        if not len(indices) or indices.min() < 0:
+            raise InputError(
+                f"{path} must list a subset's positions in the dataset, and is empty or negative. Restore it."
+            )
         return torch.from_numpy(indices)
 
     def manifest(self) -> dict[str, Any]:

@@ -91,4 +91,6 @@ def _checksum(state: Mapping[str, Tensor], details: str) -> str:
 
 
 def raw_bytes(value: Tensor) -> memoryview:
-    return value.detach().cpu().to_dense().contiguous().view(-1).view(torch.uint8).numpy().data
+    flat = value.detach().cpu().to_dense().contiguous().view(-1)
+    # A tensor of one element or none counts as contiguous whatever its stride, which a view as bytes refuses.
+    return flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy().data

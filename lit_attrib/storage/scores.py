@@ -3,13 +3,14 @@
 import json
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from lit_attrib.compat import edit_count
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.storage.columns import write_columns
 from lit_attrib.storage.files import Format, PathLike
@@ -23,17 +24,32 @@ _BLOCK = 2**22  # scores widened to float64 at a time
 _MAPPED_BYTES = 2**27  # larger files are mapped rather than read
 
 
+class ScoredSamples(NamedTuple):
+    """Which samples some scores, or a ground truth, are about. Either part is empty if it is unknown."""
+
+    train: str = ""  # their fingerprint
+    queries: str = ""  # the identity of each, in order
+
+
 @dataclass(frozen=True, eq=False)
 class Scores:
     """`values[i, q]` is how much training sample i raises the target of query q.
 
-    `details` are what `attribute` noted: the `method`, its `seconds` and `peak_megabytes`, and `auto`'s `reason`.
+    `details` are what `attribute` noted: the `method`, its `seconds` and `peak_megabytes`, `auto`'s `reason`,
+    the `loss` that was followed, and any `caveats`.
     """
 
     values: Tensor
     target: str = "unknown"
     details: Mapping[str, Any] = field(default_factory=dict)
+    samples: ScoredSamples = field(default=ScoredSamples(), repr=False)
     _remap: Callable[[], Tensor] | None = field(default=None, repr=False)
+
+    def with_values(self, values: Tensor, order: Tensor | None) -> "Scores":
+        """With other values, whose columns are then taken in `order`."""
+        if order is None:
+            return replace(self, values=values, _remap=None)
+        return Scores(values[:, order], self.target, self.details, ScoredSamples(self.samples.train))
 
     def blocks(self) -> Iterator[tuple[slice, slice, Tensor]]:
         """Float64 copies of a few rows at a time, or columns if those lie together in memory, and their places."""
@@ -44,18 +60,18 @@ class Scores:
             part = slice(start, start + step)
             rows, columns = (slice(None), part) if by_column else (part, slice(None))
             # A mapping holds on to each page that it has read, so every block gets its own, unless edits would be lost.
-            values = self._remap() if self._remap and not self.values._version else self.values
+            values = self._remap() if self._remap and not edit_count(self.values) else self.values
             yield rows, columns, values[rows, columns].to(torch.float64, copy=True)
 
     def save(self, path: PathLike) -> None:
         """Write a .safetensors file that also states the orientation, sign and target."""
-        write_tensors(checked_name(path), {"scores": self.values}, _metadata(self.target, self.details))
+        write_tensors(checked_name(path), {"scores": self.values}, _metadata(self.target, self.samples, self.details))
 
 
 def checked_name(path: PathLike) -> PathLike:
     if Path(path).suffix.lower() != ".safetensors":
         raise InputError(f"Scores are saved as safetensors, so end the name {path} in .safetensors.")
-    return path
+    return Path(path).expanduser()
 
 
 def save_in_blocks(
@@ -63,16 +79,17 @@ def save_in_blocks(
     shape: tuple[int, int],
     blocks: Iterable[Tensor],
     target: str,
+    samples: ScoredSamples,
     details: Callable[[], Mapping[str, Any]],
 ) -> Scores:
     """The same file as `Scores.save` writes, from blocks of queries. `details` are asked for after the last."""
-    write_columns(path, "scores", shape, blocks, lambda: _metadata(target, details()))
+    write_columns(path, "scores", shape, blocks, lambda: _metadata(target, samples, details()), len(samples.queries))
     return load_scores(path)
 
 
-def _metadata(target: str, details: Mapping[str, Any]) -> dict[str, str]:
+def _metadata(target: str, samples: ScoredSamples, details: Mapping[str, Any]) -> dict[str, str]:
     stated = {"format": str(FORMAT), "orientation": TRAIN_BY_QUERIES, "sign": SIGN, "target": target}
-    return stated | {"details": json.dumps(dict(details))}
+    return stated | samples._asdict() | {"details": json.dumps(dict(details))}
 
 
 def load_scores(path: PathLike, *, orientation: str | None = None, negate: bool = False) -> Scores:
@@ -86,16 +103,18 @@ def load_scores(path: PathLike, *, orientation: str | None = None, negate: bool 
     """
     if orientation not in (None, TRAIN_BY_QUERIES, QUERIES_BY_TRAIN):
         raise InputError(f"orientation must be {TRAIN_BY_QUERIES!r} or {QUERIES_BY_TRAIN!r}, not {orientation!r}.")
-    path = Path(path, _KRONFLUENCE).absolute() if Path(path).is_dir() else Path(path).absolute()
+    path = Path(path).expanduser().absolute()
+    path = path / _KRONFLUENCE if path.is_dir() else path
     mapped = path.is_file() and path.stat().st_size > _MAPPED_BYTES
     content = read_tensors(path, mapped=mapped)
     metadata = read_metadata(path) if path.suffix.lower() == ".safetensors" else {}
-    target, details = "unknown", {}
+    target, details, samples = "unknown", {}, ScoredSamples()
     if metadata.get("format", "").startswith("lit_attrib."):
         FORMAT.check(metadata["format"], path)
         if orientation not in (None, metadata["orientation"]):
             raise InputError(f"{path} states that it is {metadata['orientation']!r}. Leave out orientation.")
         target, details = metadata["target"], json.loads(metadata.get("details", "{}"))
+        samples = ScoredSamples(*(metadata.get(name, "") for name in ScoredSamples._fields))
     elif isinstance(content, Mapping) and ("all_modules" in content or path.name == _KRONFLUENCE):
         orientation = orientation or QUERIES_BY_TRAIN
         if len(content) > 1 and "all_modules" not in content:  # a matrix per layer
@@ -106,11 +125,11 @@ def load_scores(path: PathLike, *, orientation: str | None = None, negate: bool 
         return values.T if orientation == QUERIES_BY_TRAIN else values
 
     scores = Scores(
-        matrix(content), target, details, (lambda: matrix(read_tensors(path, mapped=True))) if mapped else None
+        matrix(content), target, details, samples, (lambda: matrix(read_tensors(path, mapped=True))) if mapped else None
     )
     if path.suffix.lower() == ".mmap":
         _warn_of_unfinished_rows(scores, path)
-    return Scores(-scores.values, target, details) if negate else scores
+    return Scores(-scores.values, target, details, samples) if negate else scores
 
 
 def _the_scores_in(content: Any, path: Path) -> Any:

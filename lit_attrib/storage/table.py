@@ -12,19 +12,20 @@ from torch import Tensor
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.storage.files import Format, PathLike
 from lit_attrib.storage.tensors import Damaged, read_metadata, read_tensors, write_tensors
+from lit_attrib.tasks import TASKS, two_sided
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT = Format("lit_attrib.predictions", 1)
-Task = Literal["multiclass", "binary", "multilabel"]
+TaskName = Literal["multiclass", "binary", "multilabel"]
 
 
 @dataclass(frozen=True, eq=False)
 class PredictionTable:
     """A row per labelled sample, or per labelled position of a sequence, in the order of the dataset."""
 
-    task: Task
+    task: TaskName
     logits: Tensor = field(repr=False)  # (rows, classes); binary: (rows, 1)
     labels: Tensor = field(repr=False)  # (rows,); multi-label: (rows, classes), -1 where missing
     index: Tensor = field(repr=False)  # the position in loader.dataset; -1 if rows and samples do not correspond
@@ -43,7 +44,7 @@ class PredictionTable:
     @property
     def predictions(self) -> Tensor:
         """Shaped like `labels`."""
-        return decide(self.logits, self.task, self.threshold)
+        return TASKS[self.task].decide(self.logits, self.threshold)
 
     def to_frame(self) -> "pd.DataFrame":
         """Indices, label, prediction, confidence and loss; multi-label: a row per known label, named in `class`."""
@@ -95,7 +96,7 @@ class PredictionTable:
     def _check(self) -> None:
         rows, width = self.logits.shape
         columns = (self.labels, self.index, self.source_index, self.position, self.sources)
-        if self.task not in get_args(Task) or any(column is not None and len(column) != rows for column in columns):
+        if self.task not in get_args(TaskName) or any(column is not None and len(column) != rows for column in columns):
             raise ValueError("its task is unknown, or its columns differ in length")
         if len(self.class_names) != max(width, 2) or (self.labels >= len(self.class_names)).any():
             raise ValueError("its labels, logits and class names disagree")
@@ -108,16 +109,3 @@ def _table_file(path: PathLike) -> Path:
             "prediction_table(logits, labels).save('NAME.safetensors')."
         )
     return Path(path).expanduser()
-
-
-def two_sided(logits: Tensor) -> Tensor:
-    """One logit z as the two classes (0, z); more stay as they are."""
-    return torch.nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
-
-
-def decide(logits: Tensor, task: Task, threshold: float) -> Tensor:
-    if task == "multiclass":
-        return logits.argmax(dim=1)
-    # The slack keeps a probability that is exactly the threshold from crossing it by way of its logit.
-    says_yes = (logits.double().sigmoid() > threshold + 1e-15).long()
-    return says_yes[:, 0] if task == "binary" else says_yes

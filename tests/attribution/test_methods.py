@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
 from lit_attrib import attribute, ground_truth, lds
-from lit_attrib.attribution import differentiator, kernels
+from lit_attrib.attribution import kernels, source
 from lit_attrib.exceptions import InputError
 from tests.retrain.test_stack import attention, convolutional, normed, tied, toy
 from tests.toys import Toy, blobs, loader, make_loop, margins, smooth_net, trained
@@ -41,8 +41,9 @@ def formula(method, module, damping):
         curvature = torch.einsum("ncp,ncd,ndq->pq", j, h, j) / 24
         return descent @ torch.linalg.solve(curvature + damping * identity, query.T) / 24
     f = jacobian(module, logits.softmax(1)[range(24), Y].logit())
-    solved = torch.linalg.solve(f.T @ f + damping * f.square().sum(1).mean() * identity, query.T)
-    return (1 - p[range(24), Y, None]) * (f @ solved)
+    gram = f.T @ (WEIGHT[Y, None] / WEIGHT[Y].mean() * f)
+    solved = torch.linalg.solve(gram + damping * gram.trace() / 24 * identity, query.T)
+    return WEIGHT[Y, None] * (1 - p[range(24), Y, None]) * (f @ solved)
 
 
 @pytest.mark.filterwarnings("ignore:There is a performance drop")
@@ -73,7 +74,7 @@ def test_a_sampled_curvature_stays_close(method, monkeypatch):
 def test_projected_gradients_stay_close(monkeypatch):
     run = partial(attribute, "grad_dot", Toy(make_net=convolutional), loader(24), loader(5, seed=1))
     exact = run().values
-    monkeypatch.setattr(differentiator, "DENSE_WIDTH", 100)
+    monkeypatch.setattr(source, "DENSE_WIDTH", 100)
     assert not torch.equal(run().values, exact)
     assert agreement(run().values, exact) == pytest.approx((1, 1), abs=0.15)
 

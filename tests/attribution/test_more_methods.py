@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lit_attrib import attribute, ground_truth, lds, load_scores
 from lit_attrib.attribution import attribute as solving
-from lit_attrib.attribution import differentiator, kernel_ensemble, kronecker, unrolled
+from lit_attrib.attribution import kernel_ensemble, kronecker, source, unrolled
 from lit_attrib.attribution.gradients import Gradients
 from lit_attrib.attribution.kernel_ensemble import levelling
 from lit_attrib.exceptions import InputError
@@ -85,7 +85,7 @@ def test_heavily_damped_ekfac_misses_no_parameter(make_net, monkeypatch, caplog)
 
 
 def test_influence_turns_to_ekfac_rather_than_project(monkeypatch):
-    monkeypatch.setattr(differentiator, "DENSE_WIDTH", 7)
+    monkeypatch.setattr(source, "DENSE_WIDTH", 7)
     module = Toy(make_net=convolutional)
     assert torch.equal(*(attribute(name, module, loader(24), QUERIES).values for name in ("influence", "ekfac")))
 

@@ -13,11 +13,11 @@ from lit_attrib import Diagnostics, ThresholdStopping
 from lit_attrib.callbacks import running
 from lit_attrib.callbacks.one_measure import measure
 from lit_attrib.callbacks.padding import PaddedBatch
+from lit_attrib.callbacks.rows import rows_of
 from lit_attrib.capture.evaluator import Evaluator
-from lit_attrib.capture.predictions import Predictions, as_logits
-from lit_attrib.capture.rows import rows_of
 from lit_attrib.capture.sources import Source
 from lit_attrib.metrics.graded import grade
+from lit_attrib.tasks import Predictions, as_logits
 from tests.callbacks.helpers import Echo, no_loss, overconfident, rows, validate
 
 Z, Y = overconfident(200)
@@ -59,7 +59,7 @@ def test_each_measure_alone_is_what_the_monitors_log(labels, loss):
 def test_a_running_value_costs_one_table_a_look_and_no_other_measure(monkeypatch):
     sizes, tabulate = [], running.collection.tabulate
     monkeypatch.setattr(running.collection, "tabulate", lambda *a: sizes.append(len(a[0].labels)) or tabulate(*a))
-    monkeypatch.setattr("lit_attrib.metrics.temperature._best_scale", None)
+    monkeypatch.setattr("lit_attrib.metrics.calibration._best_scale", None)
     validate(ThresholdStopping({"nll": 50}), rows(Z, Y, 50))
     assert sizes == [100, 150, 200]  # two looks past min_samples, and the finished pass
 
@@ -69,5 +69,7 @@ def test_a_running_value_costs_one_table_a_look_and_no_other_measure(monkeypatch
 )
 def test_padding_is_told_by_likeness_if_its_rows_can_be_counted_and_else_by_sameness(size, noise, dropped):
     places = torch.tensor([10, 0, 11, 12, 13, 14, 1, 15])
-    last, first = (rows_of(Predictions(z, y), None) for z, y in [(Z[places] + noise, Y[places]), (Z[:8], Y[:8])])
+    last, first = (
+        rows_of(Predictions(z, y).with_task(), None) for z, y in [(Z[places] + noise, Y[places]), (Z[:8], Y[:8])]
+    )
     assert sorted({*range(8)} - {*PaddedBatch(size, 8).without_padding(last, first).sample.tolist()}) == dropped

@@ -17,8 +17,9 @@ from torch.utils.data import DataLoader, SubsetRandomSampler, default_collate
 from lit_attrib import attribute, ground_truth
 from lit_attrib.capture.evaluator import Evaluator
 from lit_attrib.capture.sources import query_source
-from lit_attrib.capture.view import View
+from lit_attrib.capture.targets import Measure
 from lit_attrib.exceptions import InputError
+from lit_attrib.samples.samples import Samples
 from tests.toys import QUIET, Blobs, Toy, blobs, loader, make_loop, margins, smooth_net
 
 X, Y = blobs(10, seed=1).tensors
@@ -33,12 +34,11 @@ class Record:
 
 def captured(module, data="plain", target="margin", extract=None):
     source = query_source(loader(10, seed=1, batch_size=4) if isinstance(data, str) else data, module)
-    return targets_of(Evaluator(module, source, extract), View.of(source.loader), target)
+    return targets_of(Evaluator(module, source, extract), Samples.of(source.loader), target)
 
 
-@torch.no_grad()
-def targets_of(evaluator, view, target):
-    return torch.cat([predictions.target(target) for predictions in evaluator.predictions(view)])
+def targets_of(evaluator, samples, target):
+    return Measure(target, evaluator).of_all(samples)
 
 
 def module_with(base=LightningModule, **methods):
@@ -139,7 +139,7 @@ def test_transfer_hooks_apply_as_in_validate(owner):
     data = type("Data", (Blobs,), hooks if owner != "module" else {})()
     (expected,) = Trainer(**QUIET).validate(module, data, verbose=False)
     source = query_source(data, module)
-    evaluator, view = Evaluator(module, source), View.of(source.loader)
+    evaluator, view = Evaluator(module, source), Samples.of(source.loader)
     for _ in range(2):  # the hook edits its batch in place
         assert -targets_of(evaluator, view, "loss").mean() == pytest.approx(expected["val_loss"], abs=1e-6)
 
@@ -205,7 +205,7 @@ def test_test_data_gets_the_test_step_and_else_the_validation_step():
 )
 def test_no_query_is_lost_or_misplaced(options, rows):
     module, queries = Toy(), loader(10, seed=1, batch_size=4, **options)
-    assert View.of(queries).indices.tolist() == list(rows)
+    assert Samples.of(queries).indices.tolist() == list(rows)
     torch.testing.assert_close(captured(module, queries), margins(module(X), Y)[list(rows)], atol=1e-5, rtol=0)
 
 

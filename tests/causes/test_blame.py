@@ -14,7 +14,6 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lit_attrib import ModelBank, blame
 from lit_attrib.exceptions import InputError
-from lit_attrib.retrain.engines.stack.choice import StackChoice
 from tests.toys import Toy, make_loop, margins, trained
 
 make_module = partial(Toy, 0.3, lambda: nn.Sequential(nn.Flatten(), nn.Linear(16, 12), nn.Tanh(), nn.Linear(12, 3)))
@@ -68,14 +67,6 @@ def test_the_planted_group_is_blamed_and_proved(module):
             means[name].append(margins(twin(inputs), labels)[:5].mean().item())
     expected = stats.ttest_rel(means["blamed"], means["nothing"]).confidence_interval()
     assert tuple(proof.loc["blamed", ["low", "high"]]) == pytest.approx(tuple(expected), abs=1e-4)
-
-
-def test_the_arms_of_a_proof_share_the_stack_size_that_timing_gave_the_first(module, monkeypatch):
-    timed = iter([2, 3, 1])
-    monkeypatch.setattr(StackChoice, "_fastest", lambda self, seat: next(timed))
-    loop = make_loop(make_module, DATA, stack={"bank": 1})
-    blame(module, DATA, QUERIES, loop, attributor="grad_dot", top=2).prove(runs=3)
-    assert [ModelBank(path).stack for path in (loop.dirpath / "proof").iterdir()] == [2, 2, 2]
 
 
 def test_saving_keeps_text_as_text_and_earlier_results(module, tmp_path):

@@ -17,9 +17,13 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset, default_collate
 
 from lit_attrib import ModelBank, ground_truth
 from lit_attrib.exceptions import InputError, RetrainError
-from lit_attrib.retrain.plan import Plan, Purpose
+from lit_attrib.retrain.designs import Purpose, RandomSubsets
 from lit_attrib.storage.bank import Fit
 from tests.toys import Blobs, Toy, assert_same_bank, blobs, loader, make_loop, smooth_net, states, trained
+
+
+def drawn(samples, ratio=0.5, seed=0):
+    return RandomSubsets(num_subsets=1, runs_per_subset=1, seed=seed, ratio=ratio, samples=samples)
 
 
 def stamps(bank):
@@ -30,7 +34,7 @@ def stamps(bank):
 def test_a_model_is_what_a_hand_written_loop_trains_on_its_subset(stack):
     bank = make_loop(data=loader(), stack=stack).run()
     x, y = blobs().tensors
-    torch.manual_seed(Plan(3, 0.5, 1, 0).seed_for(Purpose.WEIGHTS, Fit(1, 0)))
+    torch.manual_seed(drawn(64).seed_for(Purpose.WEIGHTS, Fit(1, 0)))
     twin = Toy()
     optimizer, losses = twin.configure_optimizers(), []
     for rows in bank.subset_indices[1].split(8) * 2:
@@ -46,12 +50,12 @@ def test_a_model_is_what_a_hand_written_loop_trains_on_its_subset(stack):
 
 @given(st.integers(2, 300), st.integers(1, 99), st.integers(0, 2**40))
 def test_a_subset_is_the_floor_of_its_share_without_repeats(samples, percent, seed):
-    plan = Plan(1, percent / 100, 1, seed)
+    design = drawn(samples, percent / 100, seed)
     if samples * percent < 100:
         with pytest.raises(InputError, match="keeps none"):
-            plan.members(0, samples)
+            design.members(0)
     else:
-        assert len(set(plan.members(0, samples)) & set(range(samples))) == samples * percent // 100
+        assert len(set(design.members(0)) & set(range(samples))) == samples * percent // 100
 
 
 def test_ratio_is_the_share_kept():
@@ -60,8 +64,8 @@ def test_ratio_is_the_share_kept():
 
 
 def test_seeds_and_streams_have_no_subset_in_common():
-    plans = [Plan(50, 0.5, 1, 0), Plan(50, 0.5, 1, 1), Plan(50, 0.5, 1, 0, stream=1)]
-    assert len({tuple(plan.members(subset, 100)) for plan in plans for subset in range(50)}) == 150
+    designs = [drawn(100), drawn(100, seed=1), drawn(100).drawn_from(1)]
+    assert len({tuple(design.members(subset)) for design in designs for subset in range(50)}) == 150
 
 
 def test_runs_differ_even_if_the_factory_seeds_itself():
@@ -111,7 +115,7 @@ def test_each_fit_gets_fresh_callbacks_even_after_a_full_fit_used_them():
 def test_validation_and_side_shows_are_skipped_unless_monitored(tmp_path):
     class NeverValidated(Toy):
         def validation_step(self, batch, batch_idx):
-            raise AssertionError
+            assert self.global_step == 1  # in the trial that shows it to change nothing
 
         def configure_callbacks(self):
             return ModelCheckpoint()
@@ -168,7 +172,7 @@ class Fragile(Toy):
 
 
 def poison(kind, subset):
-    rows = Plan(8, 0.5, 1, 0).members(subset, 64)[:8]
+    rows = drawn(64).members(subset)[:8]
     Path("poison").write_text(json.dumps([kind, blobs().tensors[0][rows].sum().item()]))
 
 

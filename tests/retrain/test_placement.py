@@ -1,7 +1,6 @@
 """Which device or shard gets which fit. No GPU is needed."""
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,12 +11,13 @@ from torch import nn
 
 from lit_attrib import RayExecutor, SlurmExecutor, ground_truth
 from lit_attrib.exceptions import InputError, RetrainError
+from lit_attrib.retrain.data import SubsetLoader
+from lit_attrib.retrain.designs import Shard
 from lit_attrib.retrain.devices import Devices, seen_alone
-from lit_attrib.retrain.engines.stack import choice
+from lit_attrib.retrain.engines.stack import engine
+from lit_attrib.retrain.engines.stack.check import Trial
 from lit_attrib.retrain.executors.on_ray import _placement
 from lit_attrib.retrain.job import WorkerSlot
-from lit_attrib.retrain.loader import SubsetLoader
-from lit_attrib.retrain.shards import Shard
 from lit_attrib.storage.bank import Fit
 from lit_attrib.storage.files import atomic_write
 from tests.retrain.test_loop import Fragile, poison
@@ -81,13 +81,13 @@ def test_what_cannot_run_is_refused_at_once(options, message, three_gpus, monkey
     ],
 )
 def test_ray_tasks_ask_for_their_share(options, needs, workers):
-    asked, seat = _placement(Devices.parse(*options), [{"CPU": 8, "GPU": 1}, {"CPU": 4, "GPU": 2}, {"CPU": 16}])
-    assert (tuple(asked.values()), seat.workers) == (needs, workers)
+    asked, slot = _placement(Devices.parse(*options), [{"CPU": 8, "GPU": 1}, {"CPU": 4, "GPU": 2}, {"CPU": 16}])
+    assert (tuple(asked.values()), slot.workers) == (needs, workers)
 
 
 def test_held_data_is_gathered_on_the_device():
-    fitter = make_loop()._survey.fitter
-    subset = fitter.loader(Fit(0, 0))
+    retrainer = make_loop().retrainer
+    subset = retrainer.setup.engine.loader(retrainer.design.assignment(Fit(0, 0)))
     subset.hold_on(torch.device("meta"))
     assert [(x.device.type, x.shape, y.device.type) for x, y in subset] == [("meta", (8, 5), "meta")] * 4
 
@@ -100,35 +100,24 @@ def test_a_hook_for_cpu_batches_keeps_the_data_there(hook, monkeypatch):
     assert bool(held) == (hook is None)
 
 
-@pytest.mark.parametrize(("sharing", "limit", "expected"), [(1, 999, 256), (4, 999, 64), (1, 20, 16)])
-def test_a_gpus_free_memory_bounds_the_stack(sharing, limit, expected, monkeypatch):
-    """A copy takes 1 MB of 400, or the allocator gives up at `limit` copies."""
-    sizes = []
-
-    def seconds(fitter, fits, device):
-        sizes.append(len(fits))
-        if len(fits) > limit:
-            raise torch.OutOfMemoryError
-        return 1e-3
-
-    monkeypatch.setattr(choice, "_seconds_per_step", seconds)
-    monkeypatch.setattr(choice, "check_against_plain_fits", lambda *_: None)
-    answers = {"mem_get_info": lambda: (400e6, 900e6), "max_memory_allocated": lambda: sizes[-1] * 1e6}
-    for name, answer in (answers | {"memory_allocated": int, "reset_peak_memory_stats": int}).items():
-        monkeypatch.setattr(torch.cuda, name, lambda device, answer=answer: answer())
-    job = make_loop(num_subsets=2048, stack="auto")._work.job
-    assert job.choose_stack(WorkerSlot(torch.device("cuda", 0), sharing, sharing), None) == expected
+@pytest.mark.parametrize(("sharing", "expected"), [(1, 256), (4, 64)])
+def test_a_gpus_memory_bounds_the_stack(sharing, expected, monkeypatch):
+    """A copy takes 1 MB of the 260 that may be used."""
+    monkeypatch.setattr(engine, "check_against_plain_fit", lambda *_: Trial(10**6, shares_draws=False))
+    monkeypatch.setattr(engine, "memory_of", lambda device: 260e6 / engine._GPU_SHARE)
+    retrainer = make_loop(num_subsets=2048, stack="auto").retrainer
+    slot = WorkerSlot(torch.device("cuda", 0), sharing, sharing)
+    assert retrainer.job.stacked.size(retrainer.design, slot, None) == expected
 
 
-def test_a_stack_that_runs_out_of_memory_is_halved_and_says_so(caplog):
-    loop = make_loop(num_subsets=7, stack=7)
-    fit_stack = loop._work.job.fit_stack
+def test_a_stack_that_runs_out_of_memory_is_halved_and_says_so(caplog, monkeypatch):
+    loop, train = make_loop(num_subsets=7, stack=7), engine.StackedEngine.train
 
-    def small_device(fits, device):
-        torch.empty(2**60 if len(fits) > 3 else 1, dtype=torch.uint8)
-        return fit_stack(fits, device)
+    def small_device(self, assignments, device):
+        torch.empty(2**60 if len(assignments) > 3 else 1, dtype=torch.uint8)
+        return train(self, assignments, device)
 
-    loop._work = replace(loop._work, job=replace(loop._work.job, fit_stack=small_device))
+    monkeypatch.setattr(engine.StackedEngine, "train", small_device)
     bank = loop.run()
     assert [bank.history(*fit).stack for fit in bank.fits] == [3, 3, 3, 2, 2, 2, 2]
     assert caplog.text.count("halved for lack of memory") == 1
@@ -144,7 +133,7 @@ def test_ground_truth_shared_between_devices_is_that_of_one(monkeypatch):
 
 @given(st.integers(1, 40), st.integers(1, 9), st.lists(st.integers(1, 9), min_size=1, max_size=5))
 def test_shards_cover_each_fit_once_whatever_each_can_stack(fits, agreed, stacks):
-    tasks = [Shard(number, len(stacks)).tasks(range(fits), agreed, stack) for number, stack in enumerate(stacks)]
+    tasks = [Shard(number, len(stacks)).groups(range(fits), agreed, stack) for number, stack in enumerate(stacks)]
     assert sorted(fit for own in tasks for task in own for fit in task) == list(range(fits))
 
 

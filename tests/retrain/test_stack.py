@@ -15,8 +15,7 @@ from torch.utils.data import DataLoader, default_collate
 from torchmetrics import MeanMetric, MeanSquaredError, MetricCollection
 from torchmetrics.classification import MulticlassAccuracy, MulticlassF1Score
 
-from lit_attrib.retrain.engines.stack import choice
-from lit_attrib.retrain.engines.stack.kernels import lower_convolutions, speed_up_dropout
+from lit_attrib.retrain.engines.stack.kernels import lower_convolutions, separate_dropout
 from lit_attrib.retrain.job import WorkerSlot
 from tests.toys import Blobs, Toy, assert_same_bank, blobs, loader, make_loop, smooth_net, states
 
@@ -219,6 +218,50 @@ class RandomTemperature(Toy):
         return self.net(x) / self.temperature
 
 
+class Listed(Toy):
+    def __init__(self, from_epoch):
+        super().__init__()
+        self.decayed, self.from_epoch = [self.net[0].weight], from_epoch
+
+    def training_step(self, batch, batch_idx):
+        penalty = self.decayed[0].square().sum() if self.current_epoch >= self.from_epoch else 0
+        return super().training_step(batch, batch_idx) + 1e-4 * penalty
+
+
+class Anchored(Toy):
+    def __init__(self):
+        super().__init__()
+        self.anchors = {"first": self.net[0].weight.detach().clone()}
+
+    def training_step(self, batch, batch_idx):
+        drift = (self.net[0].weight - self.anchors["first"]).square().sum()
+        return super().training_step(batch, batch_idx) + (self.current_epoch > 2) * 0.01 * drift
+
+
+def penalty_through_the_optimizer(module, logits, labels):
+    weights = module.trainer.optimizers[0].param_groups[0]["params"] if module.global_step > 17 else []
+    return F.cross_entropy(logits, labels) + 1e-4 * sum(weight.square().sum() for weight in weights)
+
+
+def hooked_gradients():
+    module = Toy()
+    module.net[0].weight.register_hook(lambda gradient: gradient / gradient.norm().clamp(min=1))
+    return module
+
+
+def changed_late_under_vmap(module, logits, labels):
+    """vmap hides that its tensors need gradients."""
+    return F.cross_entropy(logits, labels) * (2 if module.current_epoch == 4 and logits.requires_grad else 1)
+
+
+class Bundle:
+    def __init__(self, rows):
+        self.x, self.y = default_collate(rows)
+
+    def __call__(self):
+        return self.x, self.y
+
+
 def prune_late(self):
     if self.current_epoch == 3:
         self.net[0].weight.data[0] = 0
@@ -253,7 +296,16 @@ UNSTACKABLE = {
     "control flow": {"make_module": with_loss(lambda m, z, y: F.cross_entropy(z if z.sum() > 0 else 2 * z, y))},
     "metric object": {"make_module": MetricAsLoss},
     "NumPy": {"make_module": with_loss(lambda m, z, y: F.cross_entropy(z, y) * np.random.rand())},
-    "gradients differ": {"make_module": RandomTemperature},
+    "the attribute temperature differs": {"make_module": RandomTemperature},
+    "the attribute decayed differs": {"make_module": partial(Listed, from_epoch=3)},
+    "through a list": {"make_module": with_loss(penalty_through_the_optimizer)},
+    "the attribute anchors differs": {"make_module": Anchored},
+    "a hook on the gradient of net.0.weight": {"make_module": hooked_gradients},
+    "gradients differ": {"make_module": with_loss(changed_late_under_vmap)},
+    "a batch, which is a Bundle": {
+        "make_module": toy(training_step=lambda m, b, i: F.cross_entropy(m(b.x), b.y)),
+        "data": loader(collate_fn=Bundle),
+    },
     "on_train_epoch_end works on the weights": {"make_module": toy(on_train_epoch_end=prune_late)},
     "a hook assigns": {"make_module": toy(normed, on_train_epoch_end=reset_late)},
     "its training subset": {
@@ -270,19 +322,36 @@ def test_what_cannot_be_stacked_gets_plain_fits_and_one_reason(reason, caplog):
     assert reason in message
 
 
+@pytest.mark.parametrize(("workers", "expected"), [(1, 200), (2, 150), (8, 75), (999, 2)])
+def test_auto_evens_the_stacks_among_the_workers(workers, expected):
+    retrainer = make_loop(num_subsets=600, stack="auto").retrainer
+    assert retrainer.job.stack_size(retrainer.design, WorkerSlot(torch.device("cpu"), workers), None) == expected
+
+
+def noisy(module, logits, labels):
+    return F.cross_entropy(logits + torch.randn_like(logits), labels)
+
+
 @pytest.mark.parametrize(
-    ("seconds", "expected"),
-    [
-        (lambda k: 1e-3 * k, 1),
-        (lambda k: 1e-3 + 1e-6 * k, 100),
-        (lambda k: 1e-3 + 1e-4 * k * (1 if k <= 16 else 3), 15),
-    ],
+    "make_module", [with_loss(noisy), with_loss(lambda m, z, y: F.cross_entropy(F.dropout(z, 0.2), y))]
 )
-def test_auto_takes_the_fastest_size_and_evens_the_stacks(seconds, expected, monkeypatch, caplog):
-    monkeypatch.setattr(choice, "_seconds_per_step", lambda fitter, fits, device: seconds(len(fits)))
-    job = make_loop(num_subsets=100, stack="auto")._work.job
-    assert job.stack_size(WorkerSlot(torch.device("cpu")), None) == expected
-    assert ("not faster" in caplog.text) == (expected == 1)
+def test_a_stack_that_shares_random_numbers_has_one_size_for_any_number_of_workers(make_module):
+    retrainer = make_loop(make_module, num_subsets=600, stack="auto").retrainer
+    slots = [WorkerSlot(torch.device("cpu"), workers) for workers in (1, 7)]
+    assert [retrainer.job.stack_size(retrainer.design, slot, None) for slot in slots] == [16, 16]
+
+
+def test_dropout_layers_give_one_bank_at_any_stack_size():
+    dropping = toy(lambda: nn.Sequential(nn.Dropout(0.3), smooth_net()))
+    small, large = (make_loop(dropping, path=f"bank{size}", num_subsets=6, stack=size).run() for size in (2, 6))
+    assert_same_bank(small, large, tolerance=1e-6)
+
+
+def test_a_large_model_gets_plain_fits(caplog):
+    large = toy(lambda: nn.Sequential(nn.Linear(5, 200_000), nn.Linear(200_000, 3)))
+    retrainer = make_loop(large, stack="auto").retrainer
+    assert retrainer.job.stack_size(retrainer.design, WorkerSlot(torch.device("cpu")), None) == 1
+    assert "this large" in caplog.text
 
 
 def test_auto_records_the_size_that_it_used():
@@ -315,7 +384,7 @@ def test_lowered_convolutions_match_torch(channels, kernel, stride, padding, bia
 @pytest.mark.parametrize("p", [0.1, 0.5])
 def test_fast_dropout_is_dropout(p):
     layer = nn.Dropout(p)
-    speed_up_dropout(layer)
+    separate_dropout(layer, [1, 2, 3])
     inputs = torch.ones(3, 201, 99, requires_grad=True)
     outputs, again = (torch.vmap(layer, randomness="different")(inputs) for _ in range(2))
     assert outputs.unique().tolist() == pytest.approx([0, 1 / (1 - p)])

@@ -1,5 +1,6 @@
 """Real worker processes. Each takes seconds to start, so there are few of these."""
 
+import gc
 import multiprocessing
 from functools import partial
 from pathlib import Path
@@ -12,21 +13,29 @@ from torch import nn
 from lit_attrib import ModelBank
 from lit_attrib.exceptions import RetrainError
 from lit_attrib.retrain.executors.worker import unpacked
-from lit_attrib.retrain.work import packed
+from lit_attrib.retrain.job import packed
 from lit_attrib.storage.bank_writer import BankWriter
 from tests.retrain.test_loop import Fragile, poison
 from tests.toys import Toy, assert_same_bank, loader, make_loop, smooth_net
 
 
-def test_the_bank_does_not_depend_on_the_number_of_workers():
+def workers():
+    return {child.pid for child in psutil.Process().children() if "popen_loky" in " ".join(child.cmdline())}
+
+
+def test_the_bank_does_not_depend_on_the_number_of_workers_and_they_stay_warm():
+    gc.collect()  # the loops of other tests, and with them their workers
     noisy = partial(Toy, make_net=lambda: nn.Sequential(nn.Dropout(0.2), smooth_net()))
-    one, two = (
-        make_loop(noisy, path=f"bank{n}", num_subsets=6, runs_per_subset=2, stack=5, devices=n).run() for n in (1, 2)
-    )
+    loops = [make_loop(noisy, path=f"bank{n}", num_subsets=6, runs_per_subset=2, stack=5, devices=n) for n in (1, 2)]
+    one, two = (loop.run() for loop in loops)
+    warm = workers()
+    assert_same_bank(*(loop.extra_models(7) for loop in loops))
+    assert len(warm) == 2 and workers() == warm
+    loops[1].close()
     assert_same_bank(one, two)
     assert sorted(two.path.rglob("run_*")) == two.paths
     assert [two.history(*fit).stack for fit in two.fits] == [5] * 10 + [2] * 2
-    assert not [child for child in psutil.Process().children() if "popen_loky" in " ".join(child.cmdline())]
+    assert not workers()
 
 
 def test_a_dead_worker_costs_only_its_fit():
@@ -68,9 +77,12 @@ def test_a_scripts_torch_settings_reach_a_worker():
     torch.set_default_dtype(torch.float64)
     torch.set_float32_matmul_precision("high")
     try:
-        work = make_loop(NeedsFloat64)._work
+        retrainer = make_loop(NeedsFloat64).retrainer
     finally:
         torch.set_default_dtype(torch.float32)
         torch.set_float32_matmul_precision("highest")
-    outcome = unpacked(packed(work.job)).run(work.bank, work.plan.fits, torch.device("cpu"))
-    assert outcome.finished == work.plan.fits and torch.get_default_dtype() == torch.float32
+    fits, bank = retrainer.design.fits, BankWriter(Path("bank"), {})
+    outcome = unpacked(packed(retrainer.job)).run(
+        bank, list(map(retrainer.design.assignment, fits)), False, torch.device("cpu")
+    )
+    assert outcome.finished == fits and torch.get_default_dtype() == torch.float32

@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 import torch
 from hydra import compose, initialize_config_dir
+from lit_attrib.retrain.engines.stack.choice import StackChoice
 from omegaconf import OmegaConf
 from scipy import stats
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lit_attrib import ModelBank, load_scores
-from lit_attrib.retrain.engines.stack.choice import StackChoice
 from lit_attrib.run import CONFIGS
 from lit_attrib.stages.config import build
 

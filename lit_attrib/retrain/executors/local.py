@@ -1,83 +1,132 @@
-"""Fits on this machine: in this process, or in long-lived workers."""
+"""Fits on this machine: in this process, or in workers that stay warm."""
 
 import os
+import weakref
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import loky
 import torch
 
 from lit_attrib.exceptions import one_line
+from lit_attrib.retrain.designs import FitGroup
 from lit_attrib.retrain.devices import Devices, seen_alone
 from lit_attrib.retrain.executors import worker
 from lit_attrib.retrain.executors.protocol import Running
-from lit_attrib.retrain.job import Job, Outcome, WorkerSlot
-from lit_attrib.retrain.shards import Task
-from lit_attrib.retrain.work import Work, packed
-from lit_attrib.storage.bank_writer import BankWriter
+from lit_attrib.retrain.job import Outcome, Work, WorkerSlot, packed
+
+_IDLE = 120  # seconds after which a worker ends, and gives its memory back
 
 
-@dataclass(frozen=True)
 class LocalExecutor:
-    keep_out: bool = False  # of this process even with one device, because a fit takes over its signal handlers
+    """With `keep_out`, even one device gets a process of its own, because a fit takes over the signal handlers."""
+
+    def __init__(self, *, keep_out: bool = False) -> None:
+        self._keep_out = keep_out
+        self._pool = WorkerPool()
 
     def check(self, devices: Devices) -> None:
         devices.gpus()
 
     @contextmanager
     def start(self, work: Work, devices: Devices) -> Iterator[Running]:
-        slots = devices.slots()[: max(1, len(work.missing()))]
-        seat = WorkerSlot(slots[0], len(slots) * work.shard.total, slots.count(slots[0]))
-        with ExitStack() as undo:
-            apart = len(slots) > 1 or self.keep_out
-            workers = undo.enter_context(closing(_Workers(work.job, slots))) if apart else None
-            tasks = work.tasks(partial(work.job.stack_size, seat))  # while the workers start
-            here = (work.job.run(work.bank, task, slots[0]) for task in tasks)
-            yield Running(workers.run(work.bank, tasks) if workers else here, min(len(slots), len(tasks)))
-
-
-class _Workers:
-    """One process per slot. Each has an executor to itself, because loky lets one death end a whole pool."""
-
-    def __init__(self, job: Job, slots: Sequence[torch.device]) -> None:
-        self._job, self._threads = packed(job), job.threads
-        self._devices, self._variables = zip(*map(seen_alone, slots), strict=True)
-        self._pools = [self._start(slot) for slot in range(len(slots))]
-
-    def run(self, bank: BankWriter, tasks: Sequence[Task]) -> Iterator[Outcome]:
-        waiting, idle = list(reversed(tasks)), list(range(len(self._pools)))
-        running: dict[Future[Outcome], tuple[int, Task]] = {}
-        while waiting or running:
-            while waiting and idle:
-                slot, task = idle.pop(0), waiting.pop()
-                running[self._submit(slot, bank, task)] = slot, task
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                slot, task = running.pop(future)
-                idle.append(slot)
-                if (error := future.exception()) is None:
-                    yield future.result()
-                else:
-                    yield Outcome.lost(bank, task, f"its worker process ended ({one_line(error)})")
+        every = devices.slots()
+        slots = every[: max(1, len(work.missing()))]
+        slot = WorkerSlot(slots[0], len(every) * work.shard.total, slots.count(slots[0]))
+        apart = len(slots) > 1 or self._keep_out
+        try:
+            if apart:
+                self._pool.start(slots, devices.threads, work.job)
+            groups = work.groups(partial(work.job.stack_size, work.design, slot))  # while the workers start
+            here = (work.job.run(work.bank, *work.arguments(group), slots[0]) for group in groups)
+            yield Running(self._in_workers(work, groups) if apart else here, min(len(slots), len(groups)))
+        except BaseException:
+            self.close()
+            raise
 
     def close(self) -> None:
-        for pool in self._pools:
-            pool.shutdown(kill_workers=True)
+        self._pool.close()
 
-    def _submit(self, slot: int, bank: BankWriter, task: Task) -> Future[Outcome]:
+    def _in_workers(self, work: Work, groups: Sequence[FitGroup]) -> Iterator[Outcome]:
+        calls = ((group, (work.bank, *work.arguments(group))) for group in groups)
+        for group, future in self._pool.each(work.job, calls):
+            if (error := future.exception()) is None:
+                yield future.result()
+            else:
+                yield Outcome.lost(work.bank, group, f"its worker process ended ({one_line(error)})")
+
+
+class WorkerPool:
+    """One process for each slot. Each has an executor to itself, because loky lets one death end a whole pool.
+
+    A job is any object with a `key` and a method `run(*arguments, device)`. It is sent to a worker only once.
+    """
+
+    def __init__(self) -> None:
+        self._workers: list[loky.ProcessPoolExecutor] = []
+        self._slots: list[tuple[torch.device, dict[str, str]]] = []
+        self._message: tuple[str, bytes] | None = None
+        weakref.finalize(self, _end, self._workers)
+
+    def __reduce__(self) -> Any:
+        return WorkerPool, ()  # a copy of a loop starts its own
+
+    def start(self, slots: Sequence[torch.device], threads: int, job: Any) -> None:
+        """Start those of the workers that are not running yet, and let them load `job` meanwhile."""
+        self._pack(job)  # first, so that what cannot be sent costs no process
+        for device in slots[len(self._workers) :]:
+            device, variables = seen_alone(device)
+            variables |= {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")}
+            # loky takes 300 MB of growth for a leak and replaces the worker, but a fit's activations are often more.
+            self._slots.append((device, variables | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}))
+            self._workers.append(self._launch(len(self._workers)))
+            self._workers[-1].submit(worker.load, *self._pack(job))
+
+    def each(self, job: Any, calls: Iterator[tuple[Any, tuple[Any, ...]]]) -> Iterator[tuple[Any, Future[Any]]]:
+        """Run `job` for each pair of a tag and arguments, and yield the tags with their futures as these finish."""
+        running: dict[Future[Any], tuple[int, Any, tuple[Any, ...]]] = {}
+        idle = list(range(len(self._workers)))
+        while True:
+            for slot, (tag, arguments) in zip(list(idle), calls, strict=False):
+                idle.remove(slot)
+                running[self._submit(slot, job.key, None, arguments)] = slot, tag, arguments
+            if not running:
+                self._message = None  # which may be as large as the data
+                return
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                slot, tag, arguments = running.pop(future)
+                if isinstance(future.exception(), worker.UnknownJob):
+                    running[self._submit(slot, *self._pack(job), arguments)] = slot, tag, arguments
+                else:
+                    idle.append(slot)
+                    yield tag, future
+
+    def close(self) -> None:
+        _end(self._workers)
+        self._slots.clear()
+
+    def _pack(self, job: Any) -> tuple[str, bytes]:
+        if self._message is None or self._message[0] != job.key:
+            self._message = job.key, packed(job)
+        return self._message
+
+    def _submit(self, slot: int, key: str, message: bytes | None, arguments: tuple[Any, ...]) -> Future[Any]:
+        task = worker.run, key, message, os.getcwd(), *arguments, self._slots[slot][0]  # noqa: PTH109
         try:
-            return self._pools[slot].submit(worker.run, bank, task, self._devices[slot])
+            return self._workers[slot].submit(*task)
         except loky.BrokenProcessPool:
-            self._pools[slot].shutdown(kill_workers=True)
-            self._pools[slot] = self._start(slot)
-            return self._pools[slot].submit(worker.run, bank, task, self._devices[slot])
+            self._workers[slot].shutdown(kill_workers=True)
+            self._workers[slot] = self._launch(slot)
+            return self._workers[slot].submit(*task)
 
-    def _start(self, slot: int) -> loky.ProcessPoolExecutor:
-        variables = {f"{library}_NUM_THREADS": str(self._threads) for library in ("OMP", "MKL", "OPENBLAS")}
-        # loky takes 300 MB of growth for a leak and replaces the worker, but a fit's activations are often more.
-        variables |= {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"} | self._variables[slot]
-        pool = loky.ProcessPoolExecutor(1, initializer=worker.start, initargs=(os.getpid(), self._job), env=variables)
-        pool.submit(worker.ready)
-        return pool
+    def _launch(self, slot: int) -> loky.ProcessPoolExecutor:
+        options = {"initializer": worker.start, "initargs": (os.getpid(),), "env": self._slots[slot][1]}
+        return loky.ProcessPoolExecutor(1, timeout=_IDLE, **options)
+
+
+def _end(workers: list[loky.ProcessPoolExecutor]) -> None:
+    while workers:
+        workers.pop().shutdown(kill_workers=True)

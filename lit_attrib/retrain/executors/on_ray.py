@@ -12,13 +12,12 @@ import torch
 from torch import Tensor
 
 from lit_attrib.exceptions import InputError, RetrainError, one_line
+from lit_attrib.retrain.designs import Assignment, Design, FitGroup
 from lit_attrib.retrain.devices import Devices
 from lit_attrib.retrain.executors.protocol import Running
 from lit_attrib.retrain.executors.ray_connection import connected, require_ray
 from lit_attrib.retrain.executors.worker import unpacked
-from lit_attrib.retrain.job import Job, Outcome, Trained, WorkerSlot
-from lit_attrib.retrain.shards import Task
-from lit_attrib.retrain.work import Work, packed
+from lit_attrib.retrain.job import Job, Outcome, Trained, Work, WorkerSlot, packed
 from lit_attrib.storage.bank import Fit, History
 from lit_attrib.storage.bank_writer import BankWriter
 from lit_attrib.storage.model_file import unshared
@@ -43,31 +42,34 @@ class RayExecutor:
     @contextmanager
     def start(self, work: Work, devices: Devices) -> Iterator[Running]:
         with connected(self.address) as ray:
-            needs, seat = _placement(devices, [node["Resources"] for node in ray.nodes() if node["Alive"]])
+            needs, slot = _placement(devices, [node["Resources"] for node in ray.nodes() if node["Alive"]])
             # As an array it is stored once per node. Inside a list it is fetched once per process, not per task.
             payload = [ray.put(np.frombuffer(packed((work.job, work.shared)), np.uint8))]
             # Without max_calls=0, each GPU task would get a new process. Ray redoes the task of a lost worker.
             size, train = (ray.remote(max_calls=0, max_retries=3, **needs)(task) for task in (_stack_size, _train))
 
-            def choose_stack(recorded: int | None) -> int:
+            def choose_stack(wanted: int | None) -> int:
                 try:
-                    return ray.get(size.remote(payload, seat, recorded))
+                    return ray.get(size.remote(payload, work.design, slot, wanted))
                 except ray.exceptions.RayError as error:
                     raise RetrainError(
                         f"The job cannot start on Ray ({one_line(getattr(error, 'cause', None) or error)}). Install "
                         "the same packages, and your own code, on every node."
                     ) from error
 
-            def submit(task: Task) -> Any:
-                return train.remote(payload, task, set(filter(work.bank.holds, task)), seat.device)
+            def submit(group: FitGroup) -> Any:
+                return train.remote(payload, set(filter(work.bank.holds, group)), *work.arguments(group), slot.device)
 
-            tasks = work.tasks(choose_stack)
+            tasks = work.groups(choose_stack)
             # With devices="auto" all are queued, so that nodes which join later find work.
-            outcomes = _collect(ray, submit, tasks, work.bank, seat.workers if devices.count else len(tasks))
+            outcomes = _collect(ray, submit, tasks, work.bank, slot.workers if devices.count else len(tasks))
             try:
-                yield Running(outcomes, min(seat.workers, len(tasks)))
+                yield Running(outcomes, min(slot.workers, len(tasks)))
             finally:
                 outcomes.close()
+
+    def close(self) -> None:
+        """Ray keeps and ends its own workers."""
 
 
 def _placement(devices: Devices, nodes: Sequence[dict[str, float]]) -> tuple[dict[str, float], WorkerSlot]:
@@ -90,9 +92,11 @@ def _placement(devices: Devices, nodes: Sequence[dict[str, float]]) -> tuple[dic
     return needs, WorkerSlot(torch.device("cuda:0" if on_gpu else "cpu"), workers, sharing)
 
 
-def _collect(ray: Any, submit: Callable[[Task], Any], tasks: Sequence[Task], bank: BankWriter, at_once: int) -> Any:
+def _collect(
+    ray: Any, submit: Callable[[FitGroup], Any], tasks: Sequence[FitGroup], bank: BankWriter, at_once: int
+) -> Any:
     waiting = list(reversed(tasks))
-    running: dict[Any, Task] = {}
+    running: dict[Any, FitGroup] = {}
     try:
         while waiting or running:
             while waiting and len(running) < at_once:
@@ -138,11 +142,13 @@ def _fetched(reference: Any) -> tuple[Job, dict[str, Tensor]]:
     return unpacked(require_ray().get(reference))
 
 
-def _stack_size(payload: list[Any], seat: WorkerSlot, recorded: int | None) -> int:
-    return _fetched(*payload)[0].stack_size(seat, recorded)
+def _stack_size(payload: list[Any], design: Design, slot: WorkerSlot, wanted: int | None) -> int:
+    return _fetched(*payload)[0].stack_size(design, slot, wanted)
 
 
-def _train(payload: list[Any], task: Task, held: set[Fit], device: torch.device) -> tuple[Outcome, dict[Fit, Trained]]:
+def _train(
+    payload: list[Any], held: set[Fit], assignments: list[Assignment], keep_outputs: bool, device: torch.device
+) -> tuple[Outcome, dict[Fit, Trained]]:
     job, shared = _fetched(*payload)
     parcel = _Parcel(held, shared)
-    return job.run(parcel, task, device), parcel.models
+    return job.run(parcel, assignments, keep_outputs, device), parcel.models

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -13,13 +13,12 @@ from typing import Any, Literal
 from lit_attrib.exceptions import InputError, RetrainError, one_line
 from lit_attrib.options import from_extra, one_of, whole_number
 from lit_attrib.reports.terminal import say
+from lit_attrib.retrain.designs import Shard
 from lit_attrib.retrain.devices import Devices
 from lit_attrib.retrain.executors.local import LocalExecutor
 from lit_attrib.retrain.executors.protocol import Running
 from lit_attrib.retrain.executors.worker import unpacked
-from lit_attrib.retrain.job import Outcome
-from lit_attrib.retrain.shards import Shard
-from lit_attrib.retrain.work import Work, packed
+from lit_attrib.retrain.job import Outcome, Work, packed
 
 _DEFAULTS = {"name": "lit_attrib", "timeout_min": 240, "cpus_per_task": 4, "stderr_to_stdout": True}
 _REQUEUES = 20  # after a time limit; submitit's own 3 would not see a long job through
@@ -72,6 +71,9 @@ class SlurmExecutor:
             for path in folder.glob("*.pkl"):
                 path.unlink(missing_ok=True)
 
+    def close(self) -> None:
+        """Each array of jobs has ended by the time that `start` is left."""
+
     def _submitter(self, folder: Path | str) -> Any:
         requeues = {f"{self._cluster}_max_num_timeout": _REQUEUES}
         submitter = from_extra("submitit", "slurm").AutoExecutor(folder, cluster=self._cluster, **requeues)
@@ -95,7 +97,10 @@ class _Program:
         work, devices = unpacked(self.message.read_bytes())
         outcomes: list[Outcome] = []
         try:
-            with LocalExecutor(keep_out=True).start(replace(work, shard=shard), devices) as running:
+            with (
+                closing(LocalExecutor(keep_out=True)) as local,
+                local.start(replace(work, shard=shard), devices) as running,
+            ):
                 for outcome in running.outcomes:
                     outcomes.append(outcome)
                     if outcome.fatal:

@@ -5,8 +5,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from lit_attrib.retrain.devices import Devices
-from lit_attrib.retrain.job import Outcome
-from lit_attrib.retrain.work import Work
+from lit_attrib.retrain.job import Outcome, Work
 
 
 class Running(NamedTuple):
@@ -20,3 +19,6 @@ class Executor(Protocol):
 
     def start(self, work: Work, devices: Devices) -> AbstractContextManager[Running]:
         """Leaving the context ends whatever still runs."""
+
+    def close(self) -> None:
+        """End any workers that were kept warm."""

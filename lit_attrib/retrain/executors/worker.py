@@ -13,35 +13,49 @@ import threading
 import time
 from typing import Any
 
-_job: Any = None
+_jobs: dict[str, Any] = {}
+_KEPT = 2  # jobs; one may train while the other evaluates
 
 
-def start(parent: int, job: bytes) -> None:
-    global _job
+class UnknownJob(Exception):
+    """The worker is new, or has dropped the job, and must be sent it."""
+
+
+def start(parent: int) -> None:
     # Ctrl-C reaches the whole process group. The parent alone acts on it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # loky has made itself the default, and a DataLoader cannot start its workers that way.
     multiprocessing.set_start_method(multiprocessing.get_all_start_methods()[0], force=True)
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+
+
+def load(key: str, message: bytes) -> None:
     # Importing torch and Lightning makes a million objects that live for ever; collecting among them is wasted time.
     gc.disable()
-    _job = unpacked(job)
-    gc.freeze()
-    gc.enable()
+    try:
+        job = unpacked(message)
+        if not _jobs:
+            gc.freeze()
+    finally:
+        gc.enable()
+    _jobs[key] = job
+    for old in list(_jobs)[:-_KEPT]:
+        del _jobs[old]
+
+
+def run(key: str, message: bytes | None, folder: str, *arguments: Any) -> Any:
+    os.chdir(folder)  # the parent may have moved since this worker started
+    if message is not None:
+        load(key, message)
+    if key not in _jobs:
+        raise UnknownJob
+    return _jobs[key].run(*arguments)
 
 
 def unpacked(message: bytes) -> Any:
     path, content = pickle.loads(message)
     sys.path += [entry for entry in path if entry not in sys.path]
     return pickle.loads(content)
-
-
-def ready() -> None:
-    """A first task, which makes the executor start its process."""
-
-
-def run(*task: Any) -> Any:
-    return _job.run(*task)
 
 
 def _exit_with(parent: int) -> None:

@@ -1,47 +1,107 @@
-"""The proof, on a few steps, that a stacked fit is the same training as the plain ones."""
+"""The evidence that a stacked fit is the same training as the plain ones."""
 
 import copy
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
-from torch import Tensor
+from torch import Tensor, nn, optim
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from lit_attrib import compat
 from lit_attrib.capture.callback import Callback
-from lit_attrib.capture.hooks import step_arity
+from lit_attrib.capture.hooks import is_a, step_arity
+from lit_attrib.retrain.designs import Assignment
+from lit_attrib.retrain.engines.plain import PlainEngine, SeenEnough
 from lit_attrib.retrain.engines.stack.fit import Stacker
+from lit_attrib.retrain.engines.stack.guards import NotStackable
 from lit_attrib.retrain.engines.stack.loader import StackLoader
-from lit_attrib.retrain.engines.stack.obstacles import NotStackable
-from lit_attrib.retrain.fitter import Fitter
-from lit_attrib.retrain.survey import SeenEnough
-from lit_attrib.storage.bank import Fit
+from lit_attrib.retrain.engines.trainers import monitored
 
+# These update each element from its own gradient alone, so one optimiser over a stack is one optimiser per copy.
+_ELEMENTWISE = (
+    *(optim.SGD, optim.Adam, optim.AdamW, optim.Adamax, optim.NAdam, optim.RAdam),
+    *(optim.RMSprop, optim.Adadelta),
+)
 _DROPOUTS = (F.dropout, F.dropout1d, F.dropout2d, F.dropout3d, F.alpha_dropout, F.feature_alpha_dropout)
-_EPOCHS, _STEPS = 2, 2
+_MOST_EPOCHS = 200
+_COMPARED = 2**14  # elements of each tensor
 # Rounding can flip one ReLU, which moves a small batch's gradient by about a percent. Another training moves it more.
 _TOLERANCE = 0.02
 
 
-def check_against_plain_fits(fitter: Fitter, fits: Sequence[Fit], device: torch.device) -> None:
-    """Train `fits` for the first steps of two epochs, stacked and alone, and raise `NotStackable` if they differ."""
-    batches = _STEPS * fitter.trainer(device, []).accumulate_grad_batches
-    replays = [_Replay(fitter.loader(fit, inline=True), batches) for fit in fits]
+class Trial(NamedTuple):
+    activation_bytes: int  # that one model's step keeps for its backward pass
+    shares_draws: bool  # the step draws from a generator that all copies of a stack have in common
 
-    def trial(fit: Fit, loader: Any, stacker: Stacker | None = None) -> _Trace:
-        trace = _Trace(fitter.frozen, stacker)
-        callbacks = [trace] if stacker is None else [stacker, trace]
+
+def obstacle(trainer: Trainer, module: LightningModule, callbacks: Sequence[Any]) -> str | None:
+    """Why this fit, set up but not begun, cannot be stacked; None if it may be."""
+    if monitors := monitored(trainer):
+        return f"each model's own validation steers its {' and '.join(monitors)}"
+    if not module.automatic_optimization:
+        return "the module optimises manually"
+    if not trainer.optimizers or type(trainer.optimizers[0]) not in _ELEMENTWISE:
+        return f"{type(next(iter(trainer.optimizers), None)).__name__} is not known to update each weight on its own"
+    if any(nn.parameter.is_lazy(parameter) for parameter in module.parameters()):
+        return "lazy layers have no shape before their first step"
+    if any(map(compat.is_compiled, module.modules())):
+        return "the module is compiled"
+    if hooked := [
+        name for name, one in (*module.named_parameters(), *module.named_modules()) if compat.has_backward_hooks(one)
+    ]:
+        return f"a hook on the gradient of {hooked[0] or 'the module'} would see all models at once"
+    for callback in callbacks:
+        if not is_a(callback, "GradientAccumulationScheduler"):
+            return f"the callback {type(callback).__name__} expects one model per fit"
+    return None
+
+
+def check_against_plain_fit(engine: PlainEngine, pair: Sequence[Assignment], device: torch.device) -> Trial:
+    """Take the first step of every epoch in a stack of two and alone, and raise `NotStackable` if they differ.
+
+    After each step the weights are put back. Otherwise rounding would compound, and could not be told from an error.
+    """
+    batches = engine.trainer(device, []).accumulate_grad_batches
+    replays = [_Replay(engine.loader(assignment, inline=True), batches) for assignment in pair]
+
+    def trace(assignment: Assignment, loader: Any, stacker: Stacker | None = None) -> _Trace:
+        found = _Trace(engine.frozen, stacker)
         with suppress(SeenEnough):
-            fitter.run(fitter.trainer(device, callbacks), fitter.module(fit), loader)
-        return trace
+            callbacks = [found] if stacker is None else [stacker, found]
+            engine.run(engine.trainer(device, callbacks), engine.module(assignment), loader)
+        return found
 
-    stacked = trial(fits[0], StackLoader(replays), Stacker(fitter, fits[1:], randomness="same"))
-    for slot, (fit, replay) in enumerate(zip(fits, replays, strict=True)):
-        _compare(trial(fit, replay), stacked, slot)
+    stacker = Stacker(engine, pair, trial=True)
+    stacked, plain = trace(pair[0], StackLoader(replays), stacker), trace(pair[1], replays[1])
+    _compare(plain, stacked)
+    return Trial(plain.activation_bytes, stacker.shares_draws or stacked.dropout.skipped)
+
+
+class NoDropout(TorchFunctionMode):
+    skipped = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func not in _DROPOUTS:
+            return func(*args, **kwargs)
+        self.skipped |= bool(kwargs.get("p", 1) and kwargs.get("training", True))
+        return args[0]
+
+
+def without_dropout(step: Callable[..., Any], mode: NoDropout | None = None) -> Callable[..., Any]:
+    arity = step_arity(step)
+
+    def training_step(batch: Any, batch_idx: int) -> Any:
+        with mode or NoDropout():
+            return step(*(batch, batch_idx)[:arity])
+
+    return training_step
 
 
 class _Replay:
@@ -60,75 +120,84 @@ class _Replay:
         return iter(copy.deepcopy(self._batches))
 
 
-class _NoDropout(TorchFunctionMode):
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return args[0] if func in _DROPOUTS else func(*args, **(kwargs or {}))
-
-
 class _Trace(Callback):
-    """Records a fit's gradients and weights, with dropout off and any other noise the same in every fit."""
+    """Records a fit's gradients and updates, with dropout off and any other noise the same in every fit.
+
+    Of a stack it records the second copy, which unlike the first has nothing of its own but its weights.
+    """
 
     def __init__(self, frozen: Collection[str], stacker: Stacker | None) -> None:
         self._frozen, self._stacker = frozen, stacker
-        self.start: list[Tensor] = []
-        self.end: list[Tensor] = []
-        self.gradients: list[list[Tensor]] = []
+        self.dropout, self.activation_bytes = NoDropout(), 0
+        self.gradients: list[Tensor] = []
+        self.ends: list[Tensor] = []
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.start = self._snapshot(pl_module)
-        vars(pl_module)["training_step"] = _without_dropout(pl_module.training_step)
+        named = (*pl_module.named_parameters(), *pl_module.named_buffers())
+        self._names = [name for name, _ in named if name not in self._frozen]
+        self._weights = [p for name, p in pl_module.named_parameters() if name not in self._frozen]
+        self._initial = [weight.detach().clone() for weight in self._weights]
+        self.start, self.dtype = self._snapshot(pl_module), self._weights[0].dtype
+        step = without_dropout(pl_module.training_step, self.dropout)
+        compat.patch(pl_module, training_step=step if self._stacker else self._measuring(step, pl_module))
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.current_epoch == _EPOCHS:
+        steps_in_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
+        if trainer.current_epoch >= min(_MOST_EPOCHS, trainer.estimated_stepping_batches / steps_in_epoch):
             raise SeenEnough
-        torch.manual_seed(0)
 
-    def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
-        self.gradients.append(
-            [self._copied(p, 0 * p if p.grad is None else p.grad) for p in self._own(pl_module.named_parameters())]
-        )
-
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        self.end = self._snapshot(pl_module)
+    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
         torch.manual_seed(trainer.global_step)
 
-    def _snapshot(self, module: LightningModule) -> list[Tensor]:
-        return [self._copied(t, t) for t in self._own([*module.named_parameters(), *module.named_buffers()])]
+    def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Any) -> None:
+        self.gradients.append(torch.cat([self._sample(p, 0 * p if p.grad is None else p.grad) for p in self._weights]))
 
-    def _copied(self, weight: Tensor, values: Tensor) -> Tensor:
-        values = values if self._stacker is None else self._stacker.weights.upright(weight, values)
-        return values.detach().to("cpu", copy=True).to_dense()
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        if len(self.ends) < len(self.gradients):
+            self.ends.append(self._snapshot(pl_module))
+            for weight, initial in zip(self._weights, self._initial, strict=True):
+                weight.data.copy_(initial)
 
-    def _own(self, named: Iterable[tuple[str, Tensor]]) -> list[Tensor]:
-        return [tensor for name, tensor in named if name not in self._frozen]
+    def _snapshot(self, module: LightningModule) -> Tensor:
+        named = dict([*module.named_parameters(), *module.named_buffers()])
+        return torch.cat([self._sample(named[name], named[name]) for name in self._names])
+
+    def _sample(self, weight: Tensor, values: Tensor) -> Tensor:
+        values = values.detach().to_dense()
+        flat = (values if self._stacker is None else self._stacker.weights.upright(weight, values)[1]).flatten()
+        return flat[:: (len(flat) // _COMPARED) | 1].cpu().double().nan_to_num(neginf=0).clone()
+
+    def _measuring(self, step: Callable[..., Any], module: LightningModule) -> Callable[..., Any]:
+        weights = {parameter.untyped_storage().data_ptr() for parameter in module.parameters()}
+
+        def training_step(batch: Any, batch_idx: int) -> Any:
+            saved: dict[int, int] = {}
+
+            def note(tensor: Tensor) -> Tensor:
+                if tensor.layout is torch.strided and tensor.untyped_storage().data_ptr() not in weights:
+                    saved[tensor.data_ptr()] = tensor.nbytes
+                return tensor.detach()
+
+            with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+                output = step(batch, batch_idx)
+            self.activation_bytes = max(self.activation_bytes, sum(saved.values()))
+            return output
+
+        return training_step
 
 
-def _without_dropout(step: Any) -> Any:
-    arity = step_arity(step)
-
-    def training_step(batch: Any, batch_idx: int) -> Any:
-        with _NoDropout():
-            return step(*(batch, batch_idx)[:arity])
-
-    return training_step
-
-
-def _compare(plain: _Trace, stacked: _Trace, slot: int) -> None:
-    def flat(tensors: list[Tensor], *index: int) -> Tensor:
-        return torch.cat([tensor[index].double().flatten() for tensor in tensors]).nan_to_num(neginf=0)
-
-    start, end = flat(plain.start), flat(plain.end)
-    if not torch.equal(flat(stacked.start, slot), start) or len(plain.gradients) != len(stacked.gradients):
+def _compare(plain: _Trace, stacked: _Trace) -> None:
+    start = plain.start
+    if not torch.equal(stacked.start, start) or len(plain.ends) != len(stacked.ends):
         raise NotStackable("a stacked model does not start or step as its plain twin does")
     matters = torch.ones_like(start, dtype=torch.bool)
-    for own, of_stack in zip(plain.gradients, stacked.gradients, strict=True):
-        gradient = flat(own)
-        _require_close("gradients", flat(of_stack, slot) - gradient, gradient.norm())
+    rounding = torch.finfo(plain.dtype).eps * start.norm()
+    for own, theirs, end, their_end in zip(plain.gradients, stacked.gradients, plain.ends, stacked.ends, strict=False):
+        _require_close("gradients", theirs - own, own.norm())
         # Adam turns a gradient that is only rounding error, such as a bias's before batch norm, into a full step.
-        matters[: len(gradient)] &= gradient.abs() > 1e-4 * gradient.square().mean().sqrt()
-    rounding = torch.finfo(plain.start[0].dtype).eps * start.norm()
-    moved = (end - start)[matters].norm() + rounding / _TOLERANCE
-    _require_close("weights", (flat(stacked.end, slot) - end)[matters], moved)
+        noise = torch.maximum(1e-4 * own.square().mean().sqrt(), 4 * (theirs - own).abs())
+        matters[: len(own)] &= own.abs() >= noise
+        _require_close("weights", (their_end - end)[matters], (end - start)[matters].norm() + rounding / _TOLERANCE)
 
 
 def _require_close(what: str, difference: Tensor, scale: Tensor) -> None:

@@ -1,7 +1,7 @@
 """Faster ways to compute common layers and optimiser steps for a whole stack."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn, optim
 from torch.nn import functional as F
+
+from lit_attrib.compat import patch, replace_convolution
 
 _NARROW = 16  # outputs; a matrix product with so few columns leaves a CPU's vector registers half empty
 
@@ -22,13 +24,15 @@ def is_narrow(layer: nn.Linear) -> bool:
 def speed_up_linear_layers(module: nn.Module) -> None:
     for layer in module.modules():
         if type(layer) is nn.Linear and "forward" not in vars(layer):
-            vars(layer)["forward"] = partial(_linear, layer)
+            patch(layer, forward=partial(_linear, layer))
 
 
-def speed_up_dropout(module: nn.Module) -> None:
+def separate_dropout(module: nn.Module, seeds: Sequence[int]) -> None:
+    """Give each copy masks from its own seed, which the rest of its stack cannot change. No seeds turn dropout off."""
+    sources = [np.random.SFC64(seed) for seed in seeds]
     for layer in module.modules():
         if type(layer) is nn.Dropout and "forward" not in vars(layer):
-            vars(layer)["forward"] = partial(_dropout, layer)
+            patch(layer, forward=partial(_dropout, layer, sources))
 
 
 def fuse(optimizer: optim.Optimizer) -> None:
@@ -53,20 +57,23 @@ def _linear(layer: nn.Linear, input: Tensor) -> Tensor:
     return output if layer.bias is None else output + layer.bias.to(output.dtype)
 
 
-def _dropout(layer: nn.Dropout, input: Tensor) -> Tensor:
-    if layer.training and not layer.inplace and 0 < layer.p < 1 and input.is_cpu and input.dtype == torch.float32:
+def _dropout(layer: nn.Dropout, sources: Sequence[np.random.SFC64], input: Tensor) -> Tensor:
+    if layer.training and not layer.inplace and 0 < layer.p < 1 and input.is_cpu:
         with suppress(NotImplementedError):  # an input that all copies share
-            return input * on_whole_stack(partial(_mask, layer.p), input.detach())
+            return input * on_whole_stack(partial(_masks, layer.p, sources), input.detach()) if sources else input
     return nn.Dropout.forward(layer, input)
 
 
-def _mask(dropped: float, like: Tensor) -> Tensor:
+def _masks(dropped: float, sources: Sequence[np.random.SFC64], like: Tensor) -> Tensor:
     """torch draws a double for each element. NumPy's raw bits take a quarter of the time."""
-    source = np.random.SFC64(int(torch.randint(2**62, ())))
-    bits = source.random_raw((like.numel() + 1) // 2).view(np.uint32)[: like.numel()]
-    return torch.from_numpy(np.multiply(bits >= int(dropped * 2**32), np.float32(1 / (1 - dropped)))).view(like.shape)
+    size = like[0].numel()
+    bits = np.stack([source.random_raw((size + 1) // 2) for source in sources]).view(np.uint32)[:, :size]
+    return torch.from_numpy(bits >= int(dropped * 2**32)).to(like.dtype).mul_(1 / (1 - dropped)).view(like.shape)
 
 
+# vmap turns a stack's convolutions into one grouped convolution, which on a CPU is slower than running them one by one.
+# With few channels it is faster than either to copy out the patches and multiply matrices, with the batch as the last
+# axis so that every copy and every sum runs over contiguous memory.
 _PATCH_BYTES = 2**23  # per copy; larger patch matrices leave the cache, and the library's kernels win
 
 
@@ -81,13 +88,15 @@ def lower_convolutions(module: nn.Module, shared: Iterable[Tensor] = ()) -> None
             and not isinstance(layer.padding, str)
             and layer.weight.device.type == "cpu"
         ):
-            vars(layer)["_conv_forward"] = partial(_convolve, layer)
+            replace_convolution(layer, partial(_convolve, layer))
 
 
-def _convolve(layer: nn.Conv2d, images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _convolve(
+    layer: nn.Conv2d, original: Callable[..., Tensor], images: Tensor, weight: Tensor, bias: Tensor | None
+) -> Tensor:
     patch_bytes = images.numel() * images.element_size() * math.prod(layer.kernel_size) / math.prod(layer.stride)
     if images.ndim != 4 or patch_bytes > _PATCH_BYTES or torch.is_autocast_enabled("cpu"):
-        return nn.Conv2d._conv_forward(layer, images, weight, bias)
+        return original(images, weight, bias)
     rows, columns = map(int, layer.padding)
     padded = F.pad(images, (columns, columns, rows, rows)) if rows or columns else images
     bias = weight.new_zeros(len(weight)) if bias is None else bias

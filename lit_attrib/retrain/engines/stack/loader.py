@@ -8,9 +8,8 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from lit_attrib.retrain.engines.stack.muting import MUTED
-from lit_attrib.retrain.engines.stack.obstacles import NotStackable
-from lit_attrib.retrain.loader import SubsetLoader
+from lit_attrib.retrain.data import SubsetLoader
+from lit_attrib.retrain.engines.stack.guards import MUTED, NotStackable
 from lit_attrib.samples.batches import is_record, leaves
 
 
@@ -42,6 +41,8 @@ class StackLoader:
             return
         for batches in zip(*self._loaders, strict=True):
             columns = [_tensors(batch) for batch in batches]
+            if not columns[0]:
+                raise NotStackable(f"no tensor can be found in a batch, which is a {type(batches[0]).__name__}")
             if len({str([tensor.shape for tensor in tensors]) for tensors in columns}) != 1:
                 raise NotStackable("batches differ in shape from one model to the next")
             yield {"tensors": list(map(torch.stack, zip(*columns, strict=True))), "rebuild": _rebuilder(batches[0])}

@@ -3,13 +3,14 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from lit_attrib.compat import tensor_tables
+from lit_attrib.retrain.engines.stack.guards import NotStackable
 from lit_attrib.retrain.engines.stack.kernels import is_narrow
-from lit_attrib.retrain.engines.stack.obstacles import NotStackable
 
 
 class StackedWeights:
@@ -44,6 +45,10 @@ class StackedWeights:
         values = weight if values is None else values
         return values.mT if id(weight) in self._turned else values
 
+    def views(self) -> list[Tensor]:
+        """Each of `tensors` upright, as another object."""
+        return [tensor.mT if id(tensor) in self._turned else tensor.view_as(tensor) for tensor in self.tensors]
+
     def require_still_frozen(self) -> None:
         for name, parameter in self.shared.items():
             if parameter.grad is not None:
@@ -52,11 +57,11 @@ class StackedWeights:
     @contextmanager
     def replaced_by(self, tensors: Sequence[Tensor]) -> Iterator[None]:
         """Let the module see `tensors`, which under vmap look like those of one copy."""
-        self._require_in_place(self.tensors, "a hook")
+        self.require_in_place("a hook")
         self._place(tensors)
         try:
             yield
-            self._require_in_place(tensors, "training_step")
+            self.require_in_place("training_step", tensors)
         finally:
             self._place(self.tensors)
 
@@ -78,7 +83,13 @@ class StackedWeights:
             if layer.weight.grad is not None:
                 layer.weight.grad[:, layer.padding_idx] = 0
 
-    def _require_in_place(self, tensors: Sequence[Tensor], culprit: str) -> None:
+    def follow_move(self) -> None:
+        """At the end of a fit the module is moved to the CPU, which gives it new buffers."""
+        for (table, name), position in zip(self._slots, self._positions, strict=True):
+            self.tensors[position] = table[name]
+
+    def require_in_place(self, culprit: str, tensors: Sequence[Tensor] | None = None) -> None:
+        tensors = self.tensors if tensors is None else tensors
         for (table, name), position in zip(self._slots, self._positions, strict=True):
             if table.get(name) is not tensors[position]:
                 raise NotStackable(f"{culprit} assigns a new tensor to {name}")
@@ -93,7 +104,7 @@ def _slots(module: nn.Module, frozen: Collection[str]) -> list[tuple[dict[str, A
     return [
         (table, name)
         for path, layer in module.named_modules()
-        for table in cast(list[dict[str, Any]], [layer._parameters, layer._buffers])
+        for table in tensor_tables(layer)
         for name, tensor in table.items()
         if tensor is not None and f"{path}.{name}".removeprefix(".") not in frozen
     ]

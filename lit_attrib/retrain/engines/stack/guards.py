@@ -1,22 +1,29 @@
-"""Keeping a module's logging, metrics and hooks from seeing, or steering, a whole stack."""
+"""Keeping a module's logging, metrics, hooks and attributes from seeing, or steering, a whole stack.
 
-from collections.abc import Callable
-from functools import wraps
+These guards act in every step of every epoch, so they also catch what a trial of a few steps cannot.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, wraps
 from typing import Any, NoReturn, Self
 
 from lightning.pytorch import LightningModule
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 from torchmetrics import Metric
 
+from lit_attrib import compat
 from lit_attrib.capture.hooks import TRANSFER_HOOKS, overrides
 from lit_attrib.isolation import do_nothing, rng_state
-from lit_attrib.retrain.engines.stack.obstacles import NotStackable
-from lit_attrib.samples.batches import leaves
+from lit_attrib.retrain.inspection import changed_attributes, python_state
 
 _OPTIMISER_HOOKS = ("optimizer_step", "optimizer_zero_grad", "backward", "configure_gradient_clipping")
 # What may be asked of a stacked tensor, because the answer is that of every copy.
 _SHARED_PROPERTIES = {"requires_grad", "requires_grad_", "device", "dtype", "is_leaf", "__hash__"}
+
+
+class NotStackable(Exception):
+    """A stacked fit would not be the same training as the plain ones."""
 
 
 class Muted:
@@ -32,6 +39,11 @@ class Muted:
     item = detach = cpu = mean = _same
     __bool__ = __float__ = __int__ = __index__ = __iter__ = __len__ = __str__ = __hash__ = _refuse
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):  # what libraries probe for
+            raise AttributeError(name)
+        self._refuse()
 
     @classmethod
     def __torch_function__(cls, *args: Any, **kwargs: Any) -> NoReturn:
@@ -52,10 +64,10 @@ def mute_logging(module: LightningModule) -> None:
         for name in () if dictionary is MUTED else dictionary.keys():
             log(name)
 
-    vars(module).update(log=log, log_dict=log_dict)
+    compat.patch(module, log=log, log_dict=log_dict)
     for metric in module.modules():
         if isinstance(metric, Metric):
-            vars(metric).update(forward=_muted, compute=_muted, update=do_nothing)
+            compat.patch(metric, forward=_muted, compute=_muted, update=do_nothing)
 
 
 def _muted(*args: Any, **kwargs: Any) -> Muted:
@@ -71,7 +83,7 @@ def guard_hooks(module: LightningModule, stacked: list[Tensor]) -> None:
     names = [name for name in dir(LightningModule) if name.startswith("on_") and name not in TRANSFER_HOOKS]
     for name in [*names, *_OPTIMISER_HOOKS, "lr_scheduler_step"]:
         if overrides(module, name) and name not in vars(module):
-            vars(module)[name] = _guarded(name, getattr(module, name), stacked)
+            compat.patch(module, **{name: _guarded(name, getattr(module, name), stacked)})
 
 
 def _guarded(name: str, hook: Callable[..., Any], stacked: list[Tensor]) -> Callable[..., Any]:
@@ -80,7 +92,7 @@ def _guarded(name: str, hook: Callable[..., Any], stacked: list[Tensor]) -> Call
         # Losses, step outputs and batches hold all copies at once.
         args = tuple(MUTED if isinstance(argument, Tensor | dict) else argument for argument in args)
         before = rng_state()
-        with _HandsOff(name, stacked):
+        with out_of_reach(stacked, f"{name} works on the weights or their gradients"):
             result = hook(*args, **kwargs)
         if rng_state() != before:
             raise NotStackable(f"{name} draws random numbers, which the models would share")
@@ -89,14 +101,31 @@ def _guarded(name: str, hook: Callable[..., Any], stacked: list[Tensor]) -> Call
     return guarded
 
 
-class _HandsOff(TorchFunctionMode):
-    def __init__(self, hook: str, stacked: list[Tensor]) -> None:
-        super().__init__()
-        self._hook, self._stacked = hook, {id(tensor) for tensor in stacked}
+@contextmanager
+def out_of_reach(stacked: list[Tensor], reason: str) -> Iterator[None]:
+    """Any use of these very tensors, which hold all copies at once, raises `NotStackable` for the `reason`."""
+    kinds = [type(tensor) for tensor in stacked]
+    for tensor, kind in zip(stacked, kinds, strict=True):
+        tensor.__class__ = _untouchable(kind, reason)
+    try:
+        yield
+    finally:
+        for tensor, kind in zip(stacked, kinds, strict=True):
+            tensor.__class__ = kind
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+
+@cache
+def _untouchable(kind: type, reason: str) -> Any:
+    def refuse(cls: type, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = func.__self__.__name__ if func.__name__ in ("__get__", "__set__") else func.__name__
-        if name not in _SHARED_PROPERTIES and any(id(leaf) in self._stacked for leaf in leaves([args, kwargs])):
-            raise NotStackable(f"{self._hook} works on the weights or their gradients")
-        return func(*args, **kwargs)
+        if name not in _SHARED_PROPERTIES:
+            raise NotStackable(reason)
+        return compat.call_plainly(func, *args, **(kwargs or {}))
+
+    return type(kind.__name__, (kind,), {"__torch_function__": classmethod(refuse)})
+
+
+def require_same_python_state(lead: dict[str, list[Any]], module: LightningModule) -> None:
+    """Only weights and buffers get an axis. Anything else that the step reads is the first copy's, for all."""
+    if changed := changed_attributes(lead, python_state(module)):
+        raise NotStackable(f"the attribute {changed[0]} differs between the models, and is no parameter or buffer")

@@ -1,0 +1,113 @@
+"""The engine that trains many models in one fit, and how many that should be."""
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from lit_attrib.exceptions import one_line
+from lit_attrib.options import one_of, whole_number
+from lit_attrib.retrain.designs import Assignment, Design
+from lit_attrib.retrain.devices import memory_of
+from lit_attrib.retrain.engines.plain import PlainEngine
+from lit_attrib.retrain.engines.stack.check import Trial, check_against_plain_fit
+from lit_attrib.retrain.engines.stack.fit import Stacker
+from lit_attrib.retrain.engines.stack.guards import NotStackable
+from lit_attrib.retrain.engines.stack.loader import StackLoader
+from lit_attrib.retrain.job import Trained, WorkerSlot
+
+log = logging.getLogger(__name__)
+
+_KINDS = ("bank", "extra", "proof")
+_COPIES_OF_WEIGHTS = 4  # with the gradients and an optimiser's state
+# On a CPU, a stack pays while a step's overhead outweighs its arithmetic, and until its tensors leave the cache.
+_CPU_BYTES, _CPU_BYTES_PER_MODEL, _MOST_ON_CPU = 2**25, 2**24, 256
+_GPU_SHARE, _MOST_ON_GPU = 0.4, 1024
+_WITH_SHARED_DRAWS = {"cpu": 16}  # and 64 on any other device
+
+
+def stack_sizes(option: Any) -> dict[str, int]:
+    """The loop's `stack`, for each kind of bank whose size it does not leave to us."""
+    given = option if isinstance(option, Mapping) else dict.fromkeys(_KINDS, option)
+    for kind in given:
+        one_of("each key of stack", kind, _KINDS)
+    return {
+        kind: whole_number("stack, unless 'auto',", size, least=1) for kind, size in given.items() if size != "auto"
+    }
+
+
+@dataclass(frozen=True)
+class StackedEngine:
+    plain: PlainEngine
+    obstacle: str | None
+    model_bytes: int
+    _trials: dict[str, Trial | str] = field(default_factory=dict)  # by the kind of device: passed, or why not
+    _said: set[str] = field(default_factory=set)
+
+    def train(self, assignments: Sequence[Assignment], device: torch.device) -> list[Trained]:
+        plain, first = self.plain, assignments[0]
+        recorder, stacker = plain.recorder(first), Stacker(plain, assignments)
+        loader = StackLoader([plain.loader(assignment, inline=True) for assignment in assignments])
+        plain.run(plain.trainer(device, [stacker, recorder]), plain.module(first), loader)
+        draws = None if stacker.shares_draws or plain.data.draws else f"{device.type} stack"
+        return [
+            Trained(stacker.weights.state_dict(copy), recorder.history(draws, copy, len(assignments)))
+            for copy in range(len(assignments))
+        ]
+
+    def size(self, design: Design, slot: WorkerSlot, wanted: int | None) -> int:
+        fits = len(design.fits)
+        if wanted == 1 or fits == 1:
+            return 1
+        try:
+            if self.obstacle:
+                raise NotStackable(self.obstacle)
+            if len(design.sizes()) > 1:
+                raise NotStackable("the subsets differ in size")
+            if wanted is None:
+                _most(slot, _COPIES_OF_WEIGHTS * self.model_bytes)  # spares a large model the trial
+            trial = self._trial(design, slot.device)
+            size = wanted or self._fitting(trial, fits, slot)
+        except NotStackable as error:
+            if (reason := str(error).rstrip(".")) not in self._said:
+                self._said.add(reason)
+                log.warning("Using one plain fit per model: %s.", reason)
+            return 1
+        log.info("Training %d models in each fit.", min(size, fits))
+        return size
+
+    def _trial(self, design: Design, device: torch.device) -> Trial:
+        if device.type not in self._trials:
+            try:
+                pair = [design.assignment(fit) for fit in design.fits[:2]]
+                self._trials[device.type] = check_against_plain_fit(self.plain, pair, device)
+            except Exception as error:
+                ours = isinstance(error, NotStackable)
+                self._trials[device.type] = str(error) if ours else f"a stacked trial failed with {one_line(error)}"
+        if isinstance(trial := self._trials[device.type], str):
+            raise NotStackable(trial)
+        return trial
+
+    def _fitting(self, trial: Trial, fits: int, slot: WorkerSlot) -> int:
+        """Nothing is timed, so that a busy machine trains the same models as an idle one."""
+        most = _most(slot, _COPIES_OF_WEIGHTS * self.model_bytes + trial.activation_bytes)
+        if trial.shares_draws or self.plain.data.draws:
+            # Then a model's random numbers depend on its stack, whose size must not follow the number of workers.
+            return min(most, _WITH_SHARED_DRAWS.get(slot.device.type, 64))
+        # Even stacks, so that no worker is left alone with a last one. Never 1: a plain fit draws other dropout masks.
+        share = math.ceil(fits / slot.workers)
+        return max(2, math.ceil(share / math.ceil(share / most)))
+
+
+def _most(slot: WorkerSlot, bytes_each: int) -> int:
+    """The largest stack that is worth having, of models whose step touches so many bytes."""
+    if slot.device.type == "cpu":
+        most = 0 if bytes_each > _CPU_BYTES_PER_MODEL else max(4, min(_MOST_ON_CPU, _CPU_BYTES // max(bytes_each, 1)))
+    else:
+        most = min(_MOST_ON_GPU, int(_GPU_SHARE * memory_of(slot.device) / slot.sharing) // max(bytes_each, 1))
+    if most < 2:
+        raise NotStackable("a model this large keeps a device busy by itself")
+    return most
