@@ -293,5 +293,6 @@ def require_classes(labels: Tensor, bad: Tensor, classes: int) -> None:
     if bad.any():
         raise InputError(
             f"The label {labels[bad][0].item():g} is none of the model's classes 0 to {classes - 1}. Name it as the "
-            "loss's or the callback's ignore_index=, leave its samples out, or choose other labels with extract=."
+            "loss's or the callback's ignore_index=, leave its loader out with dataloaders=, or choose other "
+            "labels with extract=."
         )

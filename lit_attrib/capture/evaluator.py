@@ -121,7 +121,7 @@ class Evaluator:
             for layer in self._own_layers if self._training else ():
                 layer.training = True
             tables = (compat.tensor_tables(layer)[1] for layer in module.modules())
-            self._buffers = [(own, name, own[name].clone()) for own in tables for name in own if own[name] is not None]
+            self._buffers = [(own, name, one.clone()) for own in tables for name, one in own.items() if one is not None]
         shared.active = self
 
     def predictions(self, samples: Samples) -> Iterator[Predictions]:

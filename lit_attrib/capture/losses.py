@@ -348,8 +348,7 @@ def _named_calls(watch: StepWatch) -> list[Predictions]:
     """The step's loss calls, if each has a closed form for every sample."""
     calls = [call.with_task() for call in distinct_calls(watch.loss_calls or watch.regression_calls, watch.size)]
     try:
-        with torch.no_grad():
-            fitting = all(len(call) == watch.size and named_loss(call).shape == (len(call),) for call in calls)
+        fitting = all(len(call) == watch.size and named_loss(call).shape == (len(call),) for call in calls)
     except (InputError, RuntimeError):
         return []
     return calls if fitting else []

@@ -89,7 +89,11 @@ def save_in_blocks(
 
 def _metadata(target: str, samples: ScoredSamples, details: Mapping[str, Any]) -> dict[str, str]:
     stated = {"format": str(FORMAT), "orientation": TRAIN_BY_QUERIES, "sign": SIGN, "target": target}
-    return stated | samples._asdict() | {"details": json.dumps(dict(details))}
+    return (
+        stated
+        | {name: text for name, text in samples._asdict().items() if text}
+        | {"details": json.dumps(dict(details))}
+    )
 
 
 def load_scores(path: PathLike, *, orientation: str | None = None, negate: bool = False) -> Scores:

@@ -94,7 +94,7 @@ def test_a_parameter_without_a_gradient_is_named(caplog):
     module = Toy()
     module.spare = nn.Linear(2, 2)
     attribute("grad_dot", module, loader(24), QUERIES)
-    assert "do not depend on spare.weight, spare.bias" in caplog.text
+    assert "does not depend on spare.weight, spare.bias" in caplog.text
 
 
 def test_a_layer_whose_first_axis_only_looks_like_the_batch():

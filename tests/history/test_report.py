@@ -57,7 +57,7 @@ def test_unknown_labels_and_broken_rows_are_left_out_and_keep_their_indices():
 @pytest.mark.parametrize(
     ("logits", "labels", "options", "message"),
     [
-        (Z, Y[:-1], {}, r"\(40, 4\) with labels \(39,\) fit no classification task. Give logits"),
+        (Z, Y[:-1], {}, r"\(40, 4\) with labels \(39,\) fit no task. Give logits"),
         (Z, Y + 1, {}, "label 4 is none of the model's classes 0 to 3. Give logits"),
         (Y, Y, {}, "look like predicted classes"),
         ([0.5, -2.0], [1, -1], {}, "Give them as 0 and 1"),

@@ -221,7 +221,7 @@ def test_the_hydra_template_gives_a_bank_of_its_best_checkpoints(compile, tmp_pa
     assert Path("downloads").read_text() == "x" and sorted(p.name for p in tmp_path.iterdir()) == ["best", "downloads"]
     assert loop("best", weights="best").recipe == bank.recipe and "net.0.weight" in bank.state_dict(0)
     truth = partial(ground_truth, module=template(compile), queries=data.val_dataloader(), target="loss")
-    with pytest.warns(UserWarning, match="chose each fit's best checkpoint"):
+    with pytest.warns(UserWarning, match="steered the fits"):
         best = truth(bank).values.mean(dim=2)
     if not compile:
         by_epoch = torch.stack([truth(loop(f"last{n}", n).run()).values.mean(dim=2) for n in range(1, 7)])
@@ -301,7 +301,7 @@ def test_regression_with_dict_batches_matches_ridge_regression():
     samples = [{"x": a, "price": b} for a, b in zip(x, y, strict=True)]
     data, queries = DataLoader(samples[:200], 200), DataLoader(samples[200:], 8)
     loop = make_loop(Ridge, data, num_subsets=30, stack=30, trainer={"max_epochs": 60})
-    with pytest.raises(InputError, match=r"mse_loss.*target='loss'"):
+    with pytest.raises(InputError, match=r"regression.*target='loss'"):
         ground_truth(loop.run(), Ridge(), queries)
     truth, module = ground_truth(loop.run(), Ridge(), queries, "loss"), trained(Ridge(), data, 60)
     a, b = x[truth.subset_indices[3]], y[truth.subset_indices[3]]
