@@ -2,17 +2,20 @@
 
 import logging
 import os
+import re
 import sys
 import warnings
 from pathlib import Path
 
 import hydra
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from lit_attrib.exceptions import PACKAGE_LINE, InputError, RetrainError
+from lit_attrib.exceptions import InputError, RetrainError
+from lit_attrib.storage.files import as_path
 
 _PACKAGE = Path(__file__).resolve().parent
 # conf/ is inside the installed package, and beside it in a checkout.
@@ -29,17 +32,31 @@ def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"  # without the line that raised it
     traceback_wanted = os.environ.get(_FULL_ERROR) == "1"
     os.environ[_FULL_ERROR] = "1"  # or Hydra would print errors itself, a broken YAML file's with a traceback
+    sys.argv[1:] = map(_for_hydra, sys.argv[1:])
     try:
         _run()
     except _MISTAKES as error:
         if traceback_wanted:
             raise
-        sys.exit(f"Error: {error}" + (f"\n{PACKAGE_LINE}" if "@experiment." in str(error) else ""))
+        sys.exit(f"Error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
     finally:
         if not traceback_wanted:
             del os.environ[_FULL_ERROR]
+
+
+def _for_hydra(argument: str) -> str:
+    """One argument of the command line, in the form in which Hydra reads it as its user means it."""
+    key, _, value = argument.partition("=")
+    if key == "+experiment":  # Hydra overlooks a file's `# @package _global_` below a comment or a `---`
+        return f"+experiment@_global_={value}"
+    if not re.match(r"~([/\\]|$)", value):
+        return argument
+    if key.startswith("--"):
+        return f"{key}={as_path(value)}"
+    # A shell leaves the ~ in `data.root=~/photos` alone, and Hydra takes one only in quotes.
+    return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
 
 
 @hydra.main(config_path=str(CONFIGS), config_name="config", version_base="1.3")

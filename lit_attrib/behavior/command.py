@@ -8,6 +8,7 @@ from lit_attrib.behavior.importing import beside
 from lit_attrib.commands import ERROR, FAILURE, SUCCESS, add_command
 from lit_attrib.options import whole_number
 from lit_attrib.reports.terminal import print_lines
+from lit_attrib.storage.files import as_path
 
 _STATUS = {"passed": SUCCESS, "failed": FAILURE, "errored": ERROR}
 
@@ -17,22 +18,22 @@ def add_commands(parser: ArgumentParser) -> ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     generate, run, compare = (add_command(commands, work, parser.epilog) for work in (_generate, _run, _compare))
     for command in (generate, run):
-        command.add_argument("directory", type=Path, metavar="DIR", help="the folder of the tests and model_conf.py")
-        command.add_argument("--suite", type=Path, help="the frozen suite's folder (.model_test_cache/cases/DIR)")
+        command.add_argument("directory", type=as_path, metavar="DIR", help="the folder of the tests and model_conf.py")
+        command.add_argument("--suite", type=as_path, help="the frozen suite's folder (.model_test_cache/cases/DIR)")
 
     generate.add_argument("--prefix", default="test", help="what test modules' and functions' names start with (test)")
     generate.add_argument("--suffix", default="", help="what they end with")
     generate.add_argument("--seed", type=int, default=14, help="from which each test's random stream derives (14)")
 
-    run.add_argument("--conf", type=Path, metavar="FILE", help="another model's file, in place of DIR/model_conf.py")
+    run.add_argument("--conf", type=as_path, metavar="FILE", help="another model's file, in place of DIR/model_conf.py")
     for kind, more in [("id", ", module or name; * matches anything"), ("type", ""), ("capability", "")]:
         run.add_argument(f"--{kind}", action="append", default=[], help=f"only tests of this {kind}{more} (repeatable)")
     save = "write results as .json, .csv or JUnit .xml (repeatable)"
-    run.add_argument("--output", type=Path, action="append", default=[], metavar="FILE", help=save)
-    run.add_argument("--tensorboard", type=Path, metavar="FOLDER", help="write scalars, tables and pictures there")
+    run.add_argument("--output", type=as_path, action="append", default=[], metavar="FILE", help=save)
+    run.add_argument("--tensorboard", type=as_path, metavar="FOLDER", help="write scalars, tables and pictures there")
 
     for name in ("before", "after"):
-        compare.add_argument(name, type=Path, help="a .json file from run --output")
+        compare.add_argument(name, type=as_path, help="a .json file from run --output")
     for command in (run, compare):
         command.add_argument("--show", type=int, default=3, metavar="N", help="how many cases to show per test (3)")
     return parser

@@ -1,7 +1,6 @@
 """Two runs of one suite, case by case."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from lit_attrib.behavior.excerpts import brief
@@ -9,7 +8,7 @@ from lit_attrib.behavior.files import read_report
 from lit_attrib.behavior.results import Results
 from lit_attrib.exceptions import InputError
 from lit_attrib.reports.terminal import print_lines, print_table
-from lit_attrib.storage.files import PathLike
+from lit_attrib.storage.files import PathLike, as_path
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ class Comparison:
 
 def compare(before: Results | PathLike, after: Results | PathLike) -> Comparison:
     """Each of the two is a `Results`, or the .json file that one was saved as."""
-    old, new = (r.to_dict() if isinstance(r, Results) else read_report(Path(r).expanduser()) for r in (before, after))
+    old, new = (r.to_dict() if isinstance(r, Results) else read_report(as_path(r)) for r in (before, after))
     shared = sorted(old["tests"].keys() & new["tests"].keys())
     pairs = {test: (old["tests"][test]["cases"], new["tests"][test]["cases"]) for test in shared}
     if old["suite_hash"] != new["suite_hash"] or any(len(first) != len(second) for first, second in pairs.values()):

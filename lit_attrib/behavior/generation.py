@@ -17,7 +17,7 @@ from lit_attrib.behavior.streams import in_own_stream
 from lit_attrib.behavior.suite import Suite
 from lit_attrib.exceptions import InputError
 from lit_attrib.options import whole_number
-from lit_attrib.storage.files import PathLike
+from lit_attrib.storage.files import PathLike, as_path
 
 
 def generate(
@@ -32,7 +32,7 @@ def generate(
         prefix: What the names of test modules and test functions start with.
         suffix: What they end with.
     """
-    directory = Path(directory).expanduser()
+    directory = as_path(directory)
     if not directory.is_dir():
         raise InputError(f"There is no folder {directory}. Give the one that holds the test modules.")
     if suite is None:  # suites written for model_test count on it
@@ -44,7 +44,7 @@ def generate(
             f"There are no tests in {directory}. Name both modules and functions {prefix}*{suffix}, or choose another "
             "prefix or suffix."
         )
-    folder = locations.default_folder(directory) if suite is None else Path(suite).expanduser()
+    folder = locations.default_folder(directory) if suite is None else as_path(suite)
     write_suite(folder, seed, modules, builder.files)
     return Suite(folder)
 

@@ -2,7 +2,6 @@
 
 import math
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from lit_attrib.behavior.settings import BUILT_IN
 from lit_attrib.behavior.suite import Suite
 from lit_attrib.exceptions import listed
 from lit_attrib.reports.terminal import print_lines, print_table
-from lit_attrib.storage.files import PathLike
+from lit_attrib.storage.files import PathLike, as_path
 from lit_attrib.storage.text import write_csv
 
 _USUAL_TYPES = {"mft": "minimum_functionality", "inv": "invariance", "dir": "directional"}
@@ -81,7 +80,7 @@ class Results:
 
     def save(self, path: PathLike) -> None:
         """Write every case's outcome as .json or .csv, or a JUnit report as .xml."""
-        suffix = check_suffix(path := Path(path).expanduser())
+        suffix = check_suffix(path := as_path(path))
         if suffix == ".csv":
             write_csv(path, exports.CSV_HEADER, exports.csv_rows(self._scored))
         elif suffix == ".xml":

@@ -17,7 +17,7 @@ from lit_attrib.behavior.settings import BUILT_IN
 from lit_attrib.behavior.suite import FrozenTest, Suite
 from lit_attrib.exceptions import InputError
 from lit_attrib.reports.progress import bars
-from lit_attrib.storage.files import PathLike
+from lit_attrib.storage.files import PathLike, as_path
 
 
 def run(
@@ -36,7 +36,7 @@ def run(
     suite = Suite.of(suite)
     if not isinstance(model, str | os.PathLike):
         return _run(suite, model, judges or {}, progress)
-    with configured(Path(model).expanduser()) as (declared_model, declared_judges):
+    with configured(as_path(model)) as (declared_model, declared_judges):
         return _run(suite, declared_model, {**declared_judges, **(judges or {})}, progress)
 
 

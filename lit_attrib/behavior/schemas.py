@@ -2,13 +2,13 @@
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from lit_attrib.exceptions import InputError
+from lit_attrib.storage.files import as_path
 
 
 @dataclass
@@ -31,7 +31,7 @@ class File:
         # Copied now, since a test may go on to reuse its buffer or its file name.
         self.content: Any
         if isinstance(content, str | os.PathLike):
-            if not (path := Path(content)).is_file():
+            if not (path := as_path(content)).is_file():
                 raise InputError(f"There is no file {path.absolute()}. Start from Path(__file__).parent or cache_dir.")
             self.content = path.suffix, path.read_bytes()
         elif isinstance(content, Image.Image):

@@ -18,7 +18,7 @@ from lit_attrib.behavior.inputs import Inputs
 from lit_attrib.behavior.locations import frozen_folder
 from lit_attrib.behavior.settings import Settings
 from lit_attrib.exceptions import InputError
-from lit_attrib.storage.files import PathLike
+from lit_attrib.storage.files import PathLike, as_path
 
 Names = str | Iterable[str]
 
@@ -41,7 +41,7 @@ class Suite:
     """The frozen tests in a folder, or in one JSON file. Every case and every file is checked at once."""
 
     def __init__(self, path: PathLike) -> None:
-        path = Path(path).expanduser()
+        path = as_path(path)
         self.folder = path.parent if path.is_file() else path
         self.inputs = Inputs(self.folder)
         modules = read_modules([path] if path.is_file() else json_files(path))
@@ -56,7 +56,7 @@ class Suite:
     @classmethod
     def of(cls, source: "Suite | PathLike") -> "Suite":
         """Also takes the folder of the test modules, for the suite that was generated from them."""
-        return source if isinstance(source, Suite) else cls(frozen_folder(Path(source).expanduser()))
+        return source if isinstance(source, Suite) else cls(frozen_folder(as_path(source)))
 
     def select(self, *, ids: Names = (), types: Names = (), capabilities: Names = ()) -> Self:
         """The tests that match one of each kind given. An id may be a module, a bare name or a pattern with *."""

@@ -14,7 +14,7 @@ from lit_attrib.plugins.environment import IndependentEnvironment
 from lit_attrib.reports.terminal import say
 from lit_attrib.retrain.environment import fit_environment
 from lit_attrib.storage.describe import digest
-from lit_attrib.storage.files import Format, PathLike
+from lit_attrib.storage.files import Format, PathLike, as_path
 from lit_attrib.storage.model_file import read_own, write_model
 from lit_attrib.storage.recipe import recipe_hash
 from lit_attrib.storage.tensors import Damaged
@@ -58,7 +58,7 @@ def _recipe(data: GlyphData) -> dict[str, Any]:
 
 
 def _writable(folder: PathLike | None) -> Path:
-    path = pooch.os_cache("lit_attrib") / "counterfactuals" if folder is None else Path(folder).expanduser()
+    path = pooch.os_cache("lit_attrib") / "counterfactuals" if folder is None else as_path(folder)
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:

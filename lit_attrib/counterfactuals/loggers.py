@@ -13,7 +13,7 @@ from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.reports.counterfactuals import counterfactual_figure
 from lit_attrib.reports.events import standalone_writer
 from lit_attrib.reports.terminal import say
-from lit_attrib.storage.files import Format, PathLike
+from lit_attrib.storage.files import Format, PathLike, as_path
 from lit_attrib.storage.results import free_folder, made_anew
 from lit_attrib.storage.text import write_csv
 
@@ -71,7 +71,7 @@ class BasicLogger:
 
 def _claim(path: PathLike | None) -> Path:
     """Make the run's folder. One that the user names may exist, as long as it holds no results."""
-    wanted = Path("output", time.strftime("%Y-%m-%d_%H-%M-%S")) if path is None else Path(path).expanduser()
+    wanted = Path("output", time.strftime("%Y-%m-%d_%H-%M-%S")) if path is None else as_path(path)
     try:
         folder = made_anew(wanted) if path is None else free_folder(wanted, _FILES)
         folder.mkdir(parents=True, exist_ok=True)

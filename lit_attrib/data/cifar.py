@@ -13,6 +13,7 @@ from lit_attrib.data.folders import read_class_folders
 from lit_attrib.data.pictures import Labelled, open_picture
 from lit_attrib.exceptions import InputError
 from lit_attrib.options import whole_number
+from lit_attrib.storage.files import as_path
 
 CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 _RECORD = 1 + 3 * 32 * 32
@@ -37,7 +38,7 @@ class CIFAR10(LightningDataModule):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        self.root, self.classes = Path(str(root)).expanduser(), list(classes or CLASSES)
+        self.root, self.classes = as_path(str(root)), list(classes or CLASSES)
         if len(set(self.classes) & set(CLASSES)) < max(2, len(self.classes)):
             raise InputError(f"classes must be two or more of {', '.join(CLASSES)}, each once; not {classes}.")
         self.batch_size, self.seed = (

@@ -1,7 +1,6 @@
 """Test images from a folder, whichever of three layouts it has."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import LightningDataModule
@@ -12,6 +11,7 @@ from lit_attrib.data.folders import read_class_folders
 from lit_attrib.data.pictures import Labelled, Pictures
 from lit_attrib.exceptions import InputError
 from lit_attrib.options import whole_number
+from lit_attrib.storage.files import as_path
 
 
 class Images(LightningDataModule):
@@ -31,7 +31,7 @@ class Images(LightningDataModule):
         std: Sequence[float] | None = None,
     ) -> None:
         super().__init__()
-        self.root = Path(str(root)).expanduser()
+        self.root = as_path(str(root))
         if not self.root.is_dir():
             raise InputError(f"There is no folder {self.root}. Check the path; an archive must be unpacked first.")
         self.batch_size, self.num_workers = whole_number("batch_size", batch_size, least=1), num_workers

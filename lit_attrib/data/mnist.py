@@ -15,6 +15,7 @@ from lit_attrib.data.idx import read_idx
 from lit_attrib.data.pictures import Labelled, Pictures
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.options import whole_number
+from lit_attrib.storage.files import as_path
 
 MEAN, STD = 0.1307, 0.3081
 DIGITS = list("0123456789")
@@ -97,7 +98,7 @@ class MNIST(_Digits):
         checksums: Mapping[str, str] = CHECKSUMS,
     ) -> None:
         super().__init__(batch_size, train_size, num_queries)
-        self.root, self.mirrors, self.checksums = Path(root).expanduser(), list(mirrors), dict(checksums)
+        self.root, self.mirrors, self.checksums = as_path(str(root)), list(mirrors), dict(checksums)
 
     def prepare_data(self) -> None:
         testing_only = self.trainer is not None and self.trainer.state.fn != "fit"

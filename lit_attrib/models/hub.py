@@ -10,6 +10,7 @@ from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.models.class_matching import match_classes
 from lit_attrib.models.classifier import Classifier
 from lit_attrib.options import from_extra
+from lit_attrib.storage.files import as_path
 
 _IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 
@@ -42,7 +43,8 @@ class HubClassifier(Classifier):
         super().__init__(nn.Identity(), lr, momentum)
         self.save_hyperparameters(logger=False)
         from_extra("transformers", "hf")
-        self._name, self._pretrained, self._architecture = name, pretrained, architecture
+        self._name = str(as_path(name)) if str(name).startswith("~") else name
+        self._pretrained, self._architecture = pretrained, architecture
         self._class_map, self._new_head = class_map or {}, new_head
         self._groups: list[list[int]] = []
         self._others: list[int] = []

@@ -13,6 +13,7 @@ from lit_attrib.capture.predictions import Target, target_name
 from lit_attrib.datamodeling.functions import AGGREGATIONS
 from lit_attrib.exceptions import PACKAGE_LINE, InputError, one_line
 from lit_attrib.options import one_of, plain_name, whole_number
+from lit_attrib.storage.files import as_path
 from lit_attrib.storage.results import CONFIG_FORMAT
 
 _GROUPS = ("stages", "model", "data", "trainer", "callbacks", "logger", "retrain", "attributor", "lds")
@@ -45,6 +46,20 @@ def check(config: DictConfig) -> None:
     whole_number("lds.resamples", config.lds.resamples, least=1)
     one_of("lds.aggregation", config.lds.aggregation, AGGREGATIONS)
     target_name(target_of(config))
+
+
+def settings_of(config: DictConfig) -> dict[str, Any]:
+    """The config as plain values, since parts of it travel to workers, where Hydra's resolvers are unknown."""
+    return _with_home(OmegaConf.to_container(config, resolve=True))
+
+
+def _with_home(node: Any) -> Any:
+    """Expands `~/` in every value, so that it also works for Lightning's classes and the user's own."""
+    if isinstance(node, dict):
+        return {key: _with_home(value) for key, value in node.items()}
+    if isinstance(node, list):
+        return [_with_home(value) for value in node]
+    return str(as_path(node)) if isinstance(node, str) and node.startswith(("~/", "~\\")) else node
 
 
 def unknown(kind: str, name: str, known: Collection[str]) -> InputError:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from omegaconf import DictConfig, OmegaConf
@@ -20,11 +20,11 @@ from lit_attrib.reports.summary import Rows, main_figures
 from lit_attrib.reports.writer import ReportWriter
 from lit_attrib.retrain.loop import SubsetRetrainLoop
 from lit_attrib.retrain.shards import Shard
-from lit_attrib.stages.config import build
+from lit_attrib.stages.config import build, settings_of
 from lit_attrib.stages.hparams import hparams
 from lit_attrib.stages.suite import model_options, suite_of
 from lit_attrib.storage.bank import ModelBank
-from lit_attrib.storage.files import atomic_write
+from lit_attrib.storage.files import as_path, atomic_write
 from lit_attrib.storage.results import CONFIG, CONFIG_FORMAT, TABLE, free_folder, write_results
 from lit_attrib.storage.scores import Scores
 
@@ -38,12 +38,11 @@ _HYDRA = {
 
 class Run:
     def __init__(self, config: DictConfig) -> None:
-        folder, shard = Path(config.output_dir).expanduser().absolute().resolve(), Shard.parse(config.retrain.shard)
+        folder, shard = as_path(config.output_dir).resolve(), Shard.parse(config.retrain.shard)
         # Shards start within the same second, and so with the same output_dir.
         self.folder = free_folder(folder / f"shard-{shard.number}" if config.retrain.shard else folder)
         config.output_dir = str(self.folder)
-        # Resolved once: parts of it travel to workers, where Hydra's resolvers are unknown.
-        self.settings = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
+        self.settings = settings_of(config)
         self.make_module = partial(build, self.settings["model"], "model")
         self.make_trainer = partial(build, self.settings["trainer"], "trainer")
         self.data: Any = build(self.settings["data"], "data") if self.settings["data"] else None

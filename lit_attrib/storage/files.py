@@ -18,13 +18,18 @@ _DRAFT = ".draft-"
 _ABANDONED = 3600  # seconds
 
 
+def as_path(path: PathLike) -> Path:
+    """A path that a user gave, with `~` expanded as a shell does: a name such as `~draft` that is no user's stays."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib's raises for such a name)
+
+
 @contextmanager
 def atomic_write(path: PathLike, *, replace: bool = True) -> Iterator[Path]:
     """Yield a draft to write to, which becomes `path` once the block succeeds.
 
     With `replace=False` an existing file wins, also against another process, and the draft is dropped.
     """
-    path = Path(path)
+    path = as_path(path)
     # In a folder of its own, a draft keeps its name, and a library's temporary files are not left beside the result.
     draft = path.with_name(f"{_DRAFT}{uuid.uuid4().hex}") / path.name
     draft.parent.mkdir(parents=True)

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from lit_attrib.exceptions import InputError
-from lit_attrib.storage.files import Format, PathLike, write_json
+from lit_attrib.storage.files import Format, PathLike, as_path, write_json
 
 FORMAT = Format("lit_attrib.results", 1)
 CONFIG_FORMAT = Format("lit_attrib.config", 1)
@@ -72,7 +72,7 @@ def free_folder(folder: Path, results: Collection[str] = (RESULTS,)) -> Path:
 
 def new_folder(path: PathLike) -> Path:
     """An empty folder: `path`, or if anything is there already, the first of path-2, path-3, ... that is free."""
-    first = Path(path).expanduser()
+    first = as_path(path)
     if first.is_dir() and not any(first.iterdir()):
         return first
     if first.name in ("", ".."):

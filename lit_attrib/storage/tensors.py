@@ -4,7 +4,6 @@ import pickle
 import zipfile
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from safetensors.torch import load, load_file, save_file
 from torch import Tensor
 
 from lit_attrib.exceptions import InputError, one_line
-from lit_attrib.storage.files import PathLike, atomic_write
+from lit_attrib.storage.files import PathLike, as_path, atomic_write
 
 SUFFIXES = (".safetensors", ".npy", ".pt", ".pth", ".ckpt", ".mmap")
 _DAMAGE = (SafetensorError, OSError, ValueError, TypeError, LookupError, EOFError, RuntimeError, zipfile.BadZipFile)
@@ -56,7 +55,7 @@ def read_tensors(path: PathLike, *, mapped: bool = False) -> Any:
 
     `mapped` tensors are read as they are used, and so change with the file.
     """
-    path = Path(path)
+    path = as_path(path)
     suffix = path.suffix.lower()
     if not path.is_file():
         raise Damaged(f"There is no file {path}. Check the path.")
@@ -81,7 +80,7 @@ def read_tensors(path: PathLike, *, mapped: bool = False) -> Any:
 def read_metadata(path: PathLike) -> dict[str, str]:
     """The metadata of a .safetensors file. Only the header is read, and it is checked against the file's length."""
     try:
-        with safe_open(path, framework="pt") as file:
+        with safe_open(as_path(path), framework="pt") as file:
             return file.metadata() or {}
     except _DAMAGE as error:
         raise _unreadable(path, error) from error

@@ -14,6 +14,7 @@ from lit_attrib.behavior.excerpts import marked
 from lit_attrib.cli import main
 from lit_attrib.exceptions import InputError
 from tests.behavior.helpers import generated, suite_of, write
+from tests.run.conftest import home as home
 
 ROOT = Path(__file__).resolve().parents[2]
 NAMES = """
@@ -97,6 +98,20 @@ def test_an_error_is_status_2_and_one_message(conf, line, message, capsys):
     assert command(line) == 2
     printed = "".join(capsys.readouterr())
     assert message in printed and "Traceback" not in printed
+
+
+def test_a_tilde_is_the_home_folder_in_every_path(home):
+    (home / "word.txt").write_text("kind")
+    write(home / "tests/test_a.py", "@mark.unit\ndef test_x(): return [Example(File('~/word.txt'), 'kind')]")
+    write(
+        home / "conf.py",
+        "def predict(paths): return [Path(path).read_text() for path in paths]\nfrom pathlib import Path",
+    )
+    assert command("generate ~/tests --suite ~/suite") == 0
+    assert command("run ~/suite --conf ~/conf.py --output ~/a.json --output ~nobody_.json --tensorboard ~/board") == 0
+    assert command("compare ~/a.json ~nobody_.json") == 0
+    assert {"a.json", "board", "suite"} <= {path.name for path in home.iterdir()}
+    assert [path.name for path in Path().iterdir()] == ["~nobody_.json"]
 
 
 def test_text_stays_text_everywhere(capsys):

@@ -20,3 +20,11 @@ def run(monkeypatch):
         main()
 
     return run
+
+
+@pytest.fixture
+def home(monkeypatch, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("home")
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(folder))
+    return folder

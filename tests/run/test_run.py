@@ -165,8 +165,6 @@ def test_experiments_follow_the_reference_recipes(name, recipe):
     ("text", "message"),
     [
         ("# @package _global_\nretrain:\n\tratio: 0.2\n", r"mine\.yaml\", line 3"),
-        ("---\n# @package _global_\nseed: 1\n", "must begin with the line"),
-        ("---\n# @package _global_\ndefaults:\n  - override /model: mlp\n", "must begin with the line"),
         ("# @package _global_\nseed: '1'\n", "seed must be a whole number"),
     ],
 )
@@ -175,6 +173,25 @@ def test_a_broken_experiment_file_ends_in_one_message(text, message, run):
     Path("own/experiment/mine.yaml").write_text(text)
     with pytest.raises(SystemExit, match=message):
         run("--config-dir own +experiment=mine")
+
+
+@pytest.mark.parametrize("start", ["", "---\n# @package _global_\n", "# Mine.\n# @package _global_\n", "\ufeff"])
+def test_an_experiment_file_needs_no_package_line(start, run, capsys):
+    Path("own/experiment").mkdir(parents=True)
+    Path("own/experiment/mine.yaml").write_text(f"{start}defaults:\n  - override /model: mlp\nseed: 7\n", "utf-8")
+    run("--config-dir own +experiment=mine --cfg job")
+    shown = OmegaConf.create(capsys.readouterr().out)
+    assert (shown.model._target_, shown.seed) == ("lit_attrib.models.MLP", 7)
+
+
+def test_a_tilde_is_the_home_folder_in_every_value(run, home):
+    torch.save(torch.zeros(64, 10), home / "it's.pt")
+    paths = 'output_dir=~/out retrain.dir=~/bank logger.csv.save_dir=~/logs "attributor.file.path=~/it\'s.pt"'
+    run(f"{OWN} callbacks=none logger=csv attributor=file {paths}")
+    run(f"{OWN} stages=evaluate callbacks=none checkpoint=~/out/model.ckpt output_dir=out")
+    assert sorted(path.name for path in home.iterdir()) == ["bank", "it's.pt", "logs", "out"]
+    assert results()["metrics"]["val_loss"] == pytest.approx(results(home / "out")["metrics"]["val_loss"])
+    assert not Path("~").exists()
 
 
 @pytest.mark.usefixtures("no_pictures")
