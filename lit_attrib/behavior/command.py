@@ -49,12 +49,12 @@ def _generate(arguments: Namespace) -> None:
 
 def _run(arguments: Namespace) -> int:
     """judge a model on the frozen cases"""
-    from lit_attrib.behavior.files import check_suffix
+    from lit_attrib.behavior.files import check_output
     from lit_attrib.behavior.locations import CONF
 
     worst = whole_number("--show", arguments.show, least=0)
     for path in arguments.output:
-        check_suffix(path)
+        check_output(path)
     suite = behavior.Suite(arguments.suite) if arguments.suite else behavior.Suite.of(arguments.directory)
     suite = suite.select(ids=arguments.id, types=arguments.type, capabilities=arguments.capability)
     with beside(Path.cwd()):
@@ -66,11 +66,14 @@ def _run(arguments: Namespace) -> int:
     if arguments.tensorboard:
         from lit_attrib.behavior import display
         from lit_attrib.reports.events import standalone_writer
+        from lit_attrib.storage.results import free_folder
 
-        with standalone_writer(arguments.tensorboard) as writer:
+        folder = free_folder(arguments.tensorboard, ["behavior_worst_*.png"])
+        with standalone_writer(folder) as writer:
             writer.scalars(display.scalars(results))
             display.write_tables(results, writer, worst)
             display.draw_pictures(results, writer, worst)
+        print_lines([f"TensorBoard: {folder}"])
     return _STATUS[results.status]
 
 

@@ -12,10 +12,6 @@ from lit_attrib.behavior.tables import rate
 from lit_attrib.behavior.verdicts import OUTCOMES
 from lit_attrib.reports.terminal import printable
 
-CSV_HEADER = [
-    *("test", "test_type", "capability", "case", "outcome", "severity", "label"),
-    *("input", "prediction", "probability", "variant", "variant_prediction", "variant_probability", "error"),
-]
 _JUNIT_TAGS = {"failed": "failure", "errored": "error", "not_applicable": "skipped"}
 _JUNIT_CASES = 10
 
@@ -32,7 +28,7 @@ def record(test: ScoredTest, *, cases: bool) -> dict[str, Any]:
 
 
 def csv_rows(tests: Sequence[ScoredTest]) -> Iterator[list[Any]]:
-    """A row per case. Of several variants, it has the worst."""
+    """A row per case, under `CSV_HEADER`. Of several variants, it has the worst."""
     for test in tests:
         for case in map(test.case, range(len(test))):
             shown = shown_examples(test, case)

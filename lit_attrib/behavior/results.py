@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lit_attrib.behavior import exports, tables
-from lit_attrib.behavior.files import check_suffix, write_report
+from lit_attrib.behavior.files import CSV_HEADER, check_output, write_report
 from lit_attrib.behavior.outputs import Outputs
 from lit_attrib.behavior.scored import ScoredTest
 from lit_attrib.behavior.settings import BUILT_IN
@@ -79,10 +79,10 @@ class Results:
         print_lines([f"Tests: {counts}.{read}"])
 
     def save(self, path: PathLike) -> None:
-        """Write every case's outcome as .json or .csv, or a JUnit report as .xml."""
-        suffix = check_suffix(path := as_path(path))
+        """Write every case's outcome as .json or .csv, or a JUnit report as .xml. Only results are replaced."""
+        suffix = check_output(path := as_path(path))
         if suffix == ".csv":
-            write_csv(path, exports.CSV_HEADER, exports.csv_rows(self._scored))
+            write_csv(path, CSV_HEADER, exports.csv_rows(self._scored))
         elif suffix == ".xml":
             exports.junit(path, self._scored)
         else:

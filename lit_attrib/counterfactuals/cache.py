@@ -1,5 +1,6 @@
 """Training a setting's classifier once, and finding it again."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from lit_attrib.plugins.environment import IndependentEnvironment
 from lit_attrib.reports.terminal import say
 from lit_attrib.retrain.environment import fit_environment
 from lit_attrib.storage.describe import digest
-from lit_attrib.storage.files import Format, PathLike, as_path
+from lit_attrib.storage.files import Format, PathLike, as_path, set_aside
 from lit_attrib.storage.model_file import read_own, write_model
 from lit_attrib.storage.recipe import recipe_hash
 from lit_attrib.storage.tensors import Damaged
@@ -29,6 +30,7 @@ def trained_classifier(data: GlyphData, folder: PathLike | None) -> GlyphClassif
     path = _writable(folder) / f"{recipe_hash(recipe)}.safetensors"
     with seeded(data.seed):
         module = GlyphClassifier(PEAK_LR)
+    found = path.exists()
     try:
         state, stored = read_own(path)
     except Damaged:
@@ -36,8 +38,10 @@ def trained_classifier(data: GlyphData, folder: PathLike | None) -> GlyphClassif
     if stored == recipe:
         module.load_state_dict(state)
         return module
-    again = f" again, because {path} is damaged" if path.exists() else ""
-    say(f"Training the classifier for n_corr={data.n_corr}, corr_level={data.corr_level}, seed={data.seed}{again}.")
+    if found:  # it may be a classifier that someone has put there
+        with suppress(FileNotFoundError):  # another process has just set it aside
+            say(f"{path} is damaged or was replaced. It is kept as {set_aside(path).name}.")
+    say(f"Training the classifier for n_corr={data.n_corr}, corr_level={data.corr_level}, seed={data.seed}.")
     _fit(module, data)
     write_model(path, module.state_dict(), recipe)
     return module

@@ -14,7 +14,7 @@ from lit_attrib.reports.counterfactuals import counterfactual_figure
 from lit_attrib.reports.events import standalone_writer
 from lit_attrib.reports.terminal import say
 from lit_attrib.storage.files import Format, PathLike, as_path
-from lit_attrib.storage.results import free_folder, made_anew
+from lit_attrib.storage.results import claim_folder, free_folder, made_anew
 from lit_attrib.storage.text import write_csv
 
 __all__ = ["BasicLogger"]
@@ -37,7 +37,7 @@ class BasicLogger:
     """
 
     def __init__(self, attributes: dict[str, Any], path: PathLike | None, n_batches: int = 5) -> None:
-        self.attributes, self.path, self.n_batches = attributes, str(_claim(path)), n_batches
+        self.attributes, self.path, self.n_batches = attributes, str(_made(path)), n_batches
         self.metrics: dict[str, Any] = {}
         self.summary: dict[str, float] = {}
         self.images: list[dict[str, Tensor]] = []
@@ -63,13 +63,15 @@ class BasicLogger:
         # A mean of batches' means depends on the batch size, so the run's own figures take its place.
         self.metrics = {name: float(np.mean(values)) for name, values in self.metrics.items()} | self.summary
         row = self.attributes | self.metrics | {"format": str(_FORMAT)}
+        # Another process, with the same path, may have finished since this one began.
+        self.path = str(_announced(Path(self.path), claim_folder(Path(self.path), _FILES)))
         write_csv(Path(self.path, "results.csv"), [str(name) for name in row], [list(row.values())])
         with standalone_writer(Path(self.path), "counterfactuals/{}".format) as writer:
             writer.figure("counterfactuals", self.create_cf_figure())
             writer.scalars({tag: self.metrics[name] for name, tag in FIGURES.items() if name in self.metrics})
 
 
-def _claim(path: PathLike | None) -> Path:
+def _made(path: PathLike | None) -> Path:
     """Make the run's folder. One that the user names may exist, as long as it holds no results."""
     wanted = Path("output", time.strftime("%Y-%m-%d_%H-%M-%S")) if path is None else as_path(path)
     try:
@@ -77,6 +79,10 @@ def _claim(path: PathLike | None) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{wanted} cannot be made ({one_line(error)}). Give another output_path.") from error
-    if path is not None and folder != wanted:
+    return folder if path is None else _announced(wanted, folder)
+
+
+def _announced(wanted: Path, folder: Path) -> Path:
+    if folder != wanted:
         say(f"{wanted} holds results already, so these go to {folder}.")
     return folder

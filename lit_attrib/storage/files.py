@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from lit_attrib.exceptions import InputError
 PathLike = str | os.PathLike[str]
 _DRAFT = ".draft-"
 _ABANDONED = 3600  # seconds
+BACKUP = ".bak"
 
 
 def as_path(path: PathLike) -> Path:
@@ -45,6 +47,12 @@ def atomic_write(path: PathLike, *, replace: bool = True) -> Iterator[Path]:
                 os.link(draft, path)
     finally:
         shutil.rmtree(draft.parent, ignore_errors=True)
+
+
+def set_aside(path: Path) -> Path:
+    """Rename a file that may hold someone's work to name.bak, or else name.2.bak, ..., and return its new path."""
+    names = (f"{path.name}{BACKUP}" if number == 1 else f"{path.name}.{number}{BACKUP}" for number in count(1))
+    return path.rename(next(backup for backup in map(path.with_name, names) if not backup.exists()))
 
 
 def remove_dead_drafts(folder: Path, superseded: Callable[[Path], bool]) -> None:

@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Callable, Collection, Mapping
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
@@ -62,12 +63,28 @@ def _mapping(path: Path, parse: Callable[[bytes], Any]) -> dict[str, Any]:
 
 
 def free_folder(folder: Path, results: Collection[str] = (RESULTS,)) -> Path:
-    """`folder`, or if it holds any of the files `results`, the first of folder-2, folder-3, ... that has none."""
-    candidate, number = folder, 1
-    while any((candidate / name).exists() for name in results):
-        number += 1
-        candidate = folder.absolute().with_name(f"{folder.absolute().name}-{number}")
-    return candidate
+    """`folder`, or if it holds any of `results` (names or patterns), the first of folder-2, ... that has none."""
+    return next(candidate for candidate in _numbered(folder) if not holds_any(candidate, results))
+
+
+def claim_folder(folder: Path, results: Sequence[str]) -> Path:
+    """The same, made and claimed against other processes by an empty file with the first of the names `results`."""
+    while True:
+        free = free_folder(folder, results)
+        free.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            (free / results[0]).touch(exist_ok=False)
+            return free
+
+
+def holds_any(folder: Path, patterns: Collection[str]) -> bool:
+    # The first test finds a name that the file system takes for the same, and a link to nothing.
+    return any(os.path.lexists(folder / pattern) or any(folder.glob(pattern)) for pattern in patterns)
+
+
+def _numbered(folder: Path) -> Iterator[Path]:
+    yield folder
+    yield from (folder.absolute().with_name(f"{folder.absolute().name}-{number}") for number in count(2))
 
 
 def new_folder(path: PathLike) -> Path:

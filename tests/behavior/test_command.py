@@ -13,7 +13,7 @@ from lit_attrib import behavior
 from lit_attrib.behavior.excerpts import marked
 from lit_attrib.cli import main
 from lit_attrib.exceptions import InputError
-from tests.behavior.helpers import generated, suite_of, write
+from tests.behavior.helpers import contents, generated, suite_of, write
 from tests.run.conftest import home as home
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -98,6 +98,35 @@ def test_an_error_is_status_2_and_one_message(conf, line, message, capsys):
     assert command(line) == 2
     printed = "".join(capsys.readouterr())
     assert message in printed and "Traceback" not in printed
+
+
+@pytest.mark.parametrize("output", ["suite/test_a.json", "settings.json", "data.csv", "noted.csv", "pytest.xml"])
+def test_results_replace_only_earlier_results(output, capsys):
+    generated(NAMES)
+    line = "run tests --suite suite --output a.json --output a.csv --output a.xml"
+    Path("a.json").touch()  # as mktemp leaves it
+    for name, failures in [("Ann", "1"), ("nobody", "0")]:
+        dislikes(name)
+        assert command(line) == int(failures) and ElementTree.parse("a.xml").getroot().get("failures") == failures
+
+    Path("settings.json").write_text('{"format": "mine"}')
+    Path("data.csv").write_text("text,label\nkind,good\n")
+    Path("noted.csv").write_text(Path("a.csv").read_text().replace("\n", ",my note\n"))
+    Path("pytest.xml").write_text(Path("a.xml").read_text().replace('name="behavior"', 'name="pytest"'))
+    write("tests/model_conf.py", "raise SystemExit('the model was loaded')")
+    before = contents(".")
+    assert command(f"{line} --output {output}") == 2
+    assert f"{Path(output)} holds something other than results" in capsys.readouterr().err and contents(".") == before
+
+
+def test_pictures_of_an_earlier_run_stay():
+    generated(NAMES)
+    dislikes("Ann")
+    Path("board").mkdir()
+    Path("board/behavior_worst_test_a_test_names.png").write_bytes(b"earlier")
+    command("run tests --suite suite --tensorboard board")
+    assert list(contents("board").values()) == [b"earlier"]
+    assert EventAccumulator("board-2").Reload().Scalars("behavior/failed_tests")[0].value == 1
 
 
 def test_a_tilde_is_the_home_folder_in_every_path(home):

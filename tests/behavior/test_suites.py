@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 from lit_attrib import behavior
 from lit_attrib.exceptions import InputError
-from tests.behavior.helpers import generated, only, suite_of, write
+from tests.behavior.helpers import contents, generated, only, suite_of, write
 
 ROWS = """
 @mark.directional(direction="up", capability="größe")
@@ -41,8 +42,8 @@ def test_a_suite_saved_by_an_editor_gives_the_same_result(save):
     ("old", "new", "message"),
     [
         (b'"seed": 14,', b'"seed": 14', "line 5, column 3: not valid JSON"),
-        ("größe".encode(), "größe".encode("cp1252"), "line 10: not UTF-8"),
-        (b"suite/1", b"suite/2", "Upgrade"),
+        ("größe".encode(), "größe".encode("cp1252"), "line 11: not UTF-8"),
+        (b"suite/2", b"suite/9", "Upgrade"),
         (b'"format"', b'"fromat"', "is not a lit_attrib.behavior_suite"),
         (b'"seed"', b'"sed"', "may only have the keys"),
         (b'"z": 9,', b'"z": 9, "z": 8,', "'z' is given twice"),
@@ -55,6 +56,13 @@ def test_a_broken_file_is_named(old, new, message):
     path = Path("suite/test_a.json")
     path.write_bytes(path.read_bytes().replace(old, new))
     with pytest.raises(InputError, match=rf"test_a\.json.*{message}"):
+        behavior.Suite("suite")
+
+
+def test_a_misspelt_key_does_not_take_a_files_tests_out_of_the_suite():
+    generated(ROWS)
+    Path("suite/mine.json").write_text('{"format": "lit_attrib.behavior_suite/2", "Tests": []}')
+    with pytest.raises(InputError, match=r"mine\.json needs a list of tests"):
         behavior.Suite("suite")
 
 
@@ -146,3 +154,17 @@ def test_other_files_in_a_suite_and_no_suite_at_all():
     Path("suite/notes.json").write_text('{"by": "me"}')
     with pytest.warns(UserWarning, match="notes.json holds no tests"):
         assert len(behavior.Suite("suite").tests) == 1
+
+
+def test_stored_suites_of_each_version_are_generated_again_without_loss():
+    stored = Path(__file__).parents[1] / "compatibility" / "stored"
+    for name in ("suite", "suite_2"):
+        shutil.copytree(stored / name, name)
+    assert only(behavior.run("suite_2", lambda texts: [int("good" in text) for text in texts])).outcomes == ["passed"]
+
+    write("tests/test_old.py", ROWS)
+    behavior.generate("tests", "suite_2")
+    assert list(contents("suite_2")) == ["test_old.json"]
+    with pytest.warns(UserWarning, match="may have been edited"):  # without a checksum, no one can tell
+        behavior.generate("tests", "suite")
+    assert set(contents(stored / "suite").values()) < set(contents("suite").values())

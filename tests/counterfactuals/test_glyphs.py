@@ -130,6 +130,8 @@ def test_a_damaged_cache_is_rebuilt_as_it_was(damage, shrink, capsys):
     before = cache.trained_classifier(data, "cache").state_dict()
     (path,) = Path("cache").iterdir()
     DAMAGE[damage](path)
+    found = path.read_bytes()
     for _ in range(2):
         torch.testing.assert_close(cache.trained_classifier(data, "cache").state_dict(), before, atol=0, rtol=0)
     assert capsys.readouterr().err.count("is damaged") == 1
+    assert Path(f"{path}.bak").read_bytes() == found

@@ -37,6 +37,15 @@ def test_each_run_gets_its_own_default_folder_and_none_writes_nothing(small):
     assert len({BasicLogger({}, None).path for _ in range(3)}) == len(list(Path("output").iterdir())) == 3
 
 
+def test_two_runs_that_began_with_one_folder_keep_both_results():
+    for logger in [BasicLogger({"explainer": name}, "out") for name in ("first", "second")]:
+        logger.log()
+    assert [pd.read_csv(f"{folder}/results.csv")["explainer"].item() for folder in ("out", "out-2")] == [
+        "first",
+        "second",
+    ]
+
+
 def test_a_subclass_sees_each_batch_and_may_replace_the_metrics(small):
     batches, loggers = [], []
 
