@@ -3,6 +3,7 @@
 import importlib
 import math
 import re
+import unicodedata
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
@@ -38,6 +39,15 @@ def plain_name(kind: str, name: Any) -> str:
     if not re.fullmatch(r"\w[\w-]*", str(name)):
         raise InputError(f"The {kind} {name!r} becomes part of keys and file names. Use letters, digits, _ and -.")
     return str(name)
+
+
+def folded(name: Any) -> str:
+    """What the ways of typing one name have in common: not their case, their spaces or how an accent is encoded.
+
+    >>> folded(" Very  Positive") == folded("very positive")
+    True
+    """
+    return " ".join(unicodedata.normalize("NFC", str(name)).casefold().split())
 
 
 def from_extra(module: str, extra: str) -> Any:

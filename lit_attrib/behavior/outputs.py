@@ -6,6 +6,8 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from lit_attrib.options import folded
+
 Kind = Literal["auto", "logits", "probabilities", "labels", "values"]
 
 
@@ -44,7 +46,9 @@ class Outputs:
         if label in self._positions:
             return self._positions[label]
         countable = self.all_classes_known and all(isinstance(name, str) for name in self.classes[:1])
-        return int(label) if countable and label in range(len(self.classes)) else None
+        if countable and not isinstance(label, str):
+            return int(label) if label in range(len(self.classes)) else None
+        return self._by_spelling.get(folded(label))
 
     def prediction(self, number: int) -> Any:
         """The class or the value; None if there is none."""
@@ -55,3 +59,9 @@ class Outputs:
     @cached_property
     def _positions(self) -> dict[Any, int]:
         return {name: position for position, name in enumerate(self.classes)}
+
+    @cached_property
+    def _by_spelling(self) -> dict[str, int]:
+        """Empty for a model with classes such as "a" and "A", for which the spelling is the answer."""
+        positions = {folded(name): position for position, name in enumerate(self.classes)}
+        return positions if len(positions) == len(self._positions) else {}

@@ -11,7 +11,7 @@ from lit_attrib.behavior.files import CSV_HEADER, check_output, write_report
 from lit_attrib.behavior.outputs import Outputs
 from lit_attrib.behavior.scored import ScoredTest
 from lit_attrib.behavior.settings import BUILT_IN
-from lit_attrib.behavior.suite import Suite
+from lit_attrib.behavior.suite import FrozenTest, Suite
 from lit_attrib.exceptions import listed
 from lit_attrib.reports.terminal import print_lines, print_table
 from lit_attrib.storage.files import PathLike, as_path
@@ -47,9 +47,7 @@ class Results:
         """The model's classes that are no example's label."""
         if self._outputs is None:
             return []
-        labels = (example.get("label") for test in self._suite.tests for example in test.examples)
-        named = (one for label in labels for one in (label if isinstance(label, list) else [label]))
-        return self._classes_but(self._outputs, set(map(self._outputs.position, named)))
+        return self._classes_but(self._outputs, set(map(self._outputs.position, _labels(self._suite.tests))))
 
     @property
     def never_predicted(self) -> list[Any]:
@@ -68,7 +66,8 @@ class Results:
         print_table("Worst cases", tables.worst_cases(self._scored, cases))
         print_table("Coverage: failed cases", self.coverage())
         gaps = {"expected": self.never_expected, "predicted": self.never_predicted}
-        if lines := [f"Classes never {kind}: {listed(names, _MOST_NAMED)}" for kind, names in gaps.items() if names]:
+        notes = {f"Classes never {kind}": names for kind, names in gaps.items()} | self._notes_on_labels()
+        if lines := [f"{title}: {listed(names, _MOST_NAMED)}" for title, names in notes.items() if names]:
             print_lines([*lines, ""])
         header, *rows = tables.summary(self._scored)
         for module, own in groupby(rows, lambda row: row[0].partition("::")[0]):
@@ -99,6 +98,27 @@ class Results:
             "tests": {test.id: exports.record(test, cases=cases) for test in self._scored},
         }
 
+    def _notes_on_labels(self) -> dict[str, list[str]]:
+        """The labels that are not spelt as any class is, since a typo in one would look like the model's failure."""
+        if self._outputs is None or not self._outputs.classes:
+            return {}
+        classes, tests = self._outputs.classes, [t for t in self._suite.tests if BUILT_IN.get(t.test_type) == "mft"]
+        texts = [label for label in _labels(tests) if isinstance(label, str) and label not in classes]
+        positions = {text: self._outputs.position(text) for text in texts}
+        return {
+            "Labels read as a class": [
+                f"{text!r} as {classes[at]!r}" for text, at in positions.items() if at is not None
+            ],
+            "Labels that the model never gave": [repr(text) for text, at in positions.items() if at is None],
+        }
+
     @staticmethod
     def _classes_but(outputs: Outputs, positions: set[Any]) -> list[Any]:
         return [name for position, name in enumerate(outputs.classes) if position not in positions]
+
+
+def _labels(tests: list[FrozenTest]) -> list[Any]:
+    """Each distinct one that could name a class."""
+    labels = (example.get("label") for test in tests for example in test.examples)
+    named = (one for label in labels for one in (label if isinstance(label, list) else [label]))
+    return list(dict.fromkeys(one for one in named if isinstance(one, str | int | float)))

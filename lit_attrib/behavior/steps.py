@@ -4,6 +4,8 @@ import copy
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
@@ -18,11 +20,15 @@ from lit_attrib.capture.predictions import REGRESSION_LOSSES, Predictions
 from lit_attrib.capture.sources import Source
 from lit_attrib.capture.view import View
 from lit_attrib.exceptions import InputError
+from lit_attrib.samples.batches import LABEL_KEYS
 
 _ONE_OUTPUT: dict[str | None, Kind] = {
     **dict.fromkeys(REGRESSION_LOSSES, "values"),
     **dict.fromkeys(["binary_cross_entropy", "binary_cross_entropy_with_logits"], "logits"),
 }
+_INPUT_KEYS = ("pixel_values", "image", "images", "img", "features", "data", "input", "inputs", "x")
+
+Layout = Callable[[Any, Tensor], Any]  # from inputs and labels to a batch as a step takes it
 
 
 class StepRoute:
@@ -33,6 +39,7 @@ class StepRoute:
         self._hooked = any(hooks.overrides(owner, h) for owner in (module, datamodule) for h in hooks.TRANSFER_HOOKS)
         self._evaluator: Evaluator | None = None
         self._label: Tensor | None = None  # one that the step accepts, if it has to be used
+        self._layout: Layout = _labelled
         self._tried = False
         self.kind: Kind | None = None
 
@@ -84,7 +91,8 @@ class StepRoute:
             self.kind = kind
 
     def _first_accepted(self, pair: Any, labels: list[Tensor]) -> tuple[Tensor | None, Predictions | None]:
-        for label in labels:
+        for layout, label in product(_layouts(pair), labels):
+            self._layout = layout
             with suppress(Exception):
                 said, again = (self._step(copy.deepcopy(pair), 2, label + shift) for shift in (0, 1))
                 # A margin loss builds the label into its logits, and a made-up one would distort them.
@@ -95,7 +103,7 @@ class StepRoute:
         dtype = self._module.dtype
         batch = apply_to_collection(batch, Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x)
         with warnings.catch_warnings(action="ignore"):  # about labels that are ours, not the user's
-            return next(self._copy().predictions(_OneBatch(_labelled(batch, torch.stack([label] * size)), size)))
+            return next(self._copy().predictions(_OneBatch(self._layout(batch, torch.stack([label] * size)), size)))
 
     def _copy(self) -> Evaluator:
         if self._evaluator is None:
@@ -113,6 +121,21 @@ class _OneBatch(View):
 
 def _labelled(batch: Any, labels: Tensor) -> Any:
     return {**batch, "labels": labels} if isinstance(batch, Mapping) else [batch, labels]
+
+
+def _layouts(inputs: Any) -> list[Layout]:
+    """The usual ways in which a step expects its batch, the commonest first."""
+    if isinstance(inputs, Mapping):  # one key at a time, since a step may pass all of them on
+        return [partial(_with_key, key) for key in LABEL_KEYS] + [lambda x, y: [x, y]]
+    return [
+        _labelled,
+        lambda x, y: [x, y, torch.arange(len(y))],  # with each sample's index, name or weight
+        lambda x, y: dict.fromkeys(_INPUT_KEYS, x) | dict.fromkeys(LABEL_KEYS, y),
+    ]
+
+
+def _with_key(key: str, inputs: Mapping[str, Any], labels: Tensor) -> dict[str, Any]:
+    return {**inputs, key: labels}
 
 
 def _same(first: Tensor, second: Tensor) -> bool:

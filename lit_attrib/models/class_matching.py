@@ -1,10 +1,10 @@
 """Matching a dataset's classes to those that a pretrained model knows."""
 
-import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lit_attrib.exceptions import InputError
+from lit_attrib.options import folded
 
 
 def match_classes(
@@ -57,4 +57,4 @@ def _named(name: str, labels: Sequence[str]) -> list[int]:
 
 
 def _plain(name: Any) -> str:
-    return " ".join(unicodedata.normalize("NFC", str(name)).casefold().replace("_", " ").replace("-", " ").split())
+    return folded(str(name).replace("_", " ").replace("-", " "))

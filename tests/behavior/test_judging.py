@@ -28,6 +28,40 @@ def test_wilson_interval(total, share):
     )
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        echo,
+        Model(echo, class_names=["Other", "Très Bien"]),
+        lambda texts: [{"très bien": float(text != "other"), "other": float(text == "other")} for text in texts],
+    ],
+    ids=["bare labels", "named classes", "scores"],
+)
+def test_a_label_is_its_class_however_it_was_typed(model):
+    typed = ["très bien", "Très Bien", " très\xa0 bien ", "tre\u0300s bien", ["OTHER", "TRÈS BIEN"], "Other "]
+    cases = [{"data": "très bien", "label": label} for label in typed] + [{"data": "other", "label": "other"}]
+    assert outcomes("unit", cases, model) == [P] * 5 + [F, P]
+    assert outcomes("dir", [["très bien", "other"]], model, direction="up", target="TRÈS BIEN") == [F]
+
+
+def test_a_number_typed_as_text_is_that_class():
+    assert outcomes("unit", [{"data": [0.1, 0.9], "label": label} for label in ("1", "0")]) == [P, F]
+    assert outcomes("unit", [{"data": data, "label": 7} for data in ("7", "3")]) == [P, F]
+    assert outcomes("unit", [{"data": data, "label": "true"} for data in (True, False)]) == [P, F]
+
+
+def test_spelling_counts_for_a_model_that_tells_cases_apart():
+    cases = [{"data": data, "label": label} for data, label in ["aa", "AA", "aA", "bB"]]
+    assert outcomes("unit", cases) == [P, P, F, F]
+
+
+def test_the_report_names_labels_that_are_spelt_like_no_class(capsys):
+    behavior.run(
+        suite_of("unit", [{"data": "good", "label": label} for label in ("good", "Good", "godo")]), echo
+    ).show()
+    assert "read as a class: 'Good' as 'good'\nLabels that the model never gave: 'godo'\n" in capsys.readouterr().out
+
+
 def test_invariance_needs_both_a_new_label_and_a_move():
     cases = [[0.9, 0.6], [0.54, 0.46], [0.55, 0.45], [0.56, 0.45], [0.7, 0.7], [0.9, 0.9, 0.8, 0.1], [0.9, None]]
     model = Model(lambda inputs: np.array(inputs, dtype=np.float32), outputs="probabilities")

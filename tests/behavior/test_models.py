@@ -77,6 +77,24 @@ def test_a_lightning_module_is_read_as_its_step_reads_it(methods, scale, batch_s
     assert_says(Model(module, batch_size=batch_size), module.net(scale * X).softmax(1))
 
 
+@pytest.mark.parametrize(
+    ("prepare", "unpack"),
+    [
+        (None, lambda batch: (batch["image"], batch["label"])),
+        (None, lambda batch: (lambda x, y, index: (x, y))(*batch)),
+        (lambda rows: {"x": torch.tensor(np.array(rows)).float()}, lambda batch: (batch["x"], batch["target"])),
+    ],
+    ids=["dict", "triple", "keywords"],
+)
+def test_a_step_that_changes_its_inputs_is_followed_in_any_usual_batch(prepare, unpack):
+    def validation_step(self, batch, batch_idx):
+        x, y = unpack(batch)
+        return F.cross_entropy(self(3 * x), y)
+
+    module = lit(forward=plain_forward, validation_step=validation_step)
+    assert_says(Model(module, prepare=prepare), module.net(3 * X).softmax(1))
+
+
 def test_a_datamodules_hook_and_classes_and_later_weights():
     class Data(LightningDataModule):
         classes = np.array(["a", "b", "c"])
