@@ -20,7 +20,7 @@ max_ece: null  # and a ceiling
 n_clusters: 256  # with callbacks=slices, the most error slices; fewer when samples are few
 output_dir: runs/${name}/${now:%Y-%m-%d_%H-%M-%S}
 
-# Here rather than under data, so that an experiment adds no key to a user's datamodule.
+# Here rather than under data, so that an experiment of ours adds no key to a user's datamodule.
 batch_size: 64
 num_queries: 500
 

@@ -10,11 +10,14 @@ from typing import Any
 
 from lit_attrib.exceptions import InputError
 
+LARGEST_SEED = 2**32 - 1  # NumPy's global generator takes no more
 
-def whole_number(name: str, value: Any, *, least: int) -> int:
+
+def whole_number(name: str, value: Any, *, least: int, most: float = math.inf) -> int:
     """Return the option `name` as an int, or refuse it."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        upper = f" and at most {most}" if math.isfinite(most) else ""
+        raise InputError(f"{name} must be a whole number of at least {least}{upper}, not {value!r}.")
     return int(value)
 
 

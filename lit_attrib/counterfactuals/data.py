@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from lit_attrib.counterfactuals.atlas import CHARACTERS, FONTS, atlas
 from lit_attrib.counterfactuals.renderer import Renderer
 from lit_attrib.exceptions import InputError
-from lit_attrib.options import whole_number
+from lit_attrib.options import LARGEST_SEED, whole_number
 
 TRAIN_SIZE, VAL_SIZE = 16_000, 4_000
 _LABEL_NOISE = 0.05
@@ -35,8 +35,7 @@ class GlyphData(LightningDataModule):
         super().__init__()
         if n_corr not in (6, 10) or corr_level not in (0.5, 0.95):
             raise InputError(f"n_corr is 6 or 10 and corr_level is 0.5 or 0.95, not {n_corr!r} and {corr_level!r}.")
-        if whole_number("seed", seed, least=0) >= 2**32:
-            raise InputError(f"seed must be less than 2**32, not {seed}.")
+        whole_number("seed", seed, least=0, most=LARGEST_SEED)
         self.n_corr, self.corr_level, self.seed = int(n_corr), float(corr_level), int(seed)
         self.batch_size = whole_number("batch_size", batch_size, least=1)
         latents, labels = _draw(self.n_corr, self.corr_level, self.seed)

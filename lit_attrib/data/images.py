@@ -34,7 +34,8 @@ class Images(LightningDataModule):
         self.root = as_path(str(root))
         if not self.root.is_dir():
             raise InputError(f"There is no folder {self.root}. Check the path; an archive must be unpacked first.")
-        self.batch_size, self.num_workers = whole_number("batch_size", batch_size, least=1), num_workers
+        self.batch_size = whole_number("batch_size", batch_size, least=1)
+        self.num_workers = whole_number("num_workers", num_workers, least=0)
         self._overrides = {"size": size, "channels": channels, "mean": mean, "std": std}
 
     def setup(self, stage: str) -> None:

@@ -5,10 +5,14 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from lit_attrib.options import real_number
+
 
 class Classifier(LightningModule):
     def __init__(self, net: nn.Module, lr: float, momentum: float) -> None:
         super().__init__()
+        real_number("lr", lr)
+        real_number("momentum", momentum)
         self.net, self.lr, self.momentum = net, lr, momentum
 
     def forward(self, inputs: Tensor) -> Tensor:

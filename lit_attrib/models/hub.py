@@ -43,6 +43,8 @@ class HubClassifier(Classifier):
         super().__init__(nn.Identity(), lr, momentum)
         self.save_hyperparameters(logger=False)
         from_extra("transformers", "hf")
+        if new_head and class_map:
+            raise InputError("class_map keeps the model's own head, and new_head replaces it. Leave one of them out.")
         self._name = str(as_path(name)) if str(name).startswith("~") else name
         self._pretrained, self._architecture = pretrained, architecture
         self._class_map, self._new_head = class_map or {}, new_head

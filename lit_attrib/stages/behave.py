@@ -25,4 +25,5 @@ def behave(run: Run) -> None:
 
 
 def check_suite(run: Run) -> None:
+    behavior.Model(list.copy, **model_options(run.settings.get("behavior")))  # so that bad options fail here
     left_to_built_in_judges(run.suite, ())

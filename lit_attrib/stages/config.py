@@ -1,18 +1,20 @@
 """Checking a composed config, and building what it names."""
 
 import difflib
+import inspect
 import re
 from collections.abc import Collection
-from typing import Any
+from typing import Any, Literal, get_args
 
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
-from omegaconf import DictConfig, OmegaConf
+from lightning.pytorch import Trainer
+from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from lit_attrib.capture.predictions import Target, target_name
 from lit_attrib.datamodeling.functions import AGGREGATIONS
 from lit_attrib.exceptions import PACKAGE_LINE, InputError, one_line
-from lit_attrib.options import one_of, plain_name, whole_number
+from lit_attrib.options import LARGEST_SEED, one_of, plain_name, whole_number
 from lit_attrib.storage.files import as_path
 from lit_attrib.storage.results import CONFIG_FORMAT
 
@@ -25,6 +27,16 @@ _KEYS = {
     "retrain": (*_BANK, "devices", "stack", "accelerator", "threads", "workers_per_gpu", "executor", "shard"),
     "lds": ("target", "aggregation", "resamples"),
 }
+_SECTIONS = ("model", "trainer", "retrain", "attributor", "lds")
+_OPTIONAL_SECTIONS = ("data", "callbacks", "logger", "blame", "behavior", "behavior.tests", "behavior.model")
+_PATHS, _OPTIONAL_PATHS = ("output_dir", "retrain.dir"), ("checkpoint", "behavior.suite")
+_PLAIN_TYPES = {
+    int: "a whole number",
+    float: "a decimal number",
+    bool: "true or false",
+    Literal["warn"]: "warn",
+    type(None): "null",
+}
 
 
 def check(config: DictConfig) -> None:
@@ -35,17 +47,51 @@ def check(config: DictConfig) -> None:
         raise InputError(f"The config needs a value for {', '.join(missing)}. Add {missing[0]}=... to the command.")
     if "experiment" in config:
         raise InputError(PACKAGE_LINE)
+    _check_forms(config)
     interpolated = set(re.findall(r"\$\{(\w+)", OmegaConf.to_yaml(config)))  # a user's own variables
     for section, known in _KEYS.items():
-        for key in config.get(section, ()) if section else config:
+        for key in (config.get(section) or ()) if section else config:
             if key not in known and (section or key not in interpolated):
                 raise unknown("config key", f"{section}.{key!s}".lstrip("."), known)
     for name in config.attributor:
         plain_name("attributor name", name)
-    whole_number("seed", config.seed, least=0)
+    whole_number("seed", config.seed, least=0, most=LARGEST_SEED)
+    _check_trainer(config.trainer)
     whole_number("lds.resamples", config.lds.resamples, least=1)
     one_of("lds.aggregation", config.lds.aggregation, AGGREGATIONS)
     target_name(target_of(config))
+
+
+def _check_forms(config: DictConfig) -> None:
+    for section in (*_SECTIONS, *_OPTIONAL_SECTIONS):
+        value = OmegaConf.select(config, section)
+        if not isinstance(value, DictConfig) and (value is not None or section in _SECTIONS):
+            raise InputError(f"{section} must hold keys with their values, not {value!r}. `--cfg job` shows them.")
+    listed = config.trainer.get("callbacks") or ListConfig([])
+    if not isinstance(listed, ListConfig):
+        raise InputError(f"trainer.callbacks must be a list, not {listed!r}.")
+    for node in [*(config.callbacks or {}).values(), *listed]:
+        if not isinstance(node, DictConfig) or "_target_" not in node:
+            raise InputError(f"{node!r} is no callback. Name each one's class by _target_.")
+    for key in (*_PATHS, *_OPTIONAL_PATHS):
+        value = OmegaConf.select(config, key)
+        if not isinstance(value, str) and (value is not None or key in _PATHS):
+            raise InputError(f"{key} must be a path, not {value!r}. Write a name that looks like a number as ./2024.")
+
+
+def _check_trainer(options: DictConfig) -> None:
+    """Lightning takes a number or a switch of the wrong type, and fails later or reads the text "no" as true."""
+    for key, instead in [("logger", "logger=none or another logger"), ("default_root_dir", "output_dir")]:
+        if key in options:
+            raise InputError(f"A run sets trainer.{key} itself. Use {instead}.")
+    for key, parameter in inspect.signature(Trainer).parameters.items():
+        types = get_args(parameter.annotation) or [parameter.annotation]
+        if key not in options or not set(types) <= _PLAIN_TYPES.keys():
+            continue
+        if type(options[key]) not in types and not (bool in types and options[key] in (0, 1)):
+            raise InputError(
+                f"trainer.{key} must be {' or '.join(map(_PLAIN_TYPES.__getitem__, types))}, not {options[key]!r}."
+            )
 
 
 def settings_of(config: DictConfig) -> dict[str, Any]:

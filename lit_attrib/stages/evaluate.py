@@ -17,6 +17,7 @@ from lit_attrib.isolation import quiet_lightning
 from lit_attrib.mistakes.slice_summaries import brief_table, figures_of
 from lit_attrib.mistakes.slices import ErrorSlices
 from lit_attrib.reports.summary import Rows
+from lit_attrib.stages.splits import fixed_split
 from lit_attrib.stages.state import Run
 from lit_attrib.storage.model_file import read_model
 
@@ -38,7 +39,8 @@ def evaluate(run: Run) -> None:
         )
     make_loader = getattr(owner, f"{kind}_dataloader")
     vars(owner)[f"{kind}_dataloader"] = lambda: _shuffled(make_loader(), run.config.seed)
-    with quiet_lightning():
+    as_after_fit = kind == "val" and not fitted and overrides(owner, "train_dataloader")
+    with quiet_lightning(), fixed_split(owner, as_after_fit=as_after_fit):
         trainer = run.trainer(*([] if fitted else [_Weights(run)]))
         (trainer.test if kind == "test" else trainer.validate)(module, datamodule=run.data, verbose=False)
     del vars(owner)[f"{kind}_dataloader"]

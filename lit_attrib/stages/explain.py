@@ -13,7 +13,7 @@ from lit_attrib.counterfactuals.explainers.registry import make_explainer
 from lit_attrib.counterfactuals.loggers import BasicLogger
 from lit_attrib.counterfactuals.tally import FIGURES, SCORE, standard_error
 from lit_attrib.exceptions import InputError
-from lit_attrib.options import plain_name, whole_number
+from lit_attrib.options import LARGEST_SEED, plain_name, whole_number
 from lit_attrib.reports.writer import ReportWriter
 from lit_attrib.stages.config import build, unknown
 from lit_attrib.stages.state import Run
@@ -31,6 +31,7 @@ def explain(run: Run) -> None:
     config = _checked(run.settings.get("counterfactuals"))
     explainers, shared = _explainers(config), {key: config[key] for key in _BENCHMARK}
     seeds = range(run.config.seed, run.config.seed + config["num_seeds"])
+    whole_number("The last of the counterfactuals.num_seeds seeds", seeds[-1], least=0, most=LARGEST_SEED)
     for n_corr, corr_level in _settings(config):
         title, key = f"n_corr {n_corr}, corr_level {corr_level}", f"n{n_corr}_corr{round(100 * corr_level)}"
         values: Values = {name: {figure: [] for figure in FIGURES} for name in explainers}

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from omegaconf import DictConfig
 
 from lit_attrib.exceptions import InputError
+from lit_attrib.retrain.shards import Shard
 from lit_attrib.stages.attribute import attribute, attributors
 from lit_attrib.stages.behave import behave, check_suite
 from lit_attrib.stages.blame import audit, blame, check_blame
@@ -13,9 +14,13 @@ from lit_attrib.stages.config import check, unknown
 from lit_attrib.stages.evaluate import evaluate
 from lit_attrib.stages.explain import explain
 from lit_attrib.stages.fit import fit
+from lit_attrib.stages.folder import run_folder
 from lit_attrib.stages.lds import check_subsets, lds
 from lit_attrib.stages.retrain import check_bank, retrain
+from lit_attrib.stages.shortcuts import given_keys, pass_on_shortcuts
+from lit_attrib.stages.splits import split_as_trained
 from lit_attrib.stages.state import Run
+from lit_attrib.storage.files import as_path
 
 
 class Stage(NamedTuple):
@@ -39,6 +44,26 @@ STAGES = {
 
 def run_stages(config: DictConfig) -> Run:
     check(config)
+    pass_on_shortcuts(config, given_keys())
+    stages = _stages(config)
+    split_as_trained(config)
+    wanted = as_path(config.output_dir).resolve()
+    if config.retrain.shard:  # shards start within the same second, and so with the same output_dir
+        wanted /= f"shard-{Shard.parse(config.retrain.shard).number}"
+    with run_folder(wanted) as folder:
+        run = Run(config, folder)
+        for stage in stages:
+            if stage.check:
+                stage.check(run)
+        run.save_config()
+        for stage in stages:
+            stage.work(run)
+            run.save_config()  # with what the stage has settled
+        run.finish()
+    return run
+
+
+def _stages(config: DictConfig) -> list[Stage]:
     names = ["retrain"] if config.retrain.shard else list(config.stages)
     for place, name in enumerate(names):
         if name not in STAGES:
@@ -49,13 +74,4 @@ def run_stages(config: DictConfig) -> Run:
         raise InputError(
             "checkpoint is the model to evaluate, so it goes with +experiment=evaluate. Leave it out here."
         )
-    run, stages = Run(config), [STAGES[name] for name in names]
-    for stage in stages:
-        if stage.check:
-            stage.check(run)
-    run.save_config()
-    for stage in stages:
-        stage.work(run)
-        run.save_config()  # with what the stage has settled
-    run.finish()
-    return run
+    return [STAGES[name] for name in names]

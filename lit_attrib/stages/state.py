@@ -1,6 +1,7 @@
 """What the stages of one run share."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,18 +15,19 @@ from lit_attrib.behavior import Suite
 from lit_attrib.callbacks.prediction import PredictionCallback
 from lit_attrib.capture.hooks import is_a
 from lit_attrib.exceptions import InputError, one_line
+from lit_attrib.isolation import seeded
 from lit_attrib.reports.card import CAVEATS
 from lit_attrib.reports.findings import on_attributors, on_caveats
 from lit_attrib.reports.summary import Rows, main_figures
 from lit_attrib.reports.writer import ReportWriter
 from lit_attrib.retrain.loop import SubsetRetrainLoop
-from lit_attrib.retrain.shards import Shard
 from lit_attrib.stages.config import build, settings_of
 from lit_attrib.stages.hparams import hparams
-from lit_attrib.stages.suite import model_options, suite_of
+from lit_attrib.stages.splits import SPLIT_SEED
+from lit_attrib.stages.suite import callback_of, suite_of
 from lit_attrib.storage.bank import ModelBank
-from lit_attrib.storage.files import as_path, atomic_write
-from lit_attrib.storage.results import CONFIG, CONFIG_FORMAT, TABLE, free_folder, write_results
+from lit_attrib.storage.files import atomic_write
+from lit_attrib.storage.results import CONFIG, CONFIG_FORMAT, TABLE, write_results
 from lit_attrib.storage.scores import Scores
 
 # The saved config is a primary config of its own, so it repeats how Hydra is to behave.
@@ -37,21 +39,19 @@ _HYDRA = {
 
 
 class Run:
-    def __init__(self, config: DictConfig) -> None:
-        folder, shard = as_path(config.output_dir).resolve(), Shard.parse(config.retrain.shard)
-        # Shards start within the same second, and so with the same output_dir.
-        self.folder = free_folder(folder / f"shard-{shard.number}" if config.retrain.shard else folder)
-        config.output_dir = str(self.folder)
+    def __init__(self, config: DictConfig, folder: Path) -> None:
+        self.folder, config.output_dir = folder, str(folder)
         self.settings = settings_of(config)
-        self.make_module = partial(build, self.settings["model"], "model")
+        self.draw_module = partial(build, self.settings["model"], "model")
         self.make_trainer = partial(build, self.settings["trainer"], "trainer")
-        self.data: Any = build(self.settings["data"], "data") if self.settings["data"] else None
+        with seeded(SPLIT_SEED):  # a constructor may split the data too
+            self.data: Any = build(self.settings["data"], "data") if self.settings["data"] else None
         if self.data is not None and not is_a(self.data, "LightningDataModule"):
             raise InputError(f"data._target_ must be a LightningDataModule, not {type(self.data).__name__}.")
         options = dict(self.settings["retrain"])
         options["executor"] = build(options.get("executor"), "retrain.executor")
         self.loop = SubsetRetrainLoop(
-            self.make_module, self.data, options.pop("dir"), make_trainer=self.make_trainer, seed=config.seed, **options
+            self.draw_module, self.data, options.pop("dir"), make_trainer=self.make_trainer, seed=config.seed, **options
         )
         self.config = config
         self.results: dict[str, Any] = {}
@@ -72,17 +72,22 @@ class Run:
     def suite(self) -> Suite:
         return suite_of(self.settings.get("behavior"), self.data, self.folder, self.config.seed)
 
+    def make_module(self) -> LightningModule:
+        """Like `draw_module`, but under the split's seed if the module holds the data."""
+        with seeded(SPLIT_SEED) if self.data is None else nullcontext():
+            return self.draw_module()
+
     def trainer(self, *first: Callback) -> Trainer:
         """For the full model: with the loggers, and with the config's callbacks after `first`."""
-        nodes = (self.settings["callbacks"] or {}).items()
-        callbacks = [*first, *(self._callback(name, node) for name, node in nodes)]
+        nodes, behavior = (self.settings["callbacks"] or {}).items(), self.settings.get("behavior")
+        callbacks = [*first, *(callback_of(name, node, behavior, lambda: self.suite) for name, node in nodes)]
         callbacks += build(self.settings["trainer"].get("callbacks") or [], "trainer.callbacks")
         # Bound late, because Hydra would turn live objects into config nodes.
         make = build(self.settings["trainer"], "trainer", _partial_=True)
         saves = {"enable_checkpointing": True} if any(is_a(one, "ModelCheckpoint") for one in callbacks) else {}
         try:
             trainer = make(logger=self.loggers or False, default_root_dir=self.folder, callbacks=callbacks, **saves)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, AttributeError) as error:
             raise InputError(f"The config's trainer cannot be built ({one_line(error)}). Check its keys.") from error
         if trainer.num_devices * trainer.num_nodes > 1:  # Lightning would run every stage again on each
             raise InputError("A run fits its full model on one device. Set trainer.devices=1, and use retrain.devices.")
@@ -120,12 +125,6 @@ class Run:
             logger.finalize("success")
         # Last, because this file is what marks a run as finished.
         write_results(self.folder, {"finished": datetime.now(UTC).isoformat(timespec="milliseconds")} | self.results)
-
-    def _callback(self, name: str, node: Any) -> Callback:
-        if not isinstance(node, dict) or node.get("_target_") != "lit_attrib.BehaviorMonitor" or "suite" in node:
-            return build(node, f"callbacks.{name}")
-        make = build(node, f"callbacks.{name}", _partial_=True)
-        return make(self.suite, **model_options(self.settings.get("behavior")) | make.keywords)
 
     def _sum_up(self) -> None:
         judged, stages = self.results.get("lds", {}), self.settings["stages"]

@@ -1,6 +1,7 @@
 """The behavioural suite that a config describes."""
 
 import re
+from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,25 @@ from lit_attrib.isolation import seeded
 from lit_attrib.options import whole_number
 from lit_attrib.samples.batches import input_of
 from lit_attrib.stages.config import build, unknown
+from lit_attrib.stages.splits import SPLIT_SEED
 
 _KEYS = ("suite", "samples", "tests", "model")
+_MODEL_KEYS = ("prepare", "class_names", "outputs", "batch_size")
 
 
 def model_options(section: Any) -> dict[str, Any]:
-    return build((section or {}).get("model") or {}, "behavior.model")
+    options = build((section or {}).get("model") or {}, "behavior.model")
+    for key in options:
+        if key not in _MODEL_KEYS:
+            raise unknown("config key", f"behavior.model.{key}", _MODEL_KEYS)
+    return options
+
+
+def callback_of(name: str, node: Any, section: Any, suite: Callable[[], behavior.Suite]) -> Any:
+    """One of the config's callbacks. A BehaviorMonitor that names no suite gets the run's, with its model's options."""
+    if isinstance(node, dict) and node.get("_target_") == "lit_attrib.BehaviorMonitor" and "suite" not in node:
+        return build(((section or {}).get("model") or {}) | node, f"callbacks.{name}", suite=suite())
+    return build(node, f"callbacks.{name}")
 
 
 def suite_of(section: Any, data: Any, output_dir: Path, seed: int) -> behavior.Suite:
@@ -43,7 +57,7 @@ def suite_of(section: Any, data: Any, output_dir: Path, seed: int) -> behavior.S
 
 
 def _held_out_inputs(data: Any, count: int) -> list[Any]:
-    with seeded(0):
+    with seeded(SPLIT_SEED):
         dataset: Any = query_source(data, data).loader.dataset
         if not hasattr(dataset, "__len__"):
             return [input_of(sample) for sample in islice(dataset, count)]

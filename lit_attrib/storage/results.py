@@ -38,20 +38,25 @@ class SavedRun:
 
 def read_run(folder: Path) -> SavedRun:
     """A finished run. For any other folder, the error's message is a clause that says what is wrong with it."""
-    config, results = _mapping(folder / CONFIG, yaml.safe_load), _mapping(folder / RESULTS, json.loads)
-    has_config = "stages" in config and isinstance(config.get("output_dir"), str)
+    config, results = read_config(folder), _mapping(folder / RESULTS, json.loads)
     has_results = str(results.get("format")).startswith(f"{FORMAT.name}/")
-    if not has_config and not has_results:
+    if not config and not has_results:
         raise ForeignFolder("it is no run of lit_attrib")
     if not (folder / RESULTS).exists():
         raise InputError(f"it has no {RESULTS}, so it is still running or was interrupted")
-    if not has_config or not has_results:
+    if not config or not has_results:
         raise InputError(f"its {CONFIG if has_results else RESULTS} is missing, cut short or altered")
     try:
         FORMAT.check(results["format"], folder / RESULTS)
     except InputError as error:
         raise InputError(f"its format {results['format']} needs a later release of lit_attrib") from error
     return SavedRun(folder, config, results)
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    """The config that a run saved in `folder`, finished or not. It is empty if there is none."""
+    config = _mapping(folder / CONFIG, yaml.safe_load)
+    return config if "stages" in config and isinstance(config.get("output_dir"), str) else {}
 
 
 def _mapping(path: Path, parse: Callable[[bytes], Any]) -> dict[str, Any]:

@@ -157,7 +157,7 @@ def test_a_bad_answer_names_its_explainer(edit, message, small):
         (lambda small: small(corr_level=95), "corr_level is 0.5 or 0.95"),
         (lambda small: small(n_samples=501), "at most 500"),
         (lambda small: small(batch_size=0), "batch_size must be"),
-        (lambda small: small(seed=2**32), "seed must be less"),
+        (lambda small: small(seed=2**32), "at most 4294967295"),
         (lambda small: small(logger="csv"), "logger must be a class"),
         (lambda small: small(classifier=nn.Linear), "must be a trained torch.nn.Module"),
         (lambda small: small(classifier=None, data_path="file/cache"), "another data_path"),

@@ -3,6 +3,7 @@ import runpy
 import sys
 import unicodedata
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -104,6 +105,26 @@ def test_splits_are_not_taken_for_classes():
     pets("all/train"), pets("all/test")
     with pytest.raises(InputError, match="splits rather than classes"):
         dataset("all")
+
+
+def test_folders_take_the_numbers_of_the_classes_that_a_model_names():
+    def labels(class_names):
+        data = Images("pets")
+        data.trainer = SimpleNamespace(lightning_module=SimpleNamespace(class_names=class_names))
+        data.setup("test")
+        return [label for _, label in data.test_dataloader().dataset]
+
+    pets()
+    assert labels(["Dog", "emu", "tabby_cat"]) == [2, 2, 2, 0, 0, 0] and labels(["a", "b"]) == [0, 0, 0, 1, 1, 1]
+    with pytest.raises(InputError, match="but not Tabby_cat"):
+        labels(["dog", "cat"])
+
+
+@pytest.mark.parametrize("option", [{"size": 2.5}, {"mean": "grey"}, {"mean": [1, 2]}, {"std": 0}, {"num_workers": -1}])
+def test_a_bad_option_of_the_pictures_is_named(option):
+    pets()
+    with pytest.raises(InputError, match=f"{next(iter(option))} must be"):
+        dataset("pets", **option)
 
 
 def test_cifar_binary():
