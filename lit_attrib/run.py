@@ -20,7 +20,7 @@ from lit_attrib.storage.files import as_path
 _PACKAGE = Path(__file__).resolve().parent
 # conf/ is inside the installed package, and beside it in a checkout.
 CONFIGS = _PACKAGE / "conf" if (_PACKAGE / "conf" / "config.yaml").exists() else _PACKAGE.parent / "conf"
-_MISTAKES = (InputError, RetrainError, HydraException, OmegaConfBaseException, YAMLError, OSError)
+_MISTAKES = (InputError, RetrainError, HydraException, OmegaConfBaseException, YAMLError, OSError, UnicodeDecodeError)
 _FULL_ERROR = "HYDRA_FULL_ERROR"
 
 
@@ -38,7 +38,8 @@ def main() -> None:
     except _MISTAKES as error:
         if traceback_wanted:
             raise
-        sys.exit(f"Error: {error}")
+        remedy = f". Save your config files as UTF-8; {_FULL_ERROR}=1 shows what was being read."
+        sys.exit(f"Error: {error}{remedy if isinstance(error, UnicodeDecodeError) else ''}")
     except KeyboardInterrupt:
         sys.exit(130)
     finally:

@@ -178,11 +178,13 @@ def test_experiments_follow_the_reference_recipes(name, recipe):
     [
         ("# @package _global_\nretrain:\n\tratio: 0.2\n", r"mine\.yaml\", line 3"),
         ("# @package _global_\nseed: '1'\n", "seed must be a whole number"),
+        ("model:\n  lr: '0.1'\n", "lr must be a number"),
+        ("name: café\n", "Save your config files as UTF-8"),
     ],
 )
 def test_a_broken_experiment_file_ends_in_one_message(text, message, run):
     Path("own/experiment").mkdir(parents=True)
-    Path("own/experiment/mine.yaml").write_text(text)
+    Path("own/experiment/mine.yaml").write_text(text, "cp1252")
     with pytest.raises(SystemExit, match=message):
         run("--config-dir own +experiment=mine")
 
