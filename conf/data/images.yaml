@@ -3,6 +3,7 @@ _target_: lit_attrib.data.Images
 root: ???
 batch_size: ${batch_size}
 num_workers: 0
+pad: false  # true pads each picture to a square, also for a model whose processor would crop or stretch it
 # null: as the model asks.
 size: null
 channels: null

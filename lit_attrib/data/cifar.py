@@ -10,7 +10,7 @@ from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, TensorDataset
 
 from lit_attrib.data.folders import read_class_folders
-from lit_attrib.data.pictures import Labelled, open_picture
+from lit_attrib.data.pictures import Labelled, Pictures, open_picture
 from lit_attrib.exceptions import InputError
 from lit_attrib.options import whole_number
 from lit_attrib.storage.files import as_path
@@ -23,10 +23,12 @@ class CIFAR10(LightningDataModule):
     """`root` holds the binary version, or `train` and `test` with a folder per class.
 
     Of the pictures of `classes` (None: all), `seed` picks `train_size` and `num_queries` (None: all). The queries are
-    the validation and the test data.
+    the validation and the test data. They have 32 x 32 pixels, unless the attribute `image_processor` is set to that of
+    a Hugging Face model, as a run does.
     """
 
     mean, std = 0.5, 0.25
+    image_processor: Any = None
 
     def __init__(
         self,
@@ -54,15 +56,20 @@ class CIFAR10(LightningDataModule):
             self.query_set = self._sample("test", "num_queries", self.num_queries)
 
     def train_dataloader(self) -> DataLoader[Any]:
-        return DataLoader(self.train_set, self.batch_size, shuffle=True)
+        return self._loader(self.train_set, shuffle=True)
 
     def val_dataloader(self) -> DataLoader[Any]:
-        return DataLoader(self.query_set, self.batch_size)
+        return self._loader(self.query_set, shuffle=False)
 
     def test_dataloader(self) -> DataLoader[Any]:
         return self.val_dataloader()
 
-    def _sample(self, split: str, option: str, count: int | None) -> TensorDataset:
+    def _loader(self, dataset: TensorDataset | Pictures, *, shuffle: bool) -> DataLoader[Any]:
+        if isinstance(dataset, Pictures):
+            return dataset.loader(self.batch_size, shuffle=shuffle)
+        return DataLoader(dataset, self.batch_size, shuffle=shuffle)
+
+    def _sample(self, split: str, option: str, count: int | None) -> TensorDataset | Pictures:
         found = [
             (picture, self.classes.index(name))
             for part in self._parts(split)
@@ -74,9 +81,12 @@ class CIFAR10(LightningDataModule):
         if count is not None and whole_number(option, count, least=1) > len(found):
             raise InputError(f"{option} is {count:,}, but there are only {len(found):,} such pictures. Lower it.")
         chosen = [found[row] for row in np.random.default_rng(self.seed).permutation(len(found))[:count]]
-        pixels = np.stack([np.asarray(open_picture(picture).convert("RGB").resize((32, 32))) for picture, _ in chosen])
+        pictures, labels = [picture for picture, _ in chosen], [label for _, label in chosen]
+        if self.image_processor is not None:
+            return Pictures(Labelled(pictures, labels, self.classes), self, {})
+        pixels = np.stack([np.asarray(open_picture(picture).convert("RGB").resize((32, 32))) for picture in pictures])
         images = torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous().div(255).sub_(self.mean).div_(self.std)
-        return TensorDataset(images, torch.tensor([label for _, label in chosen]))
+        return TensorDataset(images, torch.tensor(labels))
 
     def _parts(self, split: str) -> list[Labelled]:
         if (self.root / split).is_dir():

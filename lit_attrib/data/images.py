@@ -17,7 +17,8 @@ from lit_attrib.storage.files import as_path
 class Images(LightningDataModule):
     """`root` holds a folder per class, MNIST's IDX test files, or CIFAR-10's `test_batch.bin`.
 
-    `size`, `channels`, `mean` and `std` are for a model that has no `image_format`, or replace what that says.
+    Pictures go through the model's `image_processor`. If it has none, or with `pad`, they are padded to a square.
+    `size` (of that square), `channels`, `mean` and `std` replace what the processor or the model's `image_format` says.
     """
 
     def __init__(
@@ -29,6 +30,7 @@ class Images(LightningDataModule):
         channels: int | None = None,
         mean: Sequence[float] | None = None,
         std: Sequence[float] | None = None,
+        pad: bool = False,
     ) -> None:
         super().__init__()
         self.root = as_path(str(root))
@@ -36,7 +38,9 @@ class Images(LightningDataModule):
             raise InputError(f"There is no folder {self.root}. Check the path; an archive must be unpacked first.")
         self.batch_size = whole_number("batch_size", batch_size, least=1)
         self.num_workers = whole_number("num_workers", num_workers, least=0)
-        self._overrides = {"size": size, "channels": channels, "mean": mean, "std": std}
+        if not isinstance(pad, bool):
+            raise InputError(f"pad must be true or false, not {pad!r}.")
+        self._overrides = {"size": size, "channels": channels, "mean": mean, "std": std, "pad": pad}
 
     def setup(self, stage: str) -> None:
         self._data = self._read()
@@ -44,7 +48,7 @@ class Images(LightningDataModule):
 
     def test_dataloader(self) -> DataLoader[Any]:
         pictures = Pictures(self._data, getattr(self.trainer, "lightning_module", None), self._overrides)
-        return DataLoader(pictures, self.batch_size, num_workers=self.num_workers)
+        return pictures.loader(self.batch_size, num_workers=self.num_workers)
 
     def val_dataloader(self) -> DataLoader[Any]:
         return self.test_dataloader()

@@ -53,10 +53,10 @@ class _Digits(LightningDataModule):
 
     def val_dataloader(self) -> DataLoader[Any]:
         module = getattr(self.trainer, "lightning_module", None)
-        if getattr(module, "image_format", FORMAT) == FORMAT:
+        if getattr(module, "image_format", FORMAT) == FORMAT and getattr(module, "image_processor", None) is None:
             return DataLoader(self.query_set, 100)
         images, labels = self._queries
-        return DataLoader(Pictures(Labelled(images, labels.tolist(), DIGITS), module, {}), self.batch_size)
+        return Pictures(Labelled(images, labels.tolist(), DIGITS), module, {}).loader(self.batch_size)
 
     def test_dataloader(self) -> DataLoader[Any]:
         return self.val_dataloader()

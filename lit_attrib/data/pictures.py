@@ -6,38 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image, ImageOps
 from torch import Tensor
-from torch.utils.data import Dataset
+from torch.utils.data import DataLoader, Dataset, default_collate
 
+from lit_attrib.data.pixels import Preparation
 from lit_attrib.exceptions import InputError, listed
-from lit_attrib.options import folded, whole_number
-
-_LARGEST_NATIVE = 224
-
-
-@dataclass(frozen=True)
-class ImageFormat:
-    """What a model wants to see, which it states in its attribute `image_format`, a dict of these fields."""
-
-    size: int | None = None  # of the square; None keeps that of the first picture, up to 224
-    min_size: int = 1  # smaller squares are padded
-    channels: int = 3
-    mean: Sequence[float] = (0.0,)
-    std: Sequence[float] = (1.0,)
-
-    def __post_init__(self) -> None:
-        if self.size is not None:
-            whole_number("size", self.size, least=1)
-        if self.channels not in (1, 3):
-            raise InputError(f"channels must be 1 or 3, not {self.channels!r}.")
-        for name, given in [("mean", self.mean), ("std", self.std)]:
-            values = np.ravel(given)
-            if values.dtype.kind not in "iuf" or len(values) not in (1, self.channels):
-                raise InputError(f"{name} must be one number, or one for each of {self.channels} channels: {given!r}.")
-        if min(np.ravel(self.std)) <= 0:
-            raise InputError(f"std must be above 0, not {self.std!r}.")
+from lit_attrib.options import folded
 
 
 @dataclass(frozen=True)
@@ -50,26 +25,41 @@ class Labelled:
 
 
 class Pictures(Dataset[tuple[Tensor, int]]):
-    """Each picture padded to a square, resized, given the model's channels and normalised."""
+    """Each picture as the model wants it, with its label as the model numbers it. Read them through `loader`.
+
+    Saved mistakes are drawn from the samples, with the `mean` and `std` undone. So a sample's channels are always red,
+    green and blue, and for a model that takes them the other way round they are reversed in the batch.
+    """
 
     def __init__(self, data: Labelled, module: Any, overrides: Mapping[str, Any]) -> None:
-        stated = dict(getattr(module, "image_format", {})) | {k: v for k, v in overrides.items() if v is not None}
-        self._format, self._pictures = ImageFormat(**stated), data.pictures
-        self._size = self._format.size or min(max(open_picture(data.pictures[0]).size), _LARGEST_NATIVE)
+        self._pictures, self._prepare = data.pictures, Preparation(module, overrides, open_picture(data.pictures[0]))
         self.classes, self._labels = _as_the_model_numbers_them(data, getattr(module, "class_names", None))
         self.paths = data.pictures if isinstance(data.pictures[0], Path) else None
-        self.mean, self.std = (torch.tensor(v).float().view(-1, 1, 1) for v in (self._format.mean, self._format.std))
+        black, white, red = map(self._prepare.of_colour, ("black", "white", "red"))
+        self._reversed = len(red) == 3 and bool(red[2] > black[2])
+        self.std = 1 / self._turned(white - black)
+        self.mean = -self._turned(black) * self.std
 
     def __len__(self) -> int:
         return len(self._labels)
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        picture = open_picture(self._pictures[index]).convert("L" if self._format.channels == 1 else "RGB")
-        picture = ImageOps.pad(picture, (self._size, self._size), Image.Resampling.BILINEAR)
-        margin = max(0, self._format.min_size - self._size)
-        picture = ImageOps.expand(picture, (margin // 2,) * 2 + (margin - margin // 2,) * 2)
-        pixels = torch.tensor(np.atleast_3d(np.asarray(picture))).permute(2, 0, 1) / 255
-        return (pixels - self.mean) / self.std, self._labels[index]
+        return self._turned(self._prepare(open_picture(self._pictures[index]))), self._labels[index]
+
+    def loader(self, batch_size: int, **options: Any) -> DataLoader[Any]:
+        return DataLoader(self, batch_size, collate_fn=self._collate, **options)
+
+    def _collate(self, samples: list[tuple[Tensor, int]]) -> list[Tensor]:
+        if len({pixels.shape for pixels, _ in samples}) > 1:
+            raise InputError(
+                "The model's processor leaves pictures in different sizes, so they make no batch. Set batch_size=1, "
+                "or data.pad=true."
+            )
+        pixels, labels = default_collate(samples)
+        return [self._turned(pixels), labels]
+
+    def _turned(self, pixels: Tensor) -> Tensor:
+        return pixels.flip(-3) if self._reversed else pixels
 
 
 def open_picture(picture: Path | np.ndarray) -> Image.Image:

@@ -156,7 +156,8 @@ def test_doubtful_class_matches_are_refused(classes, class_map, message):
 def test_a_pretrained_model_with_matched_classes(run, hub_model):
     pets()
     run(f"{EVALUATE} data.root=pets model=hf model.name=hub 'model.class_map={{dog:[pug,2]}}'")
-    images = torch.stack([image for image, _ in dataset("pets", size=16, mean=[0.5], std=[0.2])])
+    colours = torch.tensor([open_picture(path).getpixel((0, 0)) for path in sorted(Path("pets").glob("*/*"))])
+    images = ((colours / 255 - 0.5) / 0.2)[..., None, None].expand(-1, -1, 16, 16)  # cropped, so with no black bars
     p = hub_model(images).logits.softmax(1).detach()
     assert table().class_names == ["Tabby_cat", "dog", "teapot"] and "untrained" not in results()
     torch.testing.assert_close(table().logits.softmax(1), torch.stack([p[:, 1], p[:, 0] + p[:, 2], p[:, 3]], dim=1))
