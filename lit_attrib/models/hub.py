@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lit_attrib.exceptions import InputError, one_line
+from lit_attrib.exceptions import InputError, listed, one_line
 from lit_attrib.models.class_matching import match_classes
 from lit_attrib.models.classifier import Classifier
 from lit_attrib.options import from_extra
@@ -107,9 +107,13 @@ class HubClassifier(Classifier):
             config.num_labels = len(labels if self._groups else self.class_names)
             self.net, self.untrained = AutoModelForImageClassification.from_config(config), "All weights are untrained"
         else:
-            self.net = AutoModelForImageClassification.from_pretrained(self._name, dtype=torch.float32)
+            self.net, loaded = AutoModelForImageClassification.from_pretrained(
+                self._name, dtype=torch.float32, output_loading_info=True
+            )
             if classes is not None and not self._groups:
                 self._replace_head(len(labels), len(classes))
+            elif missing := sorted(loaded["missing_keys"]):  # as of a backbone that was published without a head
+                self.untrained = f"{self._name} has no weights for {listed(missing)}, so those are untrained"
         self.image_format = self._image_format(config)
 
     def _replace_head(self, old: int, new: int) -> None:

@@ -172,6 +172,13 @@ def test_with_no_match_the_head_is_new_and_says_so(run, hub_model, capsys):
     assert "WARNING" in capsys.readouterr().out
 
 
+def test_a_backbone_without_a_head_says_so_also_where_its_classes_match(run, hub_model):
+    pets()
+    hub_model.resnet.save_pretrained("hub")
+    run(f"{EVALUATE} data.root=pets model=hf model.name=hub 'model.class_map={{dog:pug}}' callbacks=none")
+    assert "no weights for classifier.1.bias, classifier.1.weight" in results()["untrained"]
+
+
 def test_a_model_that_cannot_be_loaded_suggests_random_weights(run):
     pets()
     with pytest.raises(SystemExit, match=r"model\.pretrained=false"):
