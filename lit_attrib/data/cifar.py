@@ -23,8 +23,7 @@ class CIFAR10(LightningDataModule):
     """`root` holds the binary version, or `train` and `test` with a folder per class.
 
     Of the pictures of `classes` (None: all), `seed` picks `train_size` and `num_queries` (None: all). The queries are
-    the validation and the test data. They have 32 x 32 pixels, unless the attribute `image_processor` is set to that of
-    a Hugging Face model, as a run does.
+    the validation and the test data. They have 32 x 32 pixels, unless `prepare_pictures_for` is called.
     """
 
     mean, std = 0.5, 0.25
@@ -48,6 +47,10 @@ class CIFAR10(LightningDataModule):
             whole_number("seed", seed, least=0),
         )
         self.train_size, self.num_queries = train_size, num_queries
+
+    def prepare_pictures_for(self, module: Any) -> None:
+        """Send all pictures through the module's `image_processor`, if it has one. A run calls this before `setup`."""
+        self.image_processor = getattr(module, "image_processor", None)
 
     def setup(self, stage: str) -> None:
         if stage == "fit" and not hasattr(self, "train_set"):

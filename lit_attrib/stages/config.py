@@ -29,7 +29,8 @@ _KEYS = {
 }
 _SECTIONS = ("model", "trainer", "retrain", "attributor", "lds")
 _OPTIONAL_SECTIONS = ("data", "callbacks", "logger", "blame", "behavior", "behavior.tests", "behavior.model")
-_PATHS, _OPTIONAL_PATHS = ("output_dir", "retrain.dir"), ("checkpoint", "behavior.suite")
+_PATHS = ("output_dir", "retrain.dir")
+_OPTIONAL_PATHS = ("checkpoint", "behavior.suite", "counterfactuals.data_path")
 _PLAIN_TYPES = {
     int: "a whole number",
     float: "a decimal number",

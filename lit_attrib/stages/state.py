@@ -48,9 +48,9 @@ class Run:
             self.data: Any = build(self.settings["data"], "data") if self.settings["data"] else None
         if self.data is not None and not is_a(self.data, "LightningDataModule"):
             raise InputError(f"data._target_ must be a LightningDataModule, not {type(self.data).__name__}.")
-        # Handed over here, because the loop sets the data up with no model in sight.
-        if self.data is not None and getattr(self.data, "image_processor", False) is None:
-            self.data.image_processor = getattr(self.draw_module(), "image_processor", None)
+        # Now, because the loop sets the data up with no model in sight.
+        if self.data is not None and hasattr(self.data, "prepare_pictures_for"):
+            self.data.prepare_pictures_for(self.draw_module())
         options = dict(self.settings["retrain"])
         options["executor"] = build(options.get("executor"), "retrain.executor")
         self.loop = SubsetRetrainLoop(

@@ -124,6 +124,8 @@ def test_the_experiment(run, shrink, capsys):  # noqa: F811
         ("counterfactuals.explainers=[]", "explainers is empty"),
         ("counterfactuals.explainers=[../a]", "part of keys and file names"),
         ("counterfactuals.n_corr=[6,7]", "n_corr is 6 or 10"),
+        ("counterfactuals.data_path=5", "data_path must be a path"),
+        ("seed=4294967295", "The last of the counterfactuals.num_seeds seeds"),
         ("counterfactuals.num_seeds=0", "num_seeds must be"),
         ("+counterfactuals.num_seed=1", "Did you mean num_seeds"),
         ("+counterfactuals.options.gs.decrease_radius=1", "above 1"),
