@@ -3,17 +3,21 @@
 import importlib
 import math
 import re
+import unicodedata
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
 from lit_attrib.exceptions import InputError
 
+LARGEST_SEED = 2**32 - 1  # NumPy's global generator takes no more
 
-def whole_number(name: str, value: Any, *, least: int) -> int:
+
+def whole_number(name: str, value: Any, *, least: int, most: float = math.inf) -> int:
     """Return the option `name` as an int, or refuse it."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        upper = f" and at most {most}" if math.isfinite(most) else ""
+        raise InputError(f"{name} must be a whole number of at least {least}{upper}, not {value!r}.")
     return int(value)
 
 
@@ -38,6 +42,15 @@ def plain_name(kind: str, name: Any) -> str:
     if not re.fullmatch(r"\w[\w-]*", str(name)):
         raise InputError(f"The {kind} {name!r} becomes part of keys and file names. Use letters, digits, _ and -.")
     return str(name)
+
+
+def folded(name: Any) -> str:
+    """What the ways of typing one name have in common: not their case, their spaces or how an accent is encoded.
+
+    >>> folded(" Very  Positive") == folded("very positive")
+    True
+    """
+    return " ".join(unicodedata.normalize("NFC", str(name)).casefold().split())
 
 
 def from_extra(module: str, extra: str) -> Any:

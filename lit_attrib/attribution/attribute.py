@@ -39,7 +39,7 @@ from lit_attrib.reports.terminal import say
 from lit_attrib.retrain.environment import Numerics
 from lit_attrib.retrain.loop import SubsetRetrainLoop
 from lit_attrib.samples.fingerprint import as_text
-from lit_attrib.storage.files import PathLike
+from lit_attrib.storage.files import PathLike, as_path
 from lit_attrib.storage.scores import (
     ScoredSamples,
     Scores,
@@ -112,7 +112,7 @@ def resolve(attributor: Attributor | PathLike, options: dict[str, Any]) -> Attri
         method = attributor
     elif isinstance(attributor, str) and attributor in METHODS:
         method = METHODS[attributor]
-    elif isinstance(attributor, str | os.PathLike) and (Path(attributor).suffix or Path(attributor).is_dir()):
+    elif isinstance(attributor, str | os.PathLike) and (Path(attributor).suffix or as_path(attributor).is_dir()):
 
         def method(problem: AttributionProblem, *, orientation: str | None = None, negate: bool = False) -> Scores:
             return load_scores(attributor, orientation=orientation, negate=negate)

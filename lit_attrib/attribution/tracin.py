@@ -12,7 +12,7 @@ from torch import Tensor
 from lit_attrib.attribution.baselines import grad_dot
 from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.exceptions import InputError
-from lit_attrib.storage.files import PathLike
+from lit_attrib.storage.files import PathLike, as_path
 from lit_attrib.storage.model_file import read_model
 from lit_attrib.storage.tensors import read_tensors
 
@@ -35,7 +35,7 @@ def tracin(problem: AttributionProblem, *, checkpoints: PathLike | Sequence[Path
 
 def _files(checkpoints: PathLike | Sequence[PathLike]) -> list[Path]:
     given = [checkpoints] if isinstance(checkpoints, str | os.PathLike) else list(checkpoints or [])
-    places = [Path(place).expanduser() for place in given]
+    places = [as_path(place) for place in given]
     paths = [path for place in places for path in (sorted(place.glob("*.ckpt")) if place.is_dir() else [place])]
     if not paths:
         raise InputError(

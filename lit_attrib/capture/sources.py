@@ -55,7 +55,9 @@ def validation_loaders(datamodule: LightningDataModule | None, make_module: Call
         attach_idle_trainer(datamodule, "fit")
         with seeded(0):
             return datamodule.val_dataloader()
-    if not overrides(module := make_module(), "val_dataloader"):
+    with seeded(0):  # as for the training data, in case that the constructor splits it
+        module = make_module()
+    if not overrides(module, "val_dataloader"):
         return None
     with seeded(0):
         attach_idle_trainer(module, "fit").datamodule = datamodule  # type: ignore[attr-defined]

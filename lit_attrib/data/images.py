@@ -1,7 +1,6 @@
 """Test images from a folder, whichever of three layouts it has."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import LightningDataModule
@@ -12,12 +11,14 @@ from lit_attrib.data.folders import read_class_folders
 from lit_attrib.data.pictures import Labelled, Pictures
 from lit_attrib.exceptions import InputError
 from lit_attrib.options import whole_number
+from lit_attrib.storage.files import as_path
 
 
 class Images(LightningDataModule):
     """`root` holds a folder per class, MNIST's IDX test files, or CIFAR-10's `test_batch.bin`.
 
-    `size`, `channels`, `mean` and `std` are for a model that has no `image_format`, or replace what that says.
+    Pictures go through the model's `image_processor`. If it has none, or with `pad`, they are padded to a square.
+    `size` (of that square), `channels`, `mean` and `std` replace what the processor or the model's `image_format` says.
     """
 
     def __init__(
@@ -29,13 +30,17 @@ class Images(LightningDataModule):
         channels: int | None = None,
         mean: Sequence[float] | None = None,
         std: Sequence[float] | None = None,
+        pad: bool = False,
     ) -> None:
         super().__init__()
-        self.root = Path(str(root)).expanduser()
+        self.root = as_path(str(root))
         if not self.root.is_dir():
             raise InputError(f"There is no folder {self.root}. Check the path; an archive must be unpacked first.")
-        self.batch_size, self.num_workers = whole_number("batch_size", batch_size, least=1), num_workers
-        self._overrides = {"size": size, "channels": channels, "mean": mean, "std": std}
+        self.batch_size = whole_number("batch_size", batch_size, least=1)
+        self.num_workers = whole_number("num_workers", num_workers, least=0)
+        if not isinstance(pad, bool):
+            raise InputError(f"pad must be true or false, not {pad!r}.")
+        self._overrides = {"size": size, "channels": channels, "mean": mean, "std": std, "pad": pad}
 
     def setup(self, stage: str) -> None:
         self._data = self._read()
@@ -43,7 +48,7 @@ class Images(LightningDataModule):
 
     def test_dataloader(self) -> DataLoader[Any]:
         pictures = Pictures(self._data, getattr(self.trainer, "lightning_module", None), self._overrides)
-        return DataLoader(pictures, self.batch_size, num_workers=self.num_workers)
+        return pictures.loader(self.batch_size, num_workers=self.num_workers)
 
     def val_dataloader(self) -> DataLoader[Any]:
         return self.test_dataloader()

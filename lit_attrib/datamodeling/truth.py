@@ -3,7 +3,6 @@
 import warnings
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 
 import torch
 from lightning.pytorch import LightningModule
@@ -52,7 +51,7 @@ class GroundTruth:
 
     def save(self, path: PathLike) -> None:
         """Write the tuple `(values, indices)` that dattri's `lds` takes, with the runs averaged."""
-        with atomic_write(Path(path).expanduser()) as draft, draft.open("wb") as file:
+        with atomic_write(path) as draft, draft.open("wb") as file:
             torch.save(self.averaged(), file)
 
 
@@ -100,7 +99,7 @@ class BankQueries:
     ) -> None:
         self._bank, self._source = bank, as_the_bank_saw(query_source(queries, module), bank)
         self.samples, loader = Samples.of(self._source.loader), self._source.loader
-        if bank.recipe.get("data.split") and queries is not None and overrides(queries, "train_dataloader"):
+        if bank.recipe.get("data.split") and overrides(module if queries is None else queries, "train_dataloader"):
             require_same_split(bank.recipe, training_source(queries, module).loader.dataset)
         if "store" in bank.recipe and loader_digest(loader) != bank.recipe["queries.fingerprint"]:
             raise InputError(f"{bank.path} keeps outputs for other queries, and no weights. Pass those, or retrain.")

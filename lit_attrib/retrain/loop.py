@@ -16,6 +16,7 @@ from lit_attrib.capture.hooks import overrides, require_module
 from lit_attrib.capture.reader import Extract
 from lit_attrib.capture.sources import Data, Source, query_source, training_source, validation_loaders, with_hooks_of
 from lit_attrib.exceptions import InputError
+from lit_attrib.isolation import seeded
 from lit_attrib.options import one_of
 from lit_attrib.retrain.data import TrainingData
 from lit_attrib.retrain.designs import Design, RandomSubsets, Shard
@@ -207,7 +208,8 @@ class SubsetRetrainLoop:
         if self._store != "outputs":
             return None
         own = None if isinstance(self._train_data, DataLoader) else self._train_data
-        queries = query_source(own if self._queries is None else self._queries, self._make_module())
+        with seeded(0):
+            queries = query_source(own if self._queries is None else self._queries, self._make_module())
         return _portable(with_hooks_of(queries, self.source.datamodule))
 
 

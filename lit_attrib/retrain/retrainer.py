@@ -28,7 +28,7 @@ from lit_attrib.retrain.setup import TrainingSetup
 from lit_attrib.retrain.trajectory import Segment, trajectory
 from lit_attrib.storage.bank import Fit, ModelBank
 from lit_attrib.storage.bank_writer import BankWriter
-from lit_attrib.storage.files import PathLike
+from lit_attrib.storage.files import PathLike, as_path
 from lit_attrib.storage.recipe import Recipe, recipe_hash
 
 log = logging.getLogger(__name__)
@@ -125,7 +125,7 @@ class Retrainer:
         def candidates() -> Iterator[BankWriter]:
             named = dirpath.replace("{recipe}", recipe_hash(recipe))
             # Absolute, because a worker may change its directory.
-            first = Path(named).expanduser().absolute()
+            first = as_path(named).absolute()
             for number in count(1) if numbered else [1]:
                 path = first.with_name(f"{first.name}-{number}") if number > 1 else first
                 yield BankWriter(path, recipe, asdict(self.setup.checks))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lit_attrib.exceptions import InputError
-from lit_attrib.storage.files import PathLike
+from lit_attrib.storage.files import PathLike, as_path
 from lit_attrib.storage.layouts import MANIFEST, DattriLayout, OwnLayout
 from lit_attrib.storage.model_file import read_model, read_own
 from lit_attrib.storage.recipe import Recipe
@@ -43,7 +43,7 @@ class ModelBank:
     """
 
     def __init__(self, path: PathLike, *, num_subsets: int | None = None, runs_per_subset: int | None = None) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = as_path(path).absolute()
         dattri = None if (self.path / MANIFEST).exists() else DattriLayout(self.path)
         self._layout = dattri if dattri and dattri.folders else OwnLayout(self.path)
         manifest = self._layout.manifest()

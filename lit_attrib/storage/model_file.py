@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from lit_attrib.exceptions import InputError
-from lit_attrib.storage.files import Format, PathLike
+from lit_attrib.storage.files import Format, PathLike, as_path
 from lit_attrib.storage.tensors import Damaged, read_metadata, read_tensors, write_tensors
 
 FORMAT = Format("lit_attrib.model", 1)
@@ -49,6 +49,7 @@ def read_own(path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 def read_model(path: PathLike) -> dict[str, Tensor]:
     """The whole state dict in one of our files, or in anyone's."""
+    path = as_path(path)
     if Path(path).suffix != ".safetensors" or {"crc32", "details"}.isdisjoint(read_metadata(path)):
         state = read_tensors(path)
         if not isinstance(state, Mapping):

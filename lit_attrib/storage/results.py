@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Callable, Collection, Mapping
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
@@ -12,7 +13,7 @@ from typing import Any
 import yaml
 
 from lit_attrib.exceptions import InputError
-from lit_attrib.storage.files import Format, PathLike, write_json
+from lit_attrib.storage.files import Format, PathLike, as_path, write_json
 
 FORMAT = Format("lit_attrib.results", 1)
 CONFIG_FORMAT = Format("lit_attrib.config", 1)
@@ -37,20 +38,25 @@ class SavedRun:
 
 def read_run(folder: Path) -> SavedRun:
     """A finished run. For any other folder, the error's message is a clause that says what is wrong with it."""
-    config, results = _mapping(folder / CONFIG, yaml.safe_load), _mapping(folder / RESULTS, json.loads)
-    has_config = "stages" in config and isinstance(config.get("output_dir"), str)
+    config, results = read_config(folder), _mapping(folder / RESULTS, json.loads)
     has_results = str(results.get("format")).startswith(f"{FORMAT.name}/")
-    if not has_config and not has_results:
+    if not config and not has_results:
         raise ForeignFolder("it is no run of lit_attrib")
     if not (folder / RESULTS).exists():
         raise InputError(f"it has no {RESULTS}, so it is still running or was interrupted")
-    if not has_config or not has_results:
+    if not config or not has_results:
         raise InputError(f"its {CONFIG if has_results else RESULTS} is missing, cut short or altered")
     try:
         FORMAT.check(results["format"], folder / RESULTS)
     except InputError as error:
         raise InputError(f"its format {results['format']} needs a later release of lit_attrib") from error
     return SavedRun(folder, config, results)
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    """The config that a run saved in `folder`, finished or not. It is empty if there is none."""
+    config = _mapping(folder / CONFIG, yaml.safe_load)
+    return config if "stages" in config and isinstance(config.get("output_dir"), str) else {}
 
 
 def _mapping(path: Path, parse: Callable[[bytes], Any]) -> dict[str, Any]:
@@ -62,17 +68,33 @@ def _mapping(path: Path, parse: Callable[[bytes], Any]) -> dict[str, Any]:
 
 
 def free_folder(folder: Path, results: Collection[str] = (RESULTS,)) -> Path:
-    """`folder`, or if it holds any of the files `results`, the first of folder-2, folder-3, ... that has none."""
-    candidate, number = folder, 1
-    while any((candidate / name).exists() for name in results):
-        number += 1
-        candidate = folder.absolute().with_name(f"{folder.absolute().name}-{number}")
-    return candidate
+    """`folder`, or if it holds any of `results` (names or patterns), the first of folder-2, ... that has none."""
+    return next(candidate for candidate in _numbered(folder) if not holds_any(candidate, results))
+
+
+def claim_folder(folder: Path, results: Sequence[str]) -> Path:
+    """The same, made and claimed against other processes by an empty file with the first of the names `results`."""
+    while True:
+        free = free_folder(folder, results)
+        free.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            (free / results[0]).touch(exist_ok=False)
+            return free
+
+
+def holds_any(folder: Path, patterns: Collection[str]) -> bool:
+    # The first test finds a name that the file system takes for the same, and a link to nothing.
+    return any(os.path.lexists(folder / pattern) or any(folder.glob(pattern)) for pattern in patterns)
+
+
+def _numbered(folder: Path) -> Iterator[Path]:
+    yield folder
+    yield from (folder.absolute().with_name(f"{folder.absolute().name}-{number}") for number in count(2))
 
 
 def new_folder(path: PathLike) -> Path:
     """An empty folder: `path`, or if anything is there already, the first of path-2, path-3, ... that is free."""
-    first = Path(path).expanduser()
+    first = as_path(path)
     if first.is_dir() and not any(first.iterdir()):
         return first
     if first.name in ("", ".."):

@@ -13,7 +13,7 @@ from torch import Tensor
 from lit_attrib.compat import edit_count
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.storage.columns import write_columns
-from lit_attrib.storage.files import Format, PathLike
+from lit_attrib.storage.files import Format, PathLike, as_path
 from lit_attrib.storage.tensors import as_tensor, read_metadata, read_tensors, write_tensors
 
 FORMAT = Format("lit_attrib.scores", 1)
@@ -71,7 +71,7 @@ class Scores:
 def checked_name(path: PathLike) -> PathLike:
     if Path(path).suffix.lower() != ".safetensors":
         raise InputError(f"Scores are saved as safetensors, so end the name {path} in .safetensors.")
-    return Path(path).expanduser()
+    return as_path(path)
 
 
 def save_in_blocks(
@@ -107,7 +107,7 @@ def load_scores(path: PathLike, *, orientation: str | None = None, negate: bool 
     """
     if orientation not in (None, TRAIN_BY_QUERIES, QUERIES_BY_TRAIN):
         raise InputError(f"orientation must be {TRAIN_BY_QUERIES!r} or {QUERIES_BY_TRAIN!r}, not {orientation!r}.")
-    path = Path(path).expanduser().absolute()
+    path = as_path(path).absolute()
     path = path / _KRONFLUENCE if path.is_dir() else path
     mapped = path.is_file() and path.stat().st_size > _MAPPED_BYTES
     content = read_tensors(path, mapped=mapped)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from lit_attrib.exceptions import InputError, one_line
-from lit_attrib.storage.files import Format, PathLike
+from lit_attrib.storage.files import Format, PathLike, as_path
 from lit_attrib.storage.tensors import Damaged, read_metadata, read_tensors, write_tensors
 from lit_attrib.tasks import TASKS, two_sided
 
@@ -108,4 +108,4 @@ def _table_file(path: PathLike) -> Path:
             f"A prediction table is a .safetensors file, and {path} is none. To make one from your own logits, call "
             "prediction_table(logits, labels).save('NAME.safetensors')."
         )
-    return Path(path).expanduser()
+    return as_path(path)

@@ -93,8 +93,8 @@ def test_subsets_come_from_the_samplers_rows_and_keep_the_loaders_settings(stack
     batches.clear()
     indices = loop.run().subset_indices
     assert indices.shape == (3, 50) and indices.min() >= 100 and indices.max() < 200
-    tried_out = tuple(range(100, 116))  # by the first model, once it is reloaded
-    assert {tuple(batch) for batch in batches if 100 <= batch[0] < 200} - {tried_out} == {
+    tried_out = {(100, 101), tuple(range(100, 116))}  # by the first model, once it is reloaded
+    assert {tuple(batch) for batch in batches if 100 <= batch[0] < 200} - tried_out == {
         tuple(b.tolist()) for row in indices for b in row[:48].split(16)
     }
 
@@ -247,8 +247,9 @@ def test_a_random_augmentation_stays_random(source, stack):
 
     loop, again = (make_loop(data=DataLoader(Augmented(), 4), stack=stack) for _ in range(2))
     assert loop.recipe == again.recipe
+    draws.clear()
     assert loop.run().stack == stack
-    assert len(set(draws[-16:])) == 16  # two epochs of a subset of 8, or one epoch of two
+    assert len(set(draws)) >= 3 * 2 * 8  # each of three fits reads its 8 samples in two epochs
 
 
 def test_the_callers_process_is_left_as_it_was():

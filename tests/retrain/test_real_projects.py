@@ -224,7 +224,8 @@ def test_the_hydra_template_gives_a_bank_of_its_best_checkpoints(compile, tmp_pa
     with pytest.warns(UserWarning, match="steered the fits"):
         best = truth(bank).values.mean(dim=2)
     if not compile:
-        by_epoch = torch.stack([truth(loop(f"last{n}", n).run()).values.mean(dim=2) for n in range(1, 7)])
+        with pytest.warns(UserWarning, match="steered the fits"):
+            by_epoch = torch.stack([truth(loop(f"last{n}", n).run()).values.mean(dim=2) for n in range(1, 7)])
         torch.testing.assert_close(best, by_epoch.amax(dim=0))
         assert (best > by_epoch[-1]).any()
     assert ground_truth(bank, template(compile), data).values.shape == (3, 1, 32)

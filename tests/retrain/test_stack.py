@@ -303,7 +303,7 @@ UNSTACKABLE = {
     "a hook on the gradient of net.0.weight": {"make_module": hooked_gradients},
     "gradients differ": {"make_module": with_loss(changed_late_under_vmap)},
     "a batch, which is a Bundle": {
-        "make_module": toy(training_step=lambda m, b, i: F.cross_entropy(m(b.x), b.y)),
+        "make_module": toy(training_step=lambda m, b, i: F.cross_entropy(m(b.x.double()), b.y)),
         "data": loader(collate_fn=Bundle),
     },
     "on_train_epoch_end works on the weights": {"make_module": toy(on_train_epoch_end=prune_late)},

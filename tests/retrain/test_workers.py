@@ -33,7 +33,7 @@ def test_the_bank_does_not_depend_on_the_number_of_workers_and_they_stay_warm():
     assert len(warm) == 2 and workers() == warm
     loops[1].close()
     assert_same_bank(one, two)
-    assert sorted(two.path.rglob("run_*")) == two.paths
+    assert sorted(two.path.glob("subsets/*/run_*")) == two.paths
     assert [two.history(*fit).stack for fit in two.fits] == [5] * 10 + [2] * 2
     assert not workers()
 

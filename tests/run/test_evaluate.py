@@ -3,6 +3,7 @@ import runpy
 import sys
 import unicodedata
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -106,6 +107,26 @@ def test_splits_are_not_taken_for_classes():
         dataset("all")
 
 
+def test_folders_take_the_numbers_of_the_classes_that_a_model_names():
+    def labels(class_names):
+        data = Images("pets")
+        data.trainer = SimpleNamespace(lightning_module=SimpleNamespace(class_names=class_names))
+        data.setup("test")
+        return [label for _, label in data.test_dataloader().dataset]
+
+    pets()
+    assert labels(["Dog", "emu", "tabby_cat"]) == [2, 2, 2, 0, 0, 0] and labels(["a", "b"]) == [0, 0, 0, 1, 1, 1]
+    with pytest.raises(InputError, match="but not Tabby_cat"):
+        labels(["dog", "cat"])
+
+
+@pytest.mark.parametrize("option", [{"size": 2.5}, {"mean": "grey"}, {"mean": [1, 2]}, {"std": 0}, {"num_workers": -1}])
+def test_a_bad_option_of_the_pictures_is_named(option):
+    pets()
+    with pytest.raises(InputError, match=f"{next(iter(option))} must be"):
+        dataset("pets", **option)
+
+
 def test_cifar_binary():
     pixels = np.random.randint(256, size=(2, 3, 32, 32), dtype=np.uint8)
     Path("cifar/cifar-10-batches-bin").mkdir(parents=True)
@@ -135,7 +156,8 @@ def test_doubtful_class_matches_are_refused(classes, class_map, message):
 def test_a_pretrained_model_with_matched_classes(run, hub_model):
     pets()
     run(f"{EVALUATE} data.root=pets model=hf model.name=hub 'model.class_map={{dog:[pug,2]}}'")
-    images = torch.stack([image for image, _ in dataset("pets", size=16, mean=[0.5], std=[0.2])])
+    colours = torch.tensor([open_picture(path).getpixel((0, 0)) for path in sorted(Path("pets").glob("*/*"))])
+    images = ((colours / 255 - 0.5) / 0.2)[..., None, None].expand(-1, -1, 16, 16)  # cropped, so with no black bars
     p = hub_model(images).logits.softmax(1).detach()
     assert table().class_names == ["Tabby_cat", "dog", "teapot"] and "untrained" not in results()
     torch.testing.assert_close(table().logits.softmax(1), torch.stack([p[:, 1], p[:, 0] + p[:, 2], p[:, 3]], dim=1))
@@ -148,6 +170,13 @@ def test_with_no_match_the_head_is_new_and_says_so(run, hub_model, capsys):
     run(f"{EVALUATE} data=mnist data.root=digits model=hf model.name=hub")
     assert table().logits.shape == (6, 10) and "head is untrained" in results()["untrained"]
     assert "WARNING" in capsys.readouterr().out
+
+
+def test_a_backbone_without_a_head_says_so_also_where_its_classes_match(run, hub_model):
+    pets()
+    hub_model.resnet.save_pretrained("hub")
+    run(f"{EVALUATE} data.root=pets model=hf model.name=hub 'model.class_map={{dog:pug}}' callbacks=none")
+    assert "no weights for classifier.1.bias, classifier.1.weight" in results()["untrained"]
 
 
 def test_a_model_that_cannot_be_loaded_suggests_random_weights(run):

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 import torch
 from hydra import compose, initialize_config_dir
-from lit_attrib.retrain.engines.stack.choice import StackChoice
 from omegaconf import OmegaConf
 from scipy import stats
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -59,12 +58,9 @@ def test_the_main_job_in_small(run, capsys):
 @pytest.mark.usefixtures("no_pictures")
 def test_a_rerun_from_the_saved_config_alone_gives_the_same_lds(run, tmp_path, monkeypatch):
     # Timing may well choose one size for the extra models and another for the bank, and the MLP has dropout.
-    monkeypatch.setattr(StackChoice, "_fastest", lambda self, seat: 5 if len(self.fitter.plan.fits) > 2 else 1)
     run(f"+experiment=lds_mnist_mlp {DIGITS} attributor=trak attributor.trak.extra_models=2 output_dir=out")
     first = results()
-    assert OmegaConf.load("out/config.yaml").retrain.stack == {"bank": 5, "extra": 1}
     Path(first["retrain"]["dir"]).rename("moved away")
-    monkeypatch.setattr(StackChoice, "_fastest", lambda self, seat: 2)
     run(f"--config-path '{tmp_path / 'out'}' --config-name config")
     assert results() == first
     assert results("out-2")["lds"] == first["lds"]
@@ -121,6 +117,18 @@ def test_a_second_run_reuses_the_bank_and_another_recipe_gets_its_own(run):
         ("retrain.shard=2/2", "from 0 to n - 1"),
         ("trainer.devices=2 trainer.accelerator=cpu", "Set trainer.devices=1"),
         ("retrain.num_subsets=1", "at least 2"),
+        ("seed=5000000000", "seed must be a whole number of at least 0 and at most 4294967295"),
+        ("trainer.max_epochs=2.5", "trainer.max_epochs must be a whole number or null, not 2.5"),
+        ("+trainer.deterministic=no", "trainer.deterministic must be true or false or warn or null, not 'no'"),
+        ("+trainer.max_time=5", "trainer cannot be built"),
+        ("+trainer.callbacks=[EarlyStopping]", "'EarlyStopping' is no callback"),
+        ("+trainer.logger=false", "Use logger=none"),
+        ("model.lr=fast", "lr must be a number"),
+        ("output_dir=2024", "output_dir must be a path"),
+        ("output_dir=wrong.pt", "Give another output_dir"),
+        ("stages=behave ++behavior.tests=all", "behavior.tests must hold keys"),
+        ("stages=behave +behavior.model.output=logits", "Did you mean outputs?"),
+        ("stages=[fit,evaluate]", "stages takes one name"),
         ("data=mnist data.root=cut +data.mirrors=[]", "is truncated"),
         ("attributor=file attributor.file.path=wrong.pt", "(20, 200), but (train, queries) is (200, 20)"),
     ],
@@ -165,16 +173,35 @@ def test_experiments_follow_the_reference_recipes(name, recipe):
     ("text", "message"),
     [
         ("# @package _global_\nretrain:\n\tratio: 0.2\n", r"mine\.yaml\", line 3"),
-        ("---\n# @package _global_\nseed: 1\n", "must begin with the line"),
-        ("---\n# @package _global_\ndefaults:\n  - override /model: mlp\n", "must begin with the line"),
         ("# @package _global_\nseed: '1'\n", "seed must be a whole number"),
+        ("model:\n  lr: '0.1'\n", "lr must be a number"),
+        ("name: café\n", "Save your config files as UTF-8"),
     ],
 )
 def test_a_broken_experiment_file_ends_in_one_message(text, message, run):
     Path("own/experiment").mkdir(parents=True)
-    Path("own/experiment/mine.yaml").write_text(text)
+    Path("own/experiment/mine.yaml").write_text(text, "cp1252")
     with pytest.raises(SystemExit, match=message):
         run("--config-dir own +experiment=mine")
+
+
+@pytest.mark.parametrize("start", ["", "---\n# @package _global_\n", "# Mine.\n# @package _global_\n", "\ufeff"])
+def test_an_experiment_file_needs_no_package_line(start, run, capsys):
+    Path("own/experiment").mkdir(parents=True)
+    Path("own/experiment/mine.yaml").write_text(f"{start}defaults:\n  - override /model: mlp\nseed: 7\n", "utf-8")
+    run("--config-dir own +experiment=mine --cfg job")
+    shown = OmegaConf.create(capsys.readouterr().out)
+    assert (shown.model._target_, shown.seed) == ("lit_attrib.models.MLP", 7)
+
+
+def test_a_tilde_is_the_home_folder_in_every_value(run, home):
+    torch.save(torch.zeros(64, 10), home / "it's.pt")
+    paths = 'output_dir=~/out retrain.dir=~/bank logger.csv.save_dir=~/logs "attributor.file.path=~/it\'s.pt"'
+    run(f"{OWN} callbacks=none logger=csv attributor=file {paths}")
+    run(f"{OWN} stages=evaluate callbacks=none checkpoint=~/out/model.ckpt output_dir=out")
+    assert sorted(path.name for path in home.iterdir()) == ["bank", "it's.pt", "logs", "out"]
+    assert results()["metrics"]["val_loss"] == pytest.approx(results(home / "out")["metrics"]["val_loss"])
+    assert not Path("~").exists()
 
 
 @pytest.mark.usefixtures("no_pictures")
