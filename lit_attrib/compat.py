@@ -63,7 +63,7 @@ def set_cluster_environment(trainer: Any, environment: Any) -> None:
 def set_progress(trainer: Any, *, epoch: int, step: int) -> None:
     """Set what `current_epoch` and `global_step` answer."""
     loop = trainer.fit_loop
-    loop.epoch_progress.current.processed = epoch
+    loop.epoch_progress.current.processed = loop.epoch_progress.current.completed = epoch
     loop.epoch_loop.automatic_optimization.optim_progress.optimizer.step.total.completed = step
     loop.epoch_loop.manual_optimization.optim_step_progress.total.completed = step
 

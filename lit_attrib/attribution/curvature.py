@@ -16,8 +16,7 @@ from lit_attrib.attribution.gradients import Gradients
 from lit_attrib.attribution.kernels import sample_rows
 from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.attribution.source import Quantity
-from lit_attrib.capture.losses import USE_LOSS, OutputLoss, Scored
-from lit_attrib.exceptions import InputError, one_line
+from lit_attrib.capture.losses import OutputLoss, Scored
 from lit_attrib.samples.samples import Batch
 from lit_attrib.tasks import Predictions, widened
 
@@ -162,9 +161,8 @@ def _hessians(scored: Scored, batch: Batch) -> tuple[Tensor, Tensor]:
     for number, column in enumerate(gradients.gather(1, columns).T if gradients.requires_grad else ()):
         try:
             second = torch.autograd.grad(column.sum(), scored.heads, retain_graph=True, materialize_grads=True)
-        except RuntimeError as error:
-            raise InputError(
-                f"The loss has no second derivative ({one_line(error)}). Use grad_dot. Or: {USE_LOSS}"
-            ) from error
+        except RuntimeError:  # torch has none for this loss, so the empirical Fisher stands in
+            slopes = gradients.detach().gather(1, columns)
+            return columns.cpu(), (slopes[:, :, None] * slopes[:, None]).cpu()
         hessians[:, number] = widened(_flat(second, batch)).gather(1, columns)
     return columns.cpu(), hessians.cpu()

@@ -79,7 +79,7 @@ def tapped(layers: Sequence[nn.Module]) -> Iterator[dict[nn.Module, list[tuple[A
     def tap(layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> Any:
         given = [*args, *kwargs.values()]
         calls[layer].append((given[0] if len(given) == 1 else None, output))
-        with torch.enable_grad():  # which an evaluation step may have switched off
+        with torch.inference_mode(False), torch.enable_grad():  # which an evaluation step may have switched off
             return output.clone() if isinstance(output, Tensor) else output  # an in-place activation may follow
 
     with ExitStack() as hooks:

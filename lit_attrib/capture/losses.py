@@ -27,6 +27,10 @@ from lit_attrib.tasks import REGRESSION_LOSSES, Predictions, Regression, SingleL
 PerSample = Callable[[Tensor, Tensor], Tensor]  # from (outputs, labels) to (batch,)
 USE_LOSS = "Pass loss=, a function (outputs, labels) -> one loss per sample."
 _REDUCTIONS = ("mean", "mean of the labelled", "weighted mean", "sum")
+_COUPLED = (
+    "The training loss compares the samples of a batch with each other, so no sample has a loss of its own. "
+    f"The scores hold for this batch size and order only. {USE_LOSS}"
+)
 _PROBES = 8
 _SEEDS = 6  # a step may mix only some of its batches
 
@@ -143,24 +147,31 @@ class StepLoss:
     A step divides its samples' losses by their number, or by the sum of their weights, so a sample's part in it
     depends on its batch. Each batch therefore gets the same companion in front. How much the companion's gradient has
     shrunk shows the divisor, whatever it is, and the loss is multiplied by it.
+
+    A loss that is `coupled`, such as a contrastive one, is no sum over samples. It is taken on the batches as they
+    are, and a sample's part is what flows back through its own row of the module's outputs.
     """
 
     is_cross_entropy, decay = False, 0.0
 
-    def __init__(self, evaluator: Evaluator, train: Samples, description: str) -> None:
-        self.evaluator, self.description, self._train = evaluator, description, train
+    def __init__(self, evaluator: Evaluator, train: Samples, description: str, *, coupled: bool = False) -> None:
+        self.evaluator, self.description, self._train, self._coupled = evaluator, description, train, coupled
         self._companion: int | None = None
         self._version = -1  # of the weights that it was chosen for, since its gradient may vanish under others
         self._unit, self._sums = 1.0, False
         self._own_part: tuple[Tensor, dict[Tensor, Tensor]] | None = None
         self._places: dict[str, slice] = {}
-        self.caveats = self._coupling()
+        if coupled or self._compares_samples():
+            self._coupled, self._companion = True, None
+        self.caveats = [_COUPLED] if self._coupled else []
 
     @property
     def scale(self) -> float:
         return self._train.batch_size if self._sums else 1
 
     def arranged(self, samples: Samples, *, apart: bool = False) -> Samples:
+        if self._coupled:
+            return samples
         if self._version != self.evaluator.weights_version:
             self._version, self._own_part = self.evaluator.weights_version, None
             self._choose_companion()
@@ -175,7 +186,7 @@ class StepLoss:
         if self._companion is not None:
             loss = widened(loss) * self._unit / _pulls(loss, heads)[0]
             loss = loss - self._companions_part() if own == 1 and self._own_part else loss
-        return Scored(heads, widened(loss).expand(own) / own)
+        return Scored(heads, widened(loss).expand(own) / (1 if self._coupled else own))
 
     def per_sample(self, content: Any) -> Tensor:
         self._places = self._places or {digest(leaves(batch.content)): batch.rows for batch in self._train.batches()}
@@ -204,7 +215,7 @@ class StepLoss:
 
     def _run(self, batch: Batch) -> tuple[Tensor, list[Tensor]]:
         loss, watch = self.evaluator.returned_loss(batch.content, batch.size)
-        return loss, _heads(loss, watch)
+        return loss, _heads(loss, watch, of_layers=self._coupled)
 
     def _measured(self, samples: Samples) -> Iterator[tuple[Batch, Tensor]]:
         for batch in samples.batches():
@@ -234,19 +245,13 @@ class StepLoss:
             weights = sum(self._unit / float(pulls[0]) - 1 for _, pulls in accompanied) / len(train)
             self._unit /= weights if weights > 0 else 1
 
-    def _coupling(self) -> list[str]:
-        """A contrastive loss, say, is no sum over samples."""
+    def _compares_samples(self) -> bool:
         probes = self.arranged(self._train.spread(_PROBES))
         if self._companion is None or len(probes) < 3 or probes.batch_size < 2:
-            return []
+            return False
         pairs = (probes.select(rows).in_batches_of(2) for rows in ([0, 1], [0, -1]))
         first, second = (next(self._measured(pair))[1] for pair in pairs)
-        if math.isclose(first[1] / first[0], second[1] / second[0], rel_tol=0.02, abs_tol=1e-3):
-            return []
-        return [
-            "The training loss compares the samples of a batch with each other, so no sample has a loss of its own. "
-            f"The scores hold for this batch size and order only. {USE_LOSS}"
-        ]
+        return not math.isclose(first[1] / first[0], second[1] / second[0], rel_tol=0.02, abs_tol=1e-3)
 
 
 def read_loss(evaluator: Evaluator, source: Source, train: Samples, given: PerSample | None = None) -> Loss:
@@ -260,7 +265,8 @@ def read_loss(evaluator: Evaluator, source: Source, train: Samples, given: PerSa
     for training in (True, False):
         step = evaluator.for_training_step(source, training=training)
         try:
-            plain = _is_repeatable(step, probes) and (mixes_anyway or not _mixes(step, train))
+            repeatable = _is_repeatable(step, probes)
+            plain = repeatable and (mixes_anyway or not _mixes(step, train))
         except Exception as error:
             failure = error
             continue
@@ -269,6 +275,8 @@ def read_loss(evaluator: Evaluator, source: Source, train: Samples, given: PerSa
         failure = None
     if failure is not None:
         raise InputError(f"The training loss cannot be read ({one_line(failure)}). {USE_LOSS}") from failure
+    if repeatable and not _mixes(step, train, of_layers=True):
+        return StepLoss(step, train, "the training step's own", coupled=True)
     return _without_mixing(step, evaluator, train, probes)
 
 
@@ -303,10 +311,10 @@ def _is_repeatable(step: Evaluator, samples: Samples) -> bool:
     return all(math.isclose(loss, losses[0], rel_tol=1e-5) or math.isnan(loss) for loss in losses)
 
 
-def _mixes(step: Evaluator, samples: Samples) -> bool:
+def _mixes(step: Evaluator, samples: Samples, *, of_layers: bool = False) -> bool:
     def outputs(batch: Batch) -> Tensor:
         with torch.enable_grad():
-            return _heads(*step.returned_loss(batch.content, batch.size))[0].detach()
+            return _heads(*step.returned_loss(batch.content, batch.size), of_layers=of_layers)[0].detach()
 
     return depends_on_batch(outputs, samples)
 
@@ -315,6 +323,8 @@ def _closed_form(step: Evaluator, train: Samples, probes: Samples) -> OutputLoss
     """The step's one loss call, if the step returns its mean or its sum on every batch, but for one constant."""
     measured = []
     step.begin()
+    if not _scores_its_logits(step, next(probes.batches())):
+        return None
     # Two probes of different sizes tell a mean from a sum, even if the data is a single batch.
     for samples in (train, probes, probes.select(slice(len(probes) // 2, None))):
         for batch in samples.batches():
@@ -337,6 +347,15 @@ def _closed_form(step: Evaluator, train: Samples, probes: Samples) -> OutputLoss
             scale = train.batch_size if reduction == "sum" else float(sizes[0] / sizes[number])
             return OutputLoss(step, call.loss_name or "", named_loss, isinstance(call.task, SingleLabel), scale, decay)
     return None
+
+
+@torch.no_grad()
+def _scores_its_logits(step: Evaluator, batch: Batch) -> bool:
+    """Not so a cross-entropy of probabilities, whose logits the evaluator restores."""
+    call = _the_call(step.returned_loss(batch.content, batch.size)[1])
+    return call is not None and torch.allclose(
+        named_loss(call), named_loss(step.predict(batch.content, size=batch.size)), equal_nan=True
+    )
 
 
 def _the_call(watch: StepWatch) -> Predictions | None:
@@ -427,14 +446,17 @@ def _pulls(loss: Tensor, heads: list[Tensor]) -> Tensor:
     return torch.cat([widened(gradient).reshape(len(gradient), -1) for gradient in gradients], dim=1).norm(dim=1).cpu()
 
 
-def _heads(loss: Tensor, watch: StepWatch) -> list[Tensor]:
-    """The outputs that `loss` was computed from, before any softmax, and without the features that led to them."""
+def _heads(loss: Tensor, watch: StepWatch, *, of_layers: bool = False) -> list[Tensor]:
+    """The outputs that `loss` was computed from, before any softmax, and without the features that led to them.
+
+    They are what the step passes to a loss that we know, unless there is none or they must be outputs `of_layers`.
+    """
     if not loss.requires_grad:
         raise InputError("The training loss carries no gradient. Call unfreeze() on the module.")
     calls = watch.loss_calls + watch.regression_calls
     scored = [tensor for call in calls for tensor in (call.pre_activation, call.logits, call.labels)]
-    made = [watch.decided_on, watch.squashed, *(output.tensor for output in watch.outputs if output.has_weights)]
-    for tensors in (scored, made):
+    made = [output.tensor for output in watch.outputs if output.has_weights]
+    for tensors in [made] if of_layers else [scored, [watch.decided_on, watch.squashed, *made]]:
         roots = (watch.pre_activation(tensor) for tensor in tensors if tensor is not None and tensor.grad_fn)
         candidates = {root.grad_fn: root for root in roots if root.grad_fn and root.shape[:1] == (watch.size,)}
         if found := _reached([loss.grad_fn], candidates):

@@ -7,7 +7,7 @@ import platform
 import signal
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from operator import attrgetter
 from pathlib import Path
@@ -21,14 +21,21 @@ from lit_attrib.plugins.environment import IndependentEnvironment
 log = logging.getLogger(__name__)
 
 _warned: set[str] = set()
-_MATMUL = "float32_matmul_precision"
-# Since torch 2.9 each backend has a switch of its own, and reading the older one can raise.
-_TF32 = (
-    [f"{backend}.fp32_precision" for backend in ("cuda.matmul", "mkldnn.matmul", "cudnn.conv", "cudnn.rnn")]
-    if hasattr(torch.backends, "fp32_precision")
-    else ["cudnn.allow_tf32"]
-)
-_SWITCHES = ["cudnn.enabled", "cudnn.benchmark", "cudnn.deterministic", *_TF32]
+
+
+def _switch(place: str) -> tuple[Callable[[], Any], Callable[[Any], None]]:
+    owner, _, name = f"backends.{place}".rpartition(".")
+    return lambda: getattr(attrgetter(owner)(torch), name), lambda value: setattr(attrgetter(owner)(torch), name, value)
+
+
+# Since torch 2.9 each backend has a precision of its own. Those come last, because setting an older switch sets them.
+_PRECISIONS = [f"{backend}.fp32_precision" for backend in ("cuda.matmul", "mkldnn.matmul", "cudnn.conv", "cudnn.rnn")]
+_SWITCHES = {
+    "matmul": (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
+    **{f"cudnn.{name}": _switch(f"cudnn.{name}") for name in ("enabled", "benchmark", "deterministic", "allow_tf32")},
+    **{place: _switch(place) for place in _PRECISIONS},
+}
+_WITHOUT_TF32 = {"matmul": "highest", "cudnn.allow_tf32": False} | dict.fromkeys(_PRECISIONS, "ieee")
 
 
 @contextmanager
@@ -57,7 +64,7 @@ class Numerics(NamedTuple):
 
     dtype: torch.dtype
     deterministic: tuple[bool, bool]  # whether algorithms must be, and whether others only warn
-    switches: dict[str, Any]  # by their place under torch.backends
+    switches: dict[str, Any]  # of precision and of cuDNN
 
     @classmethod
     def current(cls) -> "Numerics":
@@ -65,16 +72,17 @@ class Numerics(NamedTuple):
             torch.are_deterministic_algorithms_enabled(),
             torch.is_deterministic_algorithms_warn_only_enabled(),
         )
-        switches = {place: attrgetter(place)(torch.backends) for place in _SWITCHES}
-        with suppress(RuntimeError):  # once it is set for each backend, torch refuses to sum it up
-            switches = {_MATMUL: torch.get_float32_matmul_precision()} | switches
+        switches = {}
+        for name, (read, _) in _SWITCHES.items():
+            # An older torch lacks the new ones, and a newer refuses to read the old once the new disagree with them.
+            with suppress(AttributeError, RuntimeError):
+                switches[name] = read()
         return cls(torch.get_default_dtype(), deterministic, switches)
 
     def at_full_precision(self, *, cudnn: bool) -> "Numerics":
         """Without TF32, and perhaps without cuDNN."""
-        exact = {place: "ieee" if place.endswith("precision") else False for place in _TF32}
-        matmul = {_MATMUL: "highest"} if _MATMUL in self.switches else {}
-        return self._replace(switches=self.switches | matmul | exact | ({} if cudnn else {"cudnn.enabled": False}))
+        changes = _WITHOUT_TF32 | ({} if cudnn else {"cudnn.enabled": False})
+        return self._replace(switches={name: changes.get(name, value) for name, value in self.switches.items()})
 
     @contextmanager
     def applied(self, device: torch.device) -> Iterator[None]:
@@ -92,12 +100,8 @@ class Numerics(NamedTuple):
         torch.set_default_dtype(self.dtype)
         if self.deterministic != now.deterministic:
             torch.use_deterministic_algorithms(self.deterministic[0], warn_only=self.deterministic[1])
-        if self.switches.get(_MATMUL) not in (None, now.switches.get(_MATMUL)):
-            torch.set_float32_matmul_precision(self.switches[_MATMUL])
-        for place in _SWITCHES:
-            owner, _, name = f"backends.{place}".rpartition(".")
-            if attrgetter(place)(torch.backends) != self.switches[place]:
-                setattr(attrgetter(owner)(torch), name, self.switches[place])
+        for name, value in self.switches.items() if self.switches != now.switches else ():
+            _SWITCHES[name][1](value)
 
 
 @contextmanager

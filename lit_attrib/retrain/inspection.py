@@ -92,7 +92,8 @@ def names_in(functions: Iterable[FunctionType], *operations: str) -> set[str]:
     """The attributes and globals that they name; with `operations`, only in those, such as "STORE_ATTR"."""
     codes = [code for function in functions for code in nested_code(function.__code__)]
     if not operations:
-        return {name for code in codes for name in code.co_names}
+        texts = {one for code in codes for one in code.co_consts if isinstance(one, str)}  # for getattr and setattr
+        return texts | {name for code in codes for name in code.co_names}
     return {step.argval for code in codes for step in dis.get_instructions(code) if step.opname in operations}
 
 

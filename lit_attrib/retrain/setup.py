@@ -1,5 +1,6 @@
 """A first look at a user's fit: its recipe, what it needs, and which short cuts leave it as it is."""
 
+import inspect
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -69,6 +70,7 @@ def look_at_training(engine: PlainEngine, design: Design) -> TrainingSetup:
     validates, steers = _role_of_validation(engine, first, step)
     frozen = _frozen(_tensors(first.module), step)
     engine = replace(engine, validate=validates, frozen=frozen, needs_pairs=_needs_pairs(engine, other_start, step))
+    engine = replace(engine, skips_validation=not validates and _has_validation_data(engine, first.module))
     repeatable = step.numbers and step.numbers == _Step.of(engine, other_start).numbers
     validation = _identities(engine.val_loader) if validates else np.empty(0, np.int64)
     checks = Checks(
@@ -199,6 +201,8 @@ def _role_of_validation(engine: PlainEngine, start: _Start, step: _Step) -> tupl
     owners = [start.module, *start.callbacks]
     hooks = [getattr(owner, hook) for owner in owners for hook in _VALIDATION_HOOKS if overrides(owner, hook)]
     methods = {function.__name__: function for function in user_functions([type(start.module)], start.module)}
+    own = set(map(id, methods.values()))
+    methods |= {name: one for name, one in inspect.getmembers_static(type(start.module)) if id(one) in own}
     reached = {name for name in methods if hasattr(LightningModule, name) and not any(w in name for w in _EVALUATION)}
     reached -= {"__init__", "setup", "on_train_start", "on_fit_start"}
     while more := (names_in(map(methods.__getitem__, reached)) & methods.keys()) - reached - {"__init__"}:

@@ -10,13 +10,26 @@ import pandas as pd
 import pytest
 import torch
 from torch.nn import functional as F
+from torch.utils.data import DataLoader, TensorDataset
 
 import lit_attrib
-from lit_attrib import Diagnostics, ModelBank, PredictionTable, behavior, cli, compare, ground_truth, lds, load_scores
+from lit_attrib import (
+    Diagnostics,
+    ModelBank,
+    PredictionTable,
+    audit,
+    behavior,
+    cli,
+    compare,
+    ground_truth,
+    lds,
+    load_scores,
+)
 from lit_attrib import counterfactuals as bex
 from lit_attrib.counterfactuals.classifier import GlyphClassifier
 from lit_attrib.storage import model_file
 from lit_attrib.storage.files import Format
+from tests.compatibility import stored_recipes
 from tests.compatibility.stored_model import (
     INPUTS,
     LABELS,
@@ -27,7 +40,7 @@ from tests.compatibility.stored_model import (
     stored_loop,
 )
 from tests.run.conftest import run as run
-from tests.toys import make_loop, margins
+from tests.toys import assert_same_bank, make_loop, margins, states
 
 
 @pytest.fixture(autouse=True)
@@ -154,3 +167,54 @@ def test_a_recipe_leaves_out_the_flags_that_come_and_go_with_torch():
     assert [key for key in recipe if key.startswith(("optimizer", "schedule")) and type(recipe[key]) is bool] == [
         "optimizer.0.amsgrad"
     ]
+
+
+def files_of(folder):
+    return {path: path.stat().st_ino for path in Path(folder).rglob("run_*")}
+
+
+@pytest.mark.parametrize("kind", stored_recipes.LOOPS)
+def test_each_kind_of_recipe_resumes_with_its_models_kept(kind):
+    folder, loop = f"recipes/{kind}", stored_recipes.LOOPS[kind]
+    kept = files_of(folder)
+    assert len(loop(folder, runs_per_subset=2).run()) == 4 and kept.items() < files_of(folder).items()
+    assert ModelBank(folder).checks is not None
+    if kind != "stacked_dropout":  # whose masks came from the whole stack
+        assert_same_bank(ModelBank(folder, runs_per_subset=1), loop("anew").run(), tolerance=1e-5)
+
+
+def test_a_plain_functions_bank_resumes():
+    kept = files_of("recipes/function")
+    assert len(stored_recipes.plain_function("recipes/function", 3)) == 3
+    assert kept.items() < files_of("recipes/function").items()
+
+
+def test_stored_extra_models_and_proofs_are_reused():
+    kept = files_of("recipes/family")
+    stored_recipes.extra_models_and_proof("recipes/family")
+    assert files_of("recipes/family") == kept
+
+
+def test_a_bank_that_a_fault_made_opens_and_is_never_mixed_with_right_models():
+    kept, loop = files_of("recipes/skipped_hook"), stored_recipes.SKIPPED_HOOK
+    with pytest.raises(ValueError, match="one of its fits was repeated, and gave another model"):
+        loop("recipes/skipped_hook", num_subsets=3).run()
+    assert files_of("recipes/skipped_hook") == kept and len(states(ModelBank("recipes/skipped_hook"))) == 2
+
+    by_hash = loop("{recipe}").dirpath
+    Path("recipes/skipped_hook").rename(by_hash)
+    assert loop("{recipe}").run().path.name == f"{by_hash.name}-2" and len(files_of(by_hash)) == 2
+
+
+def test_a_bank_without_checks_refuses_other_data_in_an_audit():
+    other = DataLoader(TensorDataset(INPUTS[:12].flip(0), LABELS[:12].flip(0)), 5)
+    assert len(audit("bank", Stored(), StoredData(), StoredData(), accelerator="cpu").train) == 12
+    with pytest.raises(ValueError, match="not that of the bank"):
+        audit("bank", Stored(), other, StoredData(), accelerator="cpu")
+
+
+def test_a_bank_with_checks_is_reused_and_grown():
+    kept = files_of("checked_bank")
+    assert (
+        len(stored_loop("checked_bank", num_subsets=4).run()) == 4 and kept.items() < files_of("checked_bank").items()
+    )

@@ -50,6 +50,7 @@ class PlainEngine:
     watched: frozenset[str] = frozenset()  # the logged keys that something monitors
     copy_modules: bool = False  # they would share a frozen part, whose buffers and device a fit can still change
     frozen: frozenset[str] = frozenset()  # the tensors that are the same in every model
+    skips_validation: bool = False  # the user's fit has one, which nothing reads
     needs_pairs: bool = False  # the module fails on a batch of one, as batch norm does
 
     def train(self, assignments: Sequence[Assignment], device: torch.device) -> list[Trained]:
@@ -92,6 +93,7 @@ class PlainEngine:
         """A fresh Trainer, with `callbacks` ahead of the user's. Unless it is `as_given`, it has no time limit."""
         trainer = subset_trainer(self.make_trainer, device, best=self.best, watched=self.watched)
         theirs = [callback for callback in compat.callbacks_of(trainer) if as_given or not is_a(callback, "Timer")]
+        theirs += [_ClearGradients()] if self.skips_validation and trainer.limit_val_batches != 0 else []
         compat.patch(trainer, callbacks=[*callbacks, *theirs], num_sanity_val_steps=0)
         if not self.validate:
             trainer.limit_val_batches = 0
@@ -145,6 +147,13 @@ class PlainEngine:
         for name, weight in module.named_parameters():
             if weight.requires_grad and name not in self.frozen and not torch.nn.parameter.is_lazy(weight):
                 weight.mul_(1 + _NUDGE * torch.randn(weight.shape, generator=generator).to(weight))
+
+
+class _ClearGradients(Callback):
+    """As the validation would have. Lightning's SWA, for one, ends with a step along whatever gradient is left."""
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        pl_module.zero_grad()
 
 
 class HistoryRecorder(Callback):
