@@ -2,17 +2,20 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import loky
 import psutil
 import torch
+from lightning.pytorch.accelerators import MPSAccelerator
 
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.options import one_of, whole_number
 
 DeviceOption = int | Sequence[int] | Literal["auto"]
+
+_WANTS_GPU = {"auto": None, "cpu": False, "gpu": True, "cuda": True, "mps": True}
 
 
 @dataclass(frozen=True)
@@ -24,37 +27,42 @@ class Devices:
     gpu: bool | None = None  # None: if there is one
     threads: int = 1
     workers_per_gpu: int = 1
+    backend: str | None = None  # "cuda" or "mps", if no other GPU will do
 
     @classmethod
     def parse(cls, devices: Any, accelerator: str = "auto", threads: int = 1, workers_per_gpu: int = 1) -> Self:
-        kinds = {"auto": None, "cpu": False, "gpu": True, "cuda": True}
-        one_of("accelerator", accelerator, kinds)
-        sharing = whole_number("threads", threads, least=1), whole_number("workers_per_gpu", workers_per_gpu, least=1)
+        one_of("accelerator", accelerator, _WANTS_GPU)
+        asked = cls(
+            gpu=_WANTS_GPU[accelerator],
+            threads=whole_number("threads", threads, least=1),
+            workers_per_gpu=whole_number("workers_per_gpu", workers_per_gpu, least=1),
+            backend=accelerator if accelerator in ("cuda", "mps") else None,
+        )
         if isinstance(devices, str) or not isinstance(devices, Sequence):
             count = None if devices == "auto" else whole_number("devices, unless 'auto' or a list,", devices, least=1)
-            return cls(count, (), kinds[accelerator], *sharing)
+            return replace(asked, count=count)
         indices = tuple(whole_number("Each entry of devices", index, least=0) for index in devices)
         if not indices or len(set(indices)) < len(indices) or accelerator == "cpu":
             raise InputError(
                 f"A list as devices names GPUs, each once, and cannot be {list(devices)} with accelerator="
                 f"{accelerator!r}. Give a number for CPU workers, or workers_per_gpu to share a GPU."
             )
-        return cls(len(indices), indices, True, *sharing)
+        return replace(asked, count=len(indices), indices=indices, gpu=True)
 
     def gpus(self) -> list[torch.device]:
         """Those of this machine to use; none means the CPU."""
-        visible = torch.cuda.device_count()
-        if self.gpu is False or (self.gpu is None and not visible):
+        if self.gpu is False:
+            return []
+        apple = MPSAccelerator.is_available()  # not torch's answer: a Trainer refuses an Intel Mac's GPU
+        backend = self.backend or ("mps" if apple else "cuda")
+        visible = int(apple) if backend == "mps" else torch.cuda.device_count()
+        # No Mac has a second GPU, so a larger number there means CPU workers.
+        if self.gpu is None and (not visible or (backend == "mps" and (self.count or 1) > 1)):
             return []
         indices = self.indices or range(self.count or max(visible, 1))
         if max(indices) >= visible:
-            mask = os.environ.get("CUDA_VISIBLE_DEVICES")
-            raise InputError(
-                f"There is no GPU {max(indices)}: {visible} are visible"
-                f"{'' if mask is None else f' under CUDA_VISIBLE_DEVICES={mask}'}, counted from 0. Ask for those, or "
-                "for a number of workers with accelerator='cpu'."
-            )
-        return [torch.device("cuda", index) for index in indices]
+            raise _no_such_gpu(backend, max(indices), visible)
+        return [torch.device(backend, index) for index in indices]
 
     def slots(self) -> list[torch.device]:
         """A device for each worker. Every GPU gets one before any gets a second."""
@@ -68,11 +76,11 @@ def seen_alone(device: torch.device) -> tuple[torch.device, dict[str, str]]:
 
     A user's own `.cuda()` then lands on the right one, and no worker takes memory on the first.
     """
-    if device.type == "cpu":
+    if device.type != "cuda":
         return device, {}
-    mask = os.environ.get("CUDA_VISIBLE_DEVICES")
-    name = str(device.index) if mask is None else mask.split(",")[device.index].strip()
-    return torch.device("cuda", 0), {"CUDA_VISIBLE_DEVICES": name}
+    mask = _inherited_mask()
+    name = str(device.index) if mask is None else os.environ[mask].split(",")[device.index].strip()
+    return torch.device("cuda", 0), dict.fromkeys(_masks(), name)
 
 
 def memory_of(device: torch.device) -> int:
@@ -83,8 +91,37 @@ def memory_of(device: torch.device) -> int:
 
 
 def named_device(name: torch.device | str) -> torch.device:
-    """A user's `device`, if it is there and has float64."""
+    """A user's `device`, if it is there."""
     try:
-        return torch.empty(0, dtype=torch.float64, device=name).device
-    except (RuntimeError, AssertionError, TypeError) as error:  # a build without CUDA asserts
-        raise InputError(f"The device {name!r} cannot be used ({one_line(error)}). Use 'cpu' or 'cuda:0'.") from error
+        return torch.empty(0, dtype=torch.float32, device=name).device  # the default dtype may be one that MPS lacks
+    except (RuntimeError, AssertionError, ImportError, TypeError) as error:  # a build without CUDA asserts
+        raise InputError(
+            f"The device {name!r} cannot be used ({one_line(error)}). Use 'cpu', 'cuda:0', or 'mps' on a Mac."
+        ) from error
+
+
+def _masks() -> list[str]:
+    """The variables that hide GPUs, of which the first that is set wins. torch calls AMD's GPUs "cuda" too.
+
+    AMD's ROCR_VISIBLE_DEVICES is left alone, because these count among the GPUs that it shows.
+    """
+    return ["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"] if torch.version.hip else ["CUDA_VISIBLE_DEVICES"]
+
+
+def _inherited_mask() -> str | None:
+    return next((name for name in _masks() if name in os.environ), None)
+
+
+def _no_such_gpu(backend: str, index: int, visible: int) -> InputError:
+    if backend == "mps" and not visible:
+        return InputError("accelerator='mps' needs a Mac with Apple silicon, and finds none. Use accelerator='auto'.")
+    if backend == "mps":
+        return InputError(
+            f"There is no GPU {index}: a Mac has one. Share it with workers_per_gpu, or ask for a number of workers "
+            "with accelerator='cpu'."
+        )
+    mask = _inherited_mask()
+    return InputError(
+        f"There is no GPU {index}: {visible} are visible{f' under {mask}={os.environ[mask]}' if mask else ''}, counted "
+        "from 0. Ask for those, or for a number of workers with accelerator='cpu'."
+    )

@@ -1,33 +1,47 @@
 """Which device or shard gets which fit. No GPU is needed."""
 
+import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import psutil
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from lightning.pytorch.accelerators import MPSAccelerator
 from torch import nn
 
 from lit_attrib import RayExecutor, SlurmExecutor, ground_truth
 from lit_attrib.exceptions import InputError, RetrainError
 from lit_attrib.retrain.data import SubsetLoader
 from lit_attrib.retrain.designs import Shard
-from lit_attrib.retrain.devices import Devices, seen_alone
+from lit_attrib.retrain.devices import Devices, memory_of, named_device, seen_alone
 from lit_attrib.retrain.engines.stack import engine
 from lit_attrib.retrain.engines.stack.check import Trial
+from lit_attrib.retrain.executors.local import LocalExecutor
 from lit_attrib.retrain.executors.on_ray import _placement
 from lit_attrib.retrain.job import WorkerSlot
 from lit_attrib.storage.bank import Fit
 from lit_attrib.storage.files import atomic_write
 from tests.retrain.test_loop import Fragile, poison
+from tests.run.conftest import run as run
 from tests.toys import Toy, assert_same_bank, loader, make_loop, smooth_net
 
 
 @pytest.fixture
 def three_gpus(monkeypatch):
+    monkeypatch.setattr(MPSAccelerator, "is_available", lambda: False)
+    monkeypatch.setattr(torch.version, "hip", None)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5, GPU-abc,7")
+
+
+@pytest.fixture
+def mac(monkeypatch):
+    monkeypatch.setattr(MPSAccelerator, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
 
 
 @pytest.mark.parametrize(
@@ -46,10 +60,81 @@ def test_each_worker_sees_its_own_gpu_alone(options, expected, three_gpus):
 
 
 @pytest.mark.parametrize(
+    ("inherited", "expected"),
+    [
+        ({}, "012"),
+        ({"HIP": "4,2,6"}, "426"),
+        ({"CUDA": "4,2,6"}, "426"),
+        ({"HIP": "4,2,6", "CUDA": "0,1,2"}, "426"),
+        ({"ROCR": "4,2,6"}, "012"),
+        ({"ROCR": "3,4,5,6", "HIP": "3,0,1"}, "301"),
+    ],
+)
+def test_each_worker_sees_its_own_amd_gpu_alone(inherited, expected, three_gpus, monkeypatch):
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    monkeypatch.setattr(os, "environ", {f"{name}_VISIBLE_DEVICES": mask for name, mask in inherited.items()})
+    for device, own in zip(Devices().slots(), expected, strict=True):
+        assert seen_alone(device)[1] == {"HIP_VISIBLE_DEVICES": own, "CUDA_VISIBLE_DEVICES": own}
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        (["auto"], ["mps:0"]),
+        ([1, "gpu"], ["mps:0"]),
+        ([[0], "mps"], ["mps:0"]),
+        (["auto", "mps", 1, 3], ["mps:0"] * 3),
+        ([1, "cpu"], ["cpu"]),
+        ([4], ["cpu"] * 4),
+    ],
+)
+def test_a_macs_workers_share_its_one_gpu(options, expected, mac):
+    slots = Devices.parse(*options).slots()
+    assert [seen_alone(device) for device in slots] == [(torch.device(name), {}) for name in expected]
+    assert 0 < memory_of(slots[0]) < psutil.virtual_memory().total
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [([2, "mps"], "a Mac has one"), ([[1]], "a Mac has one"), (["auto", "cuda"], "no GPU 0: 0 are visible")],
+)
+def test_a_mac_refuses_the_gpus_that_it_lacks(options, message, mac):
+    with pytest.raises(InputError, match=message):
+        Devices.parse(*options).gpus()
+
+
+def test_a_run_hands_the_trainers_mps_to_the_retraining(mac, run, monkeypatch):
+    def start(self, work, devices):
+        raise InputError(f"Training on {devices.slots()[0]}.")
+
+    monkeypatch.setattr(LocalExecutor, "start", start)
+    with pytest.raises(SystemExit, match="Training on mps:0"):
+        run("stages=retrain data.train_size=64 trainer.accelerator=mps retrain.devices=auto retrain.dir=bank")
+
+
+def test_a_named_device_needs_no_float64(monkeypatch):
+    def empty_on_mps(*size, dtype, device):
+        if dtype == torch.float64:
+            raise TypeError("MPS has no float64")
+        return SimpleNamespace(device=torch.device(device, 0))
+
+    monkeypatch.setattr(torch, "empty", empty_on_mps)
+    assert named_device("mps") == torch.device("mps:0")
+
+
+@pytest.mark.parametrize("name", ["gpu", "cuda:99", "hpu", 0.5])
+def test_a_named_device_must_be_there(name):
+    with pytest.raises(InputError, match=f"The device {name!r} cannot be used"):
+        named_device(name)
+
+
+@pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"devices": 4}, "no GPU 3: 3 are visible under CUDA_VISIBLE_DEVICES=5"),
         ({"devices": [0, 3]}, "no GPU 3"),
+        ({"accelerator": "mps"}, "needs a Mac with Apple silicon"),
+        ({"accelerator": "tpu"}, "accelerator must be.*mps"),
         ({"devices": [1, 1]}, "each once"),
         ({"devices": []}, "each once"),
         ({"devices": [-1]}, "at least 0"),
