@@ -166,3 +166,22 @@ def with_batch_sampler(loader: Any, batch_sampler: Any) -> None:
 
 def add_summary(summary_writer: Any, summary: Any) -> None:
     summary_writer._get_file_writer().add_summary(summary)
+
+
+@contextmanager
+def ray_on_loopback() -> Iterator[None]:
+    """Keep a Ray instance that is started in the block off the network, though Ray has read its variables already."""
+    constants = importlib.import_module("ray._private.ray_constants")
+    with patched(constants, ENABLE_RAY_CLUSTER=False):
+        yield
+
+
+def set_final_states(jobs: list[Any], states: tuple[str, ...]) -> None:
+    """Have submitit's jobs count as done only once they have a result, or a SLURM state that begins with one of these.
+
+    Its own watcher takes any state that it does not know, such as SUSPENDED, for the end, and never asks again.
+    """
+    watcher = importlib.import_module("submitit.slurm.slurm").SlurmInfoWatcher()
+    patch(watcher, is_done=lambda job_id, mode="standard": watcher.get_state(job_id, mode).upper().startswith(states))
+    for job in jobs:
+        job.watcher = watcher

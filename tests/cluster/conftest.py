@@ -1,14 +1,16 @@
 import fcntl
+import shutil
 import socket
 import struct
 import time
 from functools import partial
+from pathlib import Path
 
 import psutil
 import pytest
 from torch import nn
 
-from tests.toys import Toy, make_loop, smooth_net
+from tests.toys import Toy, assert_same_bank, make_loop, smooth_net
 
 SET_INTERFACE_FLAGS, UP = 0x8914, 0x1
 
@@ -41,3 +43,13 @@ def noisy_loop(path, module=Toy, **options):
 @pytest.fixture(scope="session")
 def local_bank(tmp_path_factory):
     return noisy_loop(tmp_path_factory.mktemp("local")).run()
+
+
+def assert_earns_checks(executor, local_bank, monkeypatch):
+    """A bank without checks.json gets them by a fit that is repeated on the cluster, and is otherwise untouched."""
+    shutil.copytree(local_bank.path, "bank", ignore=shutil.ignore_patterns("checks.json"))
+    monkeypatch.setattr("lit_attrib.retrain.job.Job.run", lambda *_: pytest.fail("A fit ran in this process."))
+    bank = noisy_loop("bank", executor=executor).run()
+    assert bank.checks == local_bank.checks is not None
+    assert sorted(path.name for path in Path("bank").iterdir()) == ["checks.json", "manifest.json", "subsets"]
+    assert_same_bank(bank, local_bank)

@@ -1,15 +1,18 @@
 """SlurmExecutor."""
 
 import os
+import re
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
+from unittest import mock
 
+from lit_attrib import compat
 from lit_attrib.exceptions import InputError, RetrainError, one_line
 from lit_attrib.options import from_extra, one_of, whole_number
 from lit_attrib.reports.terminal import say
@@ -19,10 +22,18 @@ from lit_attrib.retrain.executors.local import LocalExecutor
 from lit_attrib.retrain.executors.protocol import Running
 from lit_attrib.retrain.executors.worker import unpacked
 from lit_attrib.retrain.job import Outcome, Work, packed
+from lit_attrib.storage.bank import Fit
+from lit_attrib.storage.bank_writer import BankWriter
+from lit_attrib.storage.layouts import MANIFEST
 
 _DEFAULTS = {"name": "lit_attrib", "timeout_min": 240, "cpus_per_task": 4, "stderr_to_stdout": True}
 _REQUEUES = 20  # after a time limit; submitit's own 3 would not see a long job through
 _POLL = 1.0  # seconds
+_STALE = 75  # seconds; by default NFS remembers for up to 60 that a file was not there
+# SLURM's states of a job that will not run again. A pre-empted one requeues itself.
+_ENDED = ("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "TIMEOUT")
+# Variables by which a user or a site says where and how to submit. The others describe the job that is running.
+_SETTINGS = re.compile(r"SLURM_(CONF|CONF_SERVER|CLUSTERS|JWT)|SBATCH_(?!CPU_BIND|MEM_BIND).*|SUBMITIT_PREEMPT_SIGNAL")
 
 
 class SlurmExecutor:
@@ -56,10 +67,12 @@ class SlurmExecutor:
         jobs: list[Any] = []
         try:
             (folder / "work.pkl").write_bytes(message)  # by path, because submitit would store it once per job
-            shards = [Shard(number, self._shards) for number in range(self._shards)]
+            total = min(self._shards, len(work.design.fits))
+            shards = [Shard(number, total) for number in range(total)]
             program = _Program(folder / "work.pkl", self._parameters["cpus_per_task"])
             try:
-                jobs += self._submitter(folder).map_array(program, shards)
+                with _outside_any_job():
+                    jobs += self._submitter(folder).map_array(program, shards)
             except RuntimeError as error:
                 raise InputError(f"SLURM refused the jobs ({one_line(error)}). Check the parameters.") from error
             say(f"Submitted the jobs {', '.join(job.job_id for job in jobs)}. Their logs are in {folder}.")
@@ -84,6 +97,14 @@ class SlurmExecutor:
         return submitter
 
 
+@contextmanager
+def _outside_any_job() -> Iterator[None]:
+    """A job that is submitted from another would inherit its CPU binding and memory, with which `srun` fails."""
+    settings = {name: value for name, value in os.environ.items() if _SETTINGS.fullmatch(name)}
+    with from_extra("submitit.helpers", "slurm").clean_env(), mock.patch.dict(os.environ, settings):
+        yield
+
+
 @dataclass(frozen=True)
 class _Program:
     """What each job of the array runs."""
@@ -95,12 +116,11 @@ class _Program:
         if self.cpus:  # a node need not keep a job to its share of the cores
             os.environ["LOKY_MAX_CPU_COUNT"] = str(self.cpus)
         work, devices = unpacked(self.message.read_bytes())
+        work = replace(work, shard=shard)
         outcomes: list[Outcome] = []
         try:
-            with (
-                closing(LocalExecutor(keep_out=True)) as local,
-                local.start(replace(work, shard=shard), devices) as running,
-            ):
+            outcomes.append(Outcome(list(filter(work.bank.holds, work.own_fits()))))  # from before it was requeued
+            with closing(LocalExecutor(keep_out=True)) as local, local.start(work, devices) as running:
                 for outcome in running.outcomes:
                     outcomes.append(outcome)
                     if outcome.fatal:
@@ -114,23 +134,66 @@ class _Program:
         return from_extra("submitit.helpers", "slurm").DelayedSubmission(self, shard)
 
 
-def _watch(work: Work, jobs: Sequence[Any]) -> Iterator[Outcome]:
+def _watch(work: Work, jobs: list[Any]) -> Iterator[Outcome]:
     """Progress is read off the bank. Failures are told at the end, so that one job's do not cancel the others."""
-    missing, over = work.missing(), False
-    while not over:
+    missing = work.missing()
+    compat.set_final_states(jobs, _ENDED)
+    while not all(job.done() for job in jobs):
         time.sleep(_POLL)
-        over = all(job.done() for job in jobs)
         if arrived := list(filter(work.bank.holds, missing)):
             missing.difference_update(arrived)
             yield Outcome(arrived)
-    ending, reason = Outcome(), "its job ended without it"
+
+    ending, dead = _reports(jobs)
+    missing -= ending.failed.keys()
+    _refresh(work.bank.path)
+    # A job that died may have finished any of them. Were none to be seen, the bank would be discarded as empty.
+    if dead and work.bank.recorded():
+        _wait_to_see(work.bank, missing)
+    if ending.finished and not _wait_to_see(work.bank, missing.intersection(ending.finished)):
+        raise RetrainError(
+            f"The jobs have written models to {work.bank.path} that this machine does not see. Check that it is on a "
+            "file system which the nodes share, and run again."
+        )
+    reason = f"the job {dead[0].job_id} failed; see {dead[0].paths.stdout}" if dead else "its job ended without it"
+    lost = Outcome.lost(work.bank, sorted(missing), reason)
+    yield replace(ending, finished=lost.finished, failed=ending.failed | ({} if ending.fatal else lost.failed))
+
+
+def _reports(jobs: list[Any]) -> tuple[Outcome, list[Any]]:
+    """The sum of what the jobs say, and the jobs that have said nothing."""
+    total, dead = Outcome(), []
     for job in jobs:
         try:
-            for outcome in job.result():
-                ending.failed |= outcome.failed
-                ending.remarks |= outcome.remarks
-                ending.trace, ending.fatal = ending.trace or outcome.trace, ending.fatal or outcome.fatal
+            outcomes = job.result()
         except RuntimeError:  # submitit's, for a job that raised or left no result
-            reason = f"the job {job.job_id} failed; see {job.paths.stdout}"
-    lost = Outcome.lost(work.bank, [] if ending.fatal else sorted(missing - ending.failed.keys()), reason)
-    yield replace(ending, finished=lost.finished, failed=ending.failed | lost.failed)
+            dead.append(job)
+            continue
+        for outcome in outcomes:
+            total.finished += outcome.finished
+            total.failed |= outcome.failed
+            total.remarks |= outcome.remarks
+            total.trace, total.fatal = total.trace or outcome.trace, total.fatal or outcome.fatal
+    return total, dead
+
+
+def _wait_to_see(bank: BankWriter, fits: Collection[Fit]) -> bool:
+    """Whether this machine comes to see the bank with these models, in the time that its view can lag a node's."""
+    deadline = time.monotonic() + _STALE
+    while True:
+        fits = [fit for fit in fits if not bank.holds(fit)]
+        # A folder's listing, which `some_fit` reads, is cached apart from the names that were looked up in it.
+        if not fits and bank.some_fit() and (bank.path / MANIFEST).is_file():
+            return True
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(_POLL)
+
+
+def _refresh(bank: Path) -> None:
+    """Have an NFS client forget what it knows of the bank's folders, as it does of any that has changed."""
+    with suppress(OSError):  # then waiting has the same effect
+        os.utime(bank)
+        os.utime(bank / "subsets")
+        for folder in bank.glob("subsets/[0-9]*"):
+            os.utime(folder)

@@ -11,6 +11,7 @@ from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
+from lit_attrib import compat
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.options import from_extra
 
@@ -47,7 +48,7 @@ def connected(address: str | None) -> Iterator[Any]:
     with ExitStack() as undo:
         undo.enter_context(mock.patch.dict(os.environ, _QUIET | (_LOOPBACK if address is None else {})))
         if address is None:  # Ray has read the variable on import; the processes that it starts will read it anew
-            undo.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
+            undo.enter_context(compat.ray_on_loopback())
         undo.callback(ray.shutdown)
         terminate = signal.getsignal(signal.SIGTERM)
         try:
