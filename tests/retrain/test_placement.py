@@ -21,8 +21,8 @@ from lit_attrib.retrain.devices import Devices, memory_of, named_device, seen_al
 from lit_attrib.retrain.engines.stack import engine
 from lit_attrib.retrain.engines.stack.check import Trial
 from lit_attrib.retrain.executors.local import LocalExecutor
-from lit_attrib.retrain.executors.on_ray import _placement
-from lit_attrib.retrain.job import WorkerSlot
+from lit_attrib.retrain.executors.on_ray import _placement, _Worker
+from lit_attrib.retrain.job import WorkerSlot, packed
 from lit_attrib.storage.bank import Fit
 from lit_attrib.storage.files import atomic_write
 from tests.retrain.test_loop import Fragile, poison
@@ -165,9 +165,17 @@ def test_what_cannot_run_is_refused_at_once(options, message, three_gpus, monkey
         (["auto", "cpu", 3], (3, 0), 2 + 1 + 5),
     ],
 )
-def test_ray_tasks_ask_for_their_share(options, needs, workers):
-    asked, slot = _placement(Devices.parse(*options), [{"CPU": 8, "GPU": 1}, {"CPU": 4, "GPU": 2}, {"CPU": 16}])
-    assert (tuple(asked.values()), slot.workers) == (needs, workers)
+def test_ray_workers_ask_for_their_share(options, needs, workers):
+    placement = _placement(Devices.parse(*options), [{"CPU": 8, "GPU": 1}, {"CPU": 4, "GPU": 2}, {"CPU": 16}])
+    assert (tuple(placement.needs.values()), placement.workers) == (needs, workers)
+
+
+@pytest.mark.parametrize(("machine", "expected"), [("mac", "mps:0"), ("three_gpus", "cuda:0")])
+def test_a_ray_worker_trains_on_the_kind_of_gpu_that_its_node_has(machine, expected, request):
+    request.getfixturevalue(machine)
+    worker = _Worker()
+    worker.load(packed((SimpleNamespace(run=lambda *arguments: arguments[-1]), {}, Devices(count=1))))
+    assert worker.train(set(), [], False) == (torch.device(expected), {})
 
 
 def test_held_data_is_gathered_on_the_device():

@@ -1,14 +1,15 @@
 """RayExecutor."""
 
+import logging
 import math
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Any
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from lit_attrib.exceptions import InputError, RetrainError, one_line
@@ -17,15 +18,19 @@ from lit_attrib.retrain.devices import Devices
 from lit_attrib.retrain.executors.protocol import Running
 from lit_attrib.retrain.executors.ray_connection import connected, require_ray
 from lit_attrib.retrain.executors.worker import unpacked
-from lit_attrib.retrain.job import Job, Outcome, Trained, Work, WorkerSlot, packed
+from lit_attrib.retrain.job import Outcome, Trained, Work, WorkerSlot, packed
 from lit_attrib.storage.bank import Fit, History
-from lit_attrib.storage.bank_writer import BankWriter
 from lit_attrib.storage.model_file import unshared
+
+log = logging.getLogger(__name__)
+
+_RETRIES = 3  # of a task whose worker was lost
+_QUEUED = 256  # workers that devices="auto" may ask for, so that nodes which join later find work
 
 
 @dataclass(frozen=True)
 class RayExecutor:
-    """Runs each stack of fits as a Ray task. The models come back through Ray, so the nodes need no shared disk.
+    """Runs the fits in Ray actors. The models come back through Ray, so the nodes need no shared disk.
 
     Args:
         address: A cluster's `host:port`, or "auto" for the one that this machine is part of. By default the cluster
@@ -42,38 +47,26 @@ class RayExecutor:
     @contextmanager
     def start(self, work: Work, devices: Devices) -> Iterator[Running]:
         with connected(self.address) as ray:
-            needs, slot = _placement(devices, [node["Resources"] for node in ray.nodes() if node["Alive"]])
-            # As an array it is stored once per node. Inside a list it is fetched once per process, not per task.
-            payload = [ray.put(np.frombuffer(packed((work.job, work.shared)), np.uint8))]
-            # Without max_calls=0, each GPU task would get a new process. Ray redoes the task of a lost worker.
-            size, train = (ray.remote(max_calls=0, max_retries=3, **needs)(task) for task in (_stack_size, _train))
-
-            def choose_stack(wanted: int | None) -> int:
-                try:
-                    return ray.get(size.remote(payload, work.design, slot, wanted))
-                except ray.exceptions.RayError as error:
-                    raise RetrainError(
-                        f"The job cannot start on Ray ({one_line(getattr(error, 'cause', None) or error)}). Install "
-                        "the same packages, and your own code, on every node."
-                    ) from error
-
-            def submit(group: FitGroup) -> Any:
-                return train.remote(payload, set(filter(work.bank.holds, group)), *work.arguments(group), slot.device)
-
-            tasks = work.groups(choose_stack)
-            # With devices="auto" all are queued, so that nodes which join later find work.
-            outcomes = _collect(ray, submit, tasks, work.bank, slot.workers if devices.count else len(tasks))
-            try:
-                yield Running(outcomes, min(slot.workers, len(tasks)))
-            finally:
-                outcomes.close()
+            placement = _placement(devices, [node["Resources"] for node in ray.nodes() if node["Alive"]])
+            most = placement.workers if devices.count else max(placement.workers, _QUEUED)
+            one_device = replace(devices, count=1, gpu=devices.gpu if placement.needs["num_gpus"] else False)
+            # As an array it is stored once per node.
+            message = ray.put(np.frombuffer(packed((work.job, work.shared, one_device)), np.uint8))
+            with closing(_ActorPool(ray, placement.needs, message, most)) as pool:
+                groups = work.groups(partial(_stack_size, pool, work.design, placement))
+                yield Running(_train(pool, work, groups), min(placement.workers, len(groups)))
 
     def close(self) -> None:
-        """Ray keeps and ends its own workers."""
+        """The actors have ended by the time that `start` is left, since others may be waiting for their GPUs."""
 
 
-def _placement(devices: Devices, nodes: Sequence[dict[str, float]]) -> tuple[dict[str, float], WorkerSlot]:
-    """What one task needs, and how many such fit on `nodes` at once."""
+class _Placement(NamedTuple):
+    needs: dict[str, float]  # of one worker
+    workers: int  # that the cluster has room for
+    sharing: int  # one device
+
+
+def _placement(devices: Devices, nodes: Sequence[dict[str, float]]) -> _Placement:
     gpus = sum(node.get("GPU", 0) for node in nodes)
     on_gpu = bool(gpus) if devices.gpu is None else devices.gpu
     sharing = devices.workers_per_gpu if on_gpu else 1
@@ -89,35 +82,118 @@ def _placement(devices: Devices, nodes: Sequence[dict[str, float]]) -> tuple[dic
     # Ray counts in ten-thousandths, and rounding up would leave the last worker no room.
     needs = {"num_cpus": devices.threads, "num_gpus": 10_000 // sharing / 10_000 * on_gpu}
     workers = int(min(room, (devices.count or math.inf) * sharing))
-    return needs, WorkerSlot(torch.device("cuda:0" if on_gpu else "cpu"), workers, sharing)
+    return _Placement(needs, workers, sharing)
 
 
-def _collect(
-    ray: Any, submit: Callable[[FitGroup], Any], tasks: Sequence[FitGroup], bank: BankWriter, at_once: int
-) -> Any:
-    waiting = list(reversed(tasks))
-    running: dict[Any, FitGroup] = {}
-    try:
-        while waiting or running:
-            while waiting and len(running) < at_once:
-                task = waiting.pop()
-                running[submit(task)] = task
-            (ready,), _ = ray.wait(list(running))
-            task = running.pop(ready)
+class _ActorPool:
+    """Workers that each keep their share of a node until they are dismissed.
+
+    They are actors, because Ray would hand the process of a plain task another GPU for its next task, and CUDA stays
+    with the first that a process sees.
+    """
+
+    def __init__(self, ray: Any, needs: dict[str, float], message: Any, most: int) -> None:
+        self._ray, self._message, self._most = ray, message, most
+        self._actor = ray.remote(**needs)(_Worker)
+        self._idle: list[Any] = []
+        self._starting: dict[Any, Any] = {}  # both by the reply that is awaited
+        self._busy: dict[Any, tuple[Any, Any]] = {}
+        self._warned = False
+
+    def each(self, submit: Callable[[Any, Any], Any], tasks: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
+        """Call `submit(worker, task)` for each task, and yield the tasks with their results, or with Ray's errors."""
+        waiting, losses = deque(range(len(tasks))), Counter[int]()
+        while waiting or self._busy:
+            while waiting and self._idle:
+                worker, number = self._idle.pop(), waiting.popleft()
+                self._busy[submit(worker, tasks[number])] = worker, number
+            self._resize(min(len(waiting), self._most - len(self._busy)))
+            (reply,), _ = self._ray.wait([*self._busy, *self._starting])
+            result = self._result(reply)
+            if reply in self._starting:
+                self._admit(self._starting.pop(reply), result)
+                continue
+            worker, number = self._busy.pop(reply)
+            # Ray's own restart is no use: if the node is gone, it waits for room that the other workers hold.
+            lost = isinstance(result, Exception) and not isinstance(result, self._ray.exceptions.RayTaskError)
+            if lost:
+                self._ray.kill(worker)
+                losses[number] += 1
+            else:
+                self._idle.append(worker)
+            if lost and losses[number] <= _RETRIES:
+                waiting.appendleft(number)
+            else:
+                yield tasks[number], result
+
+    def close(self) -> None:
+        self._resize(0)
+        while self._busy:
+            _, (worker, _) = self._busy.popitem()
+            self._ray.kill(worker)
+
+    def _resize(self, starting: int) -> None:
+        """Have so many workers on their way, and none idle. Ray starts each as soon as some node has room."""
+        while len(self._starting) < starting:
+            worker = self._actor.remote()
+            self._starting[worker.load.remote(self._message)] = worker
+        while len(self._starting) > starting:
+            self._ray.kill(self._starting.popitem()[1])
+        while self._idle:
+            self._ray.kill(self._idle.pop())
+
+    def _result(self, reply: Any) -> Any:
+        try:
+            return self._ray.get(reply)
+        except self._ray.exceptions.RayError as error:
+            return error
+
+    def _admit(self, worker: Any, error: Exception | None) -> None:
+        if error is None:
+            self._idle.append(worker)
+            return
+        self._ray.kill(worker)
+        self._most -= 1  # its replacement would land on the same node
+        if not self._busy:
+            raise _cannot_start(error) from error
+        if not self._warned:
+            self._warned = True
+            log.warning("A Ray worker cannot start (%s). The others carry on.", _cause(error))
+
+
+def _stack_size(pool: _ActorPool, design: Design, placement: _Placement, wanted: int | None) -> int:
+    ((_, size),) = pool.each(lambda worker, _: worker.stack_size.remote(design, placement, wanted), [None])
+    if isinstance(size, Exception):
+        raise _cannot_start(size) from size
+    return size
+
+
+def _train(pool: _ActorPool, work: Work, groups: Sequence[FitGroup]) -> Iterator[Outcome]:
+    def submit(worker: Any, group: FitGroup) -> Any:
+        return worker.train.remote(set(filter(work.bank.holds, group)), *work.arguments(group))
+
+    for group, result in pool.each(submit, groups):
+        if isinstance(result, Exception):
+            yield Outcome.lost(work.bank, group, f"Ray gave up on its task ({_cause(result)})")
+            continue
+        outcome, models = result
+        for fit, trained in models.items():
             try:
-                outcome, models = ray.get(ready)
-            except ray.exceptions.RayError as error:
-                outcome, models = Outcome.lost(bank, task, f"Ray gave up on its task ({one_line(error)})"), {}
-            for fit, trained in models.items():
-                try:
-                    outcome.store(bank, fit, trained)
-                except OSError as error:
-                    outcome.finished.remove(fit)
-                    outcome.fail(fit, error)
-            yield outcome
-    finally:
-        for reference in running:
-            ray.cancel(reference, force=True)
+                outcome.store(work.bank, fit, trained)
+            except OSError as error:
+                outcome.finished.remove(fit)
+                outcome.fail(fit, error)
+        yield outcome
+
+
+def _cause(error: Exception) -> str:
+    return one_line(getattr(error, "cause", None) or error)
+
+
+def _cannot_start(error: Exception) -> RetrainError:
+    return RetrainError(
+        f"The job cannot start on Ray ({_cause(error)}). Install the same packages, and your own code, on every node."
+    )
 
 
 @dataclass
@@ -137,18 +213,19 @@ class _Parcel:
         self.models[fit] = Trained(own, history)
 
 
-@lru_cache(maxsize=1)
-def _fetched(reference: Any) -> tuple[Job, dict[str, Tensor]]:
-    return unpacked(require_ray().get(reference))
+class _Worker:
+    """The inside of an actor."""
 
+    def load(self, message: Any) -> None:
+        self._job, self._shared, devices = unpacked(message)
+        # Only the node can tell what its "GPU" is, since Ray counts NVIDIA's, AMD's and Apple's alike.
+        self._device = devices.slots()[0]
 
-def _stack_size(payload: list[Any], design: Design, slot: WorkerSlot, wanted: int | None) -> int:
-    return _fetched(*payload)[0].stack_size(design, slot, wanted)
+    def stack_size(self, design: Design, placement: _Placement, wanted: int | None) -> int:
+        return self._job.stack_size(design, WorkerSlot(self._device, placement.workers, placement.sharing), wanted)
 
-
-def _train(
-    payload: list[Any], held: set[Fit], assignments: list[Assignment], keep_outputs: bool, device: torch.device
-) -> tuple[Outcome, dict[Fit, Trained]]:
-    job, shared = _fetched(*payload)
-    parcel = _Parcel(held, shared)
-    return job.run(parcel, assignments, keep_outputs, device), parcel.models
+    def train(
+        self, held: set[Fit], assignments: list[Assignment], keep_outputs: bool
+    ) -> tuple[Outcome, dict[Fit, Trained]]:
+        parcel = _Parcel(held, self._shared)
+        return self._job.run(parcel, assignments, keep_outputs, self._device), parcel.models
