@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: install install-browser run test test-cluster test-browser test-package lint benchmark
+.PHONY: install install-browser install-benchmark run test test-cluster test-browser test-package lint benchmark
 
 install: $(INSTALLED)
 
@@ -43,7 +43,11 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 # dattri's own requirements would replace the pinned torch.
-benchmark: $(INSTALLED)
+install-benchmark: $(INSTALLED)
 	$(BIN)/pip install --quiet --no-deps dattri==0.3.0
 	$(BIN)/pip install --quiet pydantic tqdm
-	$(BIN)/python benchmarks/$(NAME).py $(ARGS)
+
+# A machine with a GPU often reaches no package index, and has the packages already.
+benchmark:
+	PIP_RETRIES=1 $(MAKE) install-benchmark || echo "Nothing could be installed. Using the packages of $(BIN)/python."
+	PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $(BIN)/python benchmarks/$(NAME).py $(ARGS)

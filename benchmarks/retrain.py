@@ -8,12 +8,14 @@ Each side is a fresh process, timed from start to exit, with the data in memory 
 
 import argparse
 import importlib
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
 import timeit
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -25,7 +27,6 @@ from torch.utils.data import DataLoader, TensorDataset
 from torch.utils.flop_counter import FlopCounterMode
 
 RUNS = 5
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 class Recipe(NamedTuple):
@@ -42,6 +43,35 @@ RECIPES = {
     "own": Recipe(10, 32, 0.0, "plain"),
     "resnet9": Recipe(10, 64, 0.9, "dattri"),
 }
+
+
+class Case(NamedTuple):
+    """One bank to train, on the data in `folder`."""
+
+    name: str
+    device: str
+    subsets: int
+    epochs: int
+    folder: str
+
+    @property
+    def fits(self) -> int:
+        return self.subsets * RUNS
+
+    def keep(self, train: tuple[torch.Tensor, ...], queries: tuple[torch.Tensor, ...]) -> None:
+        torch.save({"train": train, "queries": queries}, Path(self.folder, "data.pt"))
+
+    def data(self, part: str) -> tuple[torch.Tensor, ...]:
+        return torch.load(Path(self.folder, "data.pt"), weights_only=True)[part]
+
+    def bank(self, side: str) -> Path:
+        return Path(self.folder, self.name, side)
+
+
+def best_device() -> str:
+    from lit_attrib.retrain.devices import Devices
+
+    return Devices().slots()[0].type
 
 
 def network(name: str) -> nn.Module:
@@ -64,24 +94,28 @@ def network(name: str) -> nn.Module:
     return nn.Sequential(*layers[name]())
 
 
-def run_dattri(name: str, loader: DataLoader, bank: Path, subsets: int) -> None:
+def train_plainly(case: Case, loader: Iterable[Sequence[torch.Tensor]], seed: int) -> nn.Module:
+    torch.manual_seed(seed)
+    net = network(case.name).to(case.device)
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.01, momentum=RECIPES[case.name].momentum)
+    for _ in range(case.epochs):
+        for inputs, labels in loader:
+            optimizer.zero_grad()
+            F.cross_entropy(net(inputs.to(case.device)), labels.to(case.device)).backward()
+            optimizer.step()
+    return net
+
+
+def run_dattri(case: Case, loader: DataLoader, bank: Path) -> None:
     from dattri.model_util.retrain import retrain_lds
 
-    def train(loader: DataLoader, seed: int) -> nn.Module:
-        torch.manual_seed(seed)
-        net = network(name).to(DEVICE)
-        optimizer = torch.optim.SGD(net.parameters(), lr=0.01, momentum=RECIPES[name].momentum)
-        for _ in range(RECIPES[name].epochs):
-            for inputs, labels in loader:
-                optimizer.zero_grad()
-                F.cross_entropy(net(inputs.to(DEVICE)), labels.to(DEVICE)).backward()
-                optimizer.step()
-        return net
+    def train(loader: DataLoader, seed: int) -> nn.Module:  # dattri needs a function with a name
+        return train_plainly(case, loader, seed)
 
-    retrain_lds(train, loader, bank, num_subsets=subsets, subset_ratio=0.5, num_runs_per_subset=RUNS, seed=0)
+    retrain_lds(train, loader, bank, num_subsets=case.subsets, subset_ratio=0.5, num_runs_per_subset=RUNS, seed=0)
 
 
-def run_ours(name: str, loader: DataLoader, bank: Path, subsets: int, **options: object) -> None:
+def run_ours(case: Case, loader: DataLoader, bank: Path, **options: object) -> None:
     from lightning.pytorch import LightningModule, Trainer
     from torchmetrics.classification import MulticlassAccuracy
 
@@ -102,14 +136,14 @@ def run_ours(name: str, loader: DataLoader, bank: Path, subsets: int, **options:
         def configure_optimizers(self) -> torch.optim.Optimizer:
             return torch.optim.AdamW(self.parameters(), lr=1e-3)
 
+    name, on_gpu = case.name, case.device != "cpu"
     make_module = Own if name == "own" else lambda: Classifier(network(name), 0.01, RECIPES[name].momentum)
-    mixed = name == "resnet9" and DEVICE == "cuda"
-    make_trainer = partial(Trainer, max_epochs=RECIPES[name].epochs, precision="bf16-mixed" if mixed else None)
+    mixed = name == "resnet9" and case.device == "cuda"
+    make_trainer = partial(Trainer, max_epochs=case.epochs, precision="bf16-mixed" if mixed else None)
     # dattri uses one GPU, so we do too.
-    options = ({"devices": 1, "workers_per_gpu": 1 + mixed} if DEVICE == "cuda" else {}) | options
-    SubsetRetrainLoop(
-        make_module, loader, bank, make_trainer=make_trainer, num_subsets=subsets, runs_per_subset=RUNS, **options
-    ).run()
+    options = ({"devices": 1, "workers_per_gpu": 1 + mixed} if on_gpu else {}) | options
+    options |= {"accelerator": case.device, "num_subsets": case.subsets, "runs_per_subset": RUNS}
+    SubsetRetrainLoop(make_module, loader, bank, make_trainer=make_trainer, **options).run()
 
 
 SIDES = {
@@ -126,24 +160,21 @@ class Timing(NamedTuple):
     accuracy: float  # the bank's mean on the queries
 
 
-def measure(side: str, name: str, folder: Path, subsets: int) -> Timing:
+def measure(side: str, case: Case, timeout: float | None = None) -> Timing:
     from lit_attrib.storage.tensors import read_tensors
 
     start = time.perf_counter()
-    command = [sys.executable, __file__, name, f"--subsets={subsets}", f"--side={side}", f"--folder={folder}"]
-    warm = float(
-        subprocess.run(
-            command, check=True, stdout=subprocess.PIPE, env=os.environ | {"TQDM_DISABLE": "1"}
-        ).stdout.split()[-1]
-    )
-    seconds = time.perf_counter() - start
+    command = [sys.executable, __file__, f"--side={side}", f"--case={json.dumps(case)}"]
+    quiet = os.environ | {"TQDM_DISABLE": "1"}
+    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, env=quiet, timeout=timeout).stdout
+    seconds, warm = time.perf_counter() - start, float(output.split()[-1])
 
-    net, accuracies = network(name).to(DEVICE).eval(), []
-    inputs, labels = (tensor.to(DEVICE) for tensor in torch.load(folder / "data.pt", weights_only=True)["queries"])
-    for path in (folder / name / side).rglob("model_weights_*.pt" if side == "dattri" else "run_*.safetensors"):
+    net, accuracies = network(case.name).to(case.device).eval().requires_grad_(False), []
+    inputs, labels = (tensor.to(case.device) for tensor in case.data("queries"))
+    for path in case.bank(side).rglob("model_weights_*.pt" if side == "dattri" else "run_*.safetensors"):
         net.load_state_dict({key.removeprefix("net."): value for key, value in read_tensors(path).items()})
         accuracies.append((net(inputs).argmax(dim=1) == labels).float().mean().item())
-    assert len(accuracies) == subsets * RUNS
+    assert len(accuracies) == case.fits
     return Timing(seconds, warm, sum(accuracies) / len(accuracies))
 
 
@@ -154,28 +185,29 @@ def operations_per_image(name: str, inputs: torch.Tensor) -> float:
     return counter.get_total_flops() / len(inputs)
 
 
-def matmul_rate() -> float:
+def matmul_rate(device: str) -> float:
     """Operations per second of a large float32 product on the whole device: the best of ten."""
-    matrix = torch.randn(*[8192 if DEVICE == "cuda" else 2048] * 2, device=DEVICE)
+    matrix = torch.randn(*[2048 if device == "cpu" else 8192] * 2, device=device)
     return 2 * len(matrix) ** 3 / min(timeit.repeat(lambda: (matrix @ matrix)[0, 0].item(), number=1, repeat=10))
 
 
-def compare(name: str, peers: list[str] | None, subsets: int, cifar: str | None, folder: Path) -> None:
+def compare(case: Case, peers: list[str] | None, cifar: str | None) -> None:
     from lit_attrib.data import CIFAR10, MNIST5k
 
+    name = case.name
     data = CIFAR10(cifar, ["cat", "dog"]) if name == "resnet9" else MNIST5k()
     data.setup("fit")
-    torch.save({"train": data.train_set.tensors, "queries": data.query_set.tensors}, folder / "data.pt")
-    ours = measure("ours", name, folder, subsets)
-    images = subsets * RUNS * RECIPES[name].epochs * (len(data.train_set) // 2) / ours.whole
-    rate, limit = images * operations_per_image(name, data.train_set[:8][0]), matmul_rate()
+    case.keep(data.train_set.tensors, data.query_set.tensors)
+    ours = measure("ours", case)
+    images = case.fits * case.epochs * (len(data.train_set) // 2) / ours.whole
+    rate, limit = images * operations_per_image(name, data.train_set[:8][0]), matmul_rate(case.device)
     print(
-        f"{name}, {subsets * RUNS} models: ours {ours.whole:.0f} s (accuracy {ours.accuracy:.4f}), {images:,.0f} "
+        f"{name}, {case.fits} models: ours {ours.whole:.0f} s (accuracy {ours.accuracy:.4f}), {images:,.0f} "
         f"images/s, {rate / 1e9:.0f} of {limit / 1e9:.0f} GFLOPS ({rate / limit:.0%})",
         flush=True,
     )
     for peer in peers or [RECIPES[name].peer]:
-        theirs = measure(peer, name, folder, subsets)
+        theirs = measure(peer, case)
         print(
             f"  {peer} {theirs.whole:.0f} s (accuracy {theirs.accuracy:.4f}): {theirs.whole / ours.whole:.2f}x, "
             f"warm {theirs.warm / ours.warm:.2f}x",
@@ -183,12 +215,13 @@ def compare(name: str, peers: list[str] | None, subsets: int, cifar: str | None,
         )
 
 
-def run_side(side: str, name: str, folder: Path, subsets: int) -> None:
-    dataset = TensorDataset(*torch.load(folder / "data.pt", weights_only=True)["train"])
+def run_side(side: str, case: Case) -> None:
+    dataset, batch_size = TensorDataset(*case.data("train")), RECIPES[case.name].batch_size
     importlib.import_module("dattri.model_util.retrain" if side == "dattri" else "lit_attrib.retrain.loop")
-    network(name).to(DEVICE)(dataset[:2][0].to(DEVICE)).sum().backward()
+    # A whole step, because the first optimiser imports much, and a GPU loads each kernel on first use.
+    train_plainly(case._replace(epochs=1), [dataset[:batch_size]], seed=0).cpu()
     start = time.perf_counter()
-    SIDES[side](name, DataLoader(dataset, RECIPES[name].batch_size, shuffle=True), folder / name / side, subsets)
+    SIDES[side](case, DataLoader(dataset, batch_size, shuffle=True), case.bank(side))
     print(time.perf_counter() - start)
 
 
@@ -199,11 +232,11 @@ if __name__ == "__main__":
     parser.add_argument("--peers", nargs="+", choices=list(SIDES)[1:])
     parser.add_argument("--cifar", help="CIFAR-10's folder, for resnet9")
     parser.add_argument("--side", choices=SIDES, help=argparse.SUPPRESS)
-    parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--case", type=json.loads, help=argparse.SUPPRESS)
     args = parser.parse_args()
-    for name in args.names:
-        if args.side:
-            run_side(args.side, name, args.folder, args.subsets)
-        else:
+    if args.side:
+        run_side(args.side, Case(*args.case))
+    else:
+        for name in args.names:
             with tempfile.TemporaryDirectory() as folder:
-                compare(name, args.peers, args.subsets, args.cifar, Path(folder))
+                compare(Case(name, best_device(), args.subsets, RECIPES[name].epochs, folder), args.peers, args.cifar)
