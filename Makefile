@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: install install-browser install-benchmark run test test-cluster test-browser test-package lint benchmark
+.PHONY: install install-browser install-benchmark run test test-devices test-cluster test-browser test-package lint benchmark
 
 install: $(INSTALLED)
 
@@ -18,6 +18,10 @@ run: $(INSTALLED)
 
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+# The pretend device cannot be taken out of a process again.
+test-devices: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8 tests/devices $(ARGS)
 
 # Ray looks up outside addresses by itself, so these run in a network namespace that has only loopback.
 test-cluster: $(INSTALLED)

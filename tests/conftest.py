@@ -7,6 +7,7 @@ import torch
 from tensorboard.summary.writer import event_file_writer
 
 from lit_attrib.reports.writer import ReportWriter
+from lit_attrib.retrain.devices import Devices
 
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
@@ -38,5 +39,5 @@ def pytest_collection_finish():
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("gpu") and not Devices().gpus():
+        pytest.skip("needs a GPU")

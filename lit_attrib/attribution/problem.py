@@ -183,7 +183,7 @@ def device_for(
 ) -> torch.device:
     """The one that was asked for, else the module's own GPU, else the first of the loop or of the machine."""
     if wanted is None:
-        gpus = (Devices() if loop is None else loop.local_devices).gpus()
+        gpus = (Devices() if loop is None else loop.local_devices).computing_in(module.dtype).gpus()
         wanted = gpus[0] if gpus and module.device.type == "cpu" else module.device
     return named_device(wanted)
 

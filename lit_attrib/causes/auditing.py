@@ -18,7 +18,7 @@ from lit_attrib.capture.reader import Extract
 from lit_attrib.capture.sources import Data, training_source
 from lit_attrib.causes.labelled import LabelledSamples
 from lit_attrib.datamodeling.outputs import each_model, from_weights
-from lit_attrib.datamodeling.truth import BankQueries, as_the_bank_saw
+from lit_attrib.datamodeling.truth import BankQueries, as_the_bank_saw, places_for
 from lit_attrib.exceptions import InputError
 from lit_attrib.metrics.luck import verdicts
 from lit_attrib.reports.blame import show_audit
@@ -83,7 +83,7 @@ def audit(
     asked = BankQueries(bank, module, queries, extract, places)
     evaluators = [
         Evaluator(module, source, extract, place).for_training_data(source, samples)
-        for place in places.gpus() or [torch.device("cpu")]
+        for place in places_for(bank, module, places)
     ]
     readers = [from_weights(bank, one, partial(one.joined_predictions, samples)) for one in evaluators]
     owners = [samples.dataset, asked.samples.dataset, train_data, module]

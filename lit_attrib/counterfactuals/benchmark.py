@@ -21,7 +21,7 @@ from lit_attrib.exceptions import InputError
 from lit_attrib.isolation import seeded
 from lit_attrib.options import whole_number
 from lit_attrib.reports.progress import bars
-from lit_attrib.retrain.devices import named_device
+from lit_attrib.retrain.devices import has_float64, named_device
 from lit_attrib.storage.files import PathLike
 
 
@@ -80,6 +80,8 @@ class Benchmark:
         The logger writes to `output_path`. An empty `device` means CUDA if there is any.
         """
         where = named_device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        if not has_float64(where):
+            raise InputError(f"The explainers search in float64, which {where} lacks. Use device='cpu'.")
         with seeded(self._data.seed), _arithmetic(one_thread=isinstance(self._classifier, FrozenClassifier)):
             name, method = make_explainer(explainer, kwargs)
             judge = Judge(name, method, pose(self._data, self._classifier, where))

@@ -103,7 +103,7 @@ class BankQueries:
             require_same_split(bank.recipe, training_source(queries, module).loader.dataset)
         if "store" in bank.recipe and loader_digest(loader) != bank.recipe["queries.fingerprint"]:
             raise InputError(f"{bank.path} keeps outputs for other queries, and no weights. Pass those, or retrain.")
-        places = [] if "store" in bank.recipe else devices.gpus() or [torch.device("cpu")]
+        places = [] if "store" in bank.recipe else places_for(bank, module, devices)
         self._evaluators = [Evaluator(module, self._source, extract, place) for place in places]
 
     def prediction_readers(self) -> list[Reader[Predictions]]:
@@ -137,6 +137,12 @@ class BankQueries:
             return bool(self.samples.overlap(from_text(checks["steered_by"])).double().mean() > _BY_CHANCE)
         validation = self._bank.recipe.get("validation.fingerprint")
         return validation is not None and validation == loader_digest(self._source.loader)
+
+
+def places_for(bank: ModelBank, module: LightningModule, devices: Devices) -> list[torch.device]:
+    """The devices that evaluate the bank's models."""
+    dtype = torch.float64 if bank.recipe.get("trainer.precision") == "64-true" else module.dtype
+    return devices.computing_in(dtype).gpus() or [torch.device("cpu")]
 
 
 def as_the_bank_saw(source: Source, bank: ModelBank) -> Source:

@@ -12,6 +12,7 @@ from lightning.pytorch.accelerators import MPSAccelerator
 
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.options import one_of, whole_number
+from lit_attrib.tasks import widened
 
 DeviceOption = int | Sequence[int] | Literal["auto"]
 
@@ -64,6 +65,14 @@ class Devices:
             raise _no_such_gpu(backend, max(indices), visible)
         return [torch.device(backend, index) for index in indices]
 
+    def computing_in(self, dtype: object) -> Self:
+        """The CPU, if the choice was left to us and the GPU lacks this `dtype`."""
+        if dtype != torch.float64 or not (gpus := self.gpus()) or has_float64(gpus[0]):
+            return self
+        if self.gpu:
+            raise InputError(f"The model is in float64, and {gpus[0]} has no float64. Use accelerator='cpu'.")
+        return replace(self, gpu=False)
+
     def slots(self) -> list[torch.device]:
         """A device for each worker. Every GPU gets one before any gets a second."""
         cores = loky.cpu_count(only_physical_cores=True)
@@ -88,6 +97,10 @@ def memory_of(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
     return psutil.virtual_memory().total // 2
+
+
+def has_float64(device: torch.device) -> bool:
+    return device.type in ("cpu", "cuda") or widened(torch.ones(1, dtype=torch.float32, device=device)).device == device
 
 
 def named_device(name: torch.device | str) -> torch.device:

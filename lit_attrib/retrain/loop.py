@@ -32,7 +32,7 @@ from lit_attrib.retrain.reloading import Reloader
 from lit_attrib.retrain.retrainer import OnProgress, Retrainer
 from lit_attrib.retrain.setup import TrainingSetup, look_at_training
 from lit_attrib.samples.fingerprint import loader_digest
-from lit_attrib.storage.bank import Fit, ModelBank
+from lit_attrib.storage.bank import Fit, ModelBank, bank_folder
 from lit_attrib.storage.describe import describe
 from lit_attrib.storage.files import PathLike
 
@@ -52,7 +52,7 @@ class SubsetRetrainLoop:
         devices: How many GPUs or which ones, or how many worker processes on a CPU. One worker is this process.
         stack: How many models one Trainer fit trains together. "auto" goes by the model's size; 1 is a plain fit each.
             A dict gives it apart for the "bank", its "extra" models and a "proof", and "auto" for any left out.
-        accelerator: "cpu", "gpu", or "auto" for GPUs if there are any.
+        accelerator: "cpu", "gpu", "cuda", "mps", or "auto" for GPUs if there are any.
         threads: CPU threads per fit. It does not follow `devices`, because it decides the rounding.
         workers_per_gpu: More than one helps a model that leaves its GPU idle and cannot be stacked.
         executor: A `RayExecutor` or a `SlurmExecutor`, to train on a cluster.
@@ -107,7 +107,7 @@ class SubsetRetrainLoop:
                 "queries is only for a bank that keeps their outputs. Add store='outputs', or leave it out."
             )
         self._make_module, self._make_trainer, self._make_loader = make_module, make_trainer, make_loader
-        self._train_data, self._dirpath = train_data, dirpath
+        self._train_data, self._dirpath = train_data, bank_folder(dirpath)
         self._val_loader, self._validate = val_loader, validate
         if groups is not None and subsets is not None:
             raise InputError("groups says how to draw subsets, and subsets replaces the drawing. Pass one of them.")
@@ -143,6 +143,14 @@ class SubsetRetrainLoop:
         """`count` more models of this recipe, on subsets that no ground truth uses. They are kept for next time."""
         return self.retrainer.extra_models(count)
 
+    def on_data(self, loader: DataLoader[Any]) -> "SubsetRetrainLoop":
+        """The same recipe and workers for an edited copy of the training data, with banks inside this one's."""
+        other = copy.copy(self)
+        vars(other).pop("retrainer", None)
+        other.source, other._dirpath = replace(self.source, loader=loader), self.dirpath / "edited" / "{recipe}"
+        other._groups = other._subsets = None
+        return other
+
     def close(self) -> None:
         """End the worker processes, which otherwise wait two minutes for more work. The loop can still be used."""
         self._executor.close()
@@ -168,7 +176,9 @@ class SubsetRetrainLoop:
         reloader = Reloader(partial(engine.module, design.assignment(Fit(0, 0))), self.source, queries, self._extract)
         job = Job(engine, StackedEngine(engine, setup.obstacle, setup.model_bytes), self._threads, reloader)
         outputs = {"store": "outputs", "queries.fingerprint": loader_digest(queries.loader)} if queries else {}
-        return Retrainer(setup, data, job, design, self._dirpath, self._executor, self._devices, self._stacks, outputs)
+        here = isinstance(self._executor, LocalExecutor)
+        devices = self._devices.computing_in(setup.dtype) if here else self._devices
+        return Retrainer(setup, data, job, design, self._dirpath, self._executor, devices, self._stacks, outputs)
 
     def _design(self, data: TrainingData) -> Design:
         rows = data.sampling.rows

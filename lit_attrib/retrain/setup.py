@@ -46,6 +46,7 @@ class TrainingSetup:
     shared: dict[str, Tensor] = field(default_factory=dict)  # the frozen part of the state dict
     model_bytes: int = 0  # of the rest
     monitored: bool = False  # whether a callback or a schedule watches a logged value
+    dtype: object = None  # of the weights in training
 
 
 def look_at_training(engine: PlainEngine, design: Design) -> TrainingSetup:
@@ -89,6 +90,7 @@ def look_at_training(engine: PlainEngine, design: Design) -> TrainingSetup:
         {name: value for name, value in state.items() if name in frozen},
         sum(value.nbytes for value in own if not nn.parameter.is_lazy(value)),
         bool(first.monitors),
+        first.module.dtype,
     )
 
 

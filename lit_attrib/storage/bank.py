@@ -1,11 +1,13 @@
 """The model bank: a folder of retrained models, the subsets they saw and the recipe that made them."""
 
+import os
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from fsspec.core import split_protocol
 from torch import Tensor
 
 from lit_attrib.exceptions import InputError
@@ -36,6 +38,16 @@ class History:
     draws: str | None = None  # the device and engine that would repeat its dropout masks; None if none would
 
 
+def bank_folder(path: PathLike) -> Path:
+    protocol, rest = split_protocol(os.fspath(path))
+    if protocol not in (None, "file", "local"):
+        raise InputError(
+            f"A bank needs a folder on a file system, where a finished file can appear at once, and {path} is none. "
+            "Use a local or mounted folder, and copy the finished bank to or from there."
+        )
+    return as_path(rest)
+
+
 class ModelBank:
     """The models in the folder `path`, ours or dattri's. Weights are read on request, one model at a time.
 
@@ -43,7 +55,7 @@ class ModelBank:
     """
 
     def __init__(self, path: PathLike, *, num_subsets: int | None = None, runs_per_subset: int | None = None) -> None:
-        self.path = as_path(path).absolute()
+        self.path = bank_folder(path).absolute()
         dattri = None if (self.path / MANIFEST).exists() else DattriLayout(self.path)
         self._layout = dattri if dattri and dattri.folders else OwnLayout(self.path)
         manifest = self._layout.manifest()

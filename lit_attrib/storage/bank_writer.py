@@ -96,7 +96,7 @@ class BankWriter:
         write_model(base, state)
         for twin in self._twins:
             if is_intact(twin) and read_metadata(twin) == read_metadata(base):
-                with atomic_write(base) as draft:
+                with suppress(OSError), atomic_write(base) as draft:  # without hard links, the copy stays
                     draft.hardlink_to(twin)
 
     def link_shared_with(self, other: "BankWriter") -> None:

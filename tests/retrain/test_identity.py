@@ -198,3 +198,34 @@ def test_a_failed_job_removes_only_its_own_files():
     with pytest.raises(RetrainError):
         make_loop(partial(Toy, lr=float("inf"))).run()
     assert {path for path in Path("bank").rglob("*") if path.is_file()} == set(theirs)
+
+
+def test_a_bank_needs_no_hard_links(monkeypatch):
+    def refuse(*args, **kwargs):
+        raise OSError(38, "Function not implemented")
+
+    body = nn.Linear(5, 5).requires_grad_(False)
+    probe = toy(lambda: nn.Sequential(body, nn.Linear(5, 3)))
+    linked = make_loop(probe, path="linked").run()
+    monkeypatch.setattr("os.link", refuse)
+    loop = make_loop(probe)
+    assert_same_bank(loop.run(), linked)
+    assert torch.equal(loop.extra_models(2).state_dict(1)["net.0.weight"], body.weight)
+
+
+@pytest.mark.parametrize("address", ["s3://bucket/bank", "memory://bank"])
+def test_a_bank_on_an_object_store_is_refused_at_once(address, tmp_path):
+    function = partial(retrain_subset, print, dataloader=loader())
+    for opener in (lambda path: make_loop(path=path), ModelBank, function):
+        with pytest.raises(InputError, match="local or mounted folder"):
+            opener(address)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_loop_on_edited_data_trains_what_a_new_loop_would():
+    x, y = blobs().tensors
+    edited = DataLoader(TensorDataset(x, y.roll(1)), 8, shuffle=True)
+    loop = make_loop()
+    bank = loop.on_data(edited).run()
+    assert_same_bank(bank, make_loop(data=edited, path="new").run())
+    assert bank.path.is_relative_to(loop.run().path)

@@ -23,7 +23,7 @@ from lit_attrib.retrain.inspection import code_digest, user_functions
 from lit_attrib.retrain.job import Job, Trained
 from lit_attrib.retrain.retrainer import Retrainer
 from lit_attrib.retrain.setup import TrainingSetup
-from lit_attrib.storage.bank import History, ModelBank
+from lit_attrib.storage.bank import History, ModelBank, bank_folder
 from lit_attrib.storage.describe import flattened, function_settings, name_of, plain_attributes
 from lit_attrib.storage.files import PathLike
 
@@ -59,6 +59,7 @@ def retrain_subset(
     )
     executor, wanted, train_func = LocalExecutor(), Devices.parse(devices), _with_epochs(train_func, epochs)
     executor.check(wanted)
+    folder = bank_folder(save_path)
     data = TrainingData(dataloader)
     design = replace(design, samples=len(data.sampling.rows))
     data.require_a_batch(design)
@@ -67,7 +68,7 @@ def retrain_subset(
     )
     engine = FunctionEngine(train_func, data)
     setup = TrainingSetup(_recipe(train_func), Checks(str(data.samples.fingerprint), [code]), engine)
-    with closing(Retrainer(setup, data, Job(engine), design, save_path, executor, wanted)) as retrainer:
+    with closing(Retrainer(setup, data, Job(engine), design, folder, executor, wanted)) as retrainer:
         return retrainer.train()
 
 

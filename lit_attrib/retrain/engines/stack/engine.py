@@ -24,7 +24,8 @@ log = logging.getLogger(__name__)
 _KINDS = ("bank", "extra", "proof")
 _COPIES_OF_WEIGHTS = 4  # with the gradients and an optimiser's state
 # On a CPU, a stack pays while a step's overhead outweighs its arithmetic, and until its tensors leave the cache.
-_CPU_BYTES, _CPU_BYTES_PER_MODEL, _MOST_ON_CPU = 2**25, 2**24, 256
+# These count a model's weights and activations, and were chosen by timing linear, dense and convolutional models.
+_CPU_BYTES, _CPU_BYTES_PER_MODEL, _MOST_ON_CPU = 2**25, 2**22, 256
 _GPU_SHARE, _MOST_ON_GPU = 0.4, 1024
 _WITH_SHARED_DRAWS = {"cpu": 16}  # and 64 on any other device
 
@@ -68,7 +69,7 @@ class StackedEngine:
             if len(design.sizes()) > 1:
                 raise NotStackable("the subsets differ in size")
             if wanted is None:
-                _most(slot, _COPIES_OF_WEIGHTS * self.model_bytes)  # spares a large model the trial
+                _most(slot, self.model_bytes, 0)  # spares a large model the trial
             trial = self._trial(design, slot.device)
             size = wanted or self._fitting(trial, fits, slot)
         except NotStackable as error:
@@ -93,7 +94,7 @@ class StackedEngine:
 
     def _fitting(self, trial: Trial, fits: int, slot: WorkerSlot) -> int:
         """Nothing is timed, so that a busy machine trains the same models as an idle one."""
-        most = _most(slot, _COPIES_OF_WEIGHTS * self.model_bytes + trial.activation_bytes)
+        most = _most(slot, self.model_bytes, trial.activation_bytes)
         if trial.shares_draws or self.plain.data.draws:
             # Then a model's random numbers depend on its stack, whose size must not follow the number of workers.
             return min(most, _WITH_SHARED_DRAWS.get(slot.device.type, 64))
@@ -102,12 +103,14 @@ class StackedEngine:
         return max(2, math.ceil(share / math.ceil(share / most)))
 
 
-def _most(slot: WorkerSlot, bytes_each: int) -> int:
-    """The largest stack that is worth having, of models whose step touches so many bytes."""
+def _most(slot: WorkerSlot, weight_bytes: int, activation_bytes: int) -> int:
+    """The largest stack of such models that is worth having."""
     if slot.device.type == "cpu":
-        most = 0 if bytes_each > _CPU_BYTES_PER_MODEL else max(4, min(_MOST_ON_CPU, _CPU_BYTES // max(bytes_each, 1)))
+        each = max(1, weight_bytes + activation_bytes)
+        most = 0 if each > _CPU_BYTES_PER_MODEL else min(_MOST_ON_CPU, _CPU_BYTES // each)
     else:
-        most = min(_MOST_ON_GPU, int(_GPU_SHARE * memory_of(slot.device) / slot.sharing) // max(bytes_each, 1))
+        each = max(1, _COPIES_OF_WEIGHTS * weight_bytes + activation_bytes)
+        most = min(_MOST_ON_GPU, int(_GPU_SHARE * memory_of(slot.device) / slot.sharing) // each)
     if most < 2:
         raise NotStackable("a model this large keeps a device busy by itself")
     return most

@@ -1,0 +1,149 @@
+"""Every feature gives on a second device what it gives on the CPU. `make test-devices` runs these."""
+
+from functools import partial
+
+import pytest
+import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from torch import nn
+from torch.nn import functional as F
+
+from lit_attrib import (
+    Diagnostics,
+    attribute,
+    audit,
+    blame,
+    calculate_lds_groundtruth,
+    ground_truth,
+    lds,
+    retrain_subset,
+)
+from lit_attrib.exceptions import InputError
+from tests.attribution.test_losses import focal
+from tests.devices.fake_device import NAME, without_float64
+from tests.retrain.test_stack import convolutional, normed, tied, toy
+from tests.toys import QUIET, Blobs, Toy, assert_same_bank, loader, make_loop, smooth_net, trained
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+there = partial(make_loop, accelerator="gpu", path="there")
+close = partial(torch.testing.assert_close, atol=1e-4, rtol=1e-3)
+
+
+def test_the_device_catches_mix_ups(device):
+    far, near = torch.arange(3.0).to(device), torch.ones(3)
+    for mistake in (lambda: far + near, lambda: near[far.long()], far.numpy):
+        with pytest.raises((RuntimeError, TypeError), match="device"):
+            mistake()
+
+
+@pytest.mark.parametrize("stack", [1, 3])
+@pytest.mark.parametrize("make_net", [smooth_net, normed, convolutional])
+def test_banks(device, make_net, stack):
+    bank = there(toy(make_net), stack=stack, trainer={"gradient_clip_val": 0.5}).run()
+    assert bank.history(0).stack == stack
+    assert_same_bank(bank, make_loop(toy(make_net), trainer={"gradient_clip_val": 0.5}).run(), tolerance=1e-4)
+
+
+@pytest.mark.parametrize("stack", [1, 3])
+def test_fits_that_validate(device, stack):
+    callbacks = [EarlyStopping("val_loss", min_delta=0.1, patience=1), ModelCheckpoint(monitor="val_loss")]
+    options = {"data": Blobs(), "weights": "best", "trainer": {"max_epochs": 4, "callbacks": callbacks}}
+    assert_same_bank(there(stack=stack, **options).run(), make_loop(**options).run(), tolerance=1e-4)
+
+
+@pytest.mark.parametrize("store", ["weights", "outputs"])
+@pytest.mark.parametrize("target", ["margin", "loss"])
+def test_ground_truth(device, store, target):
+    here = ground_truth(make_loop(data=Blobs()).run(), Toy(), Blobs(), target, accelerator="cpu")
+    close(ground_truth(there(data=Blobs(), store=store).run(), Toy(), Blobs(), target).values, here.values)
+
+
+def with_focal_loss(self, batch, batch_idx):
+    return focal(self(batch[0]), batch[1]).mean()
+
+
+def with_class_weights(self, batch, batch_idx):
+    return F.cross_entropy(self(batch[0]), batch[1], torch.tensor([1.0, 2, 3], device=self.device))
+
+
+MODULES = {
+    "plain": Toy,
+    "convolutional": toy(convolutional),
+    "tied": toy(tied),
+    "focal": toy(training_step=with_focal_loss),
+    "weighted": toy(training_step=with_class_weights),
+}
+CASES = [(method, kind) for method in ("kernel_ensemble", "influence", "ekfac", "trak", "grad_dot") for kind in MODULES]
+MODULES["linear"] = toy(partial(nn.Linear, 5, 3))
+
+
+@pytest.mark.parametrize(("method", "kind"), [*CASES, ("unrolled", "plain"), ("auto", "linear"), ("random", "plain")])
+def test_attribution(device, method, kind):
+    module, options = trained(MODULES[kind](), loader(), 2), {"extra_models": 2}
+    options = options if method in ("kernel_ensemble", "influence", "ekfac", "trak") else {}
+    far, near = (
+        attribute(method, module, loader(), loader(6, seed=1), loop=loop(MODULES[kind]), device=place, **options).values
+        for loop, place in [(there, None), (make_loop, "cpu")]
+    )
+    assert far.is_cpu and (far - near).norm() < 0.01 * near.norm()
+
+
+def test_tracin(device, tmp_path):
+    saver = ModelCheckpoint(tmp_path / "saved", save_top_k=-1)
+    module = trained(Toy(), loader(), 2, callbacks=[saver], enable_checkpointing=True)
+    scores = partial(attribute, "tracin", module, loader(), loader(6), checkpoints=sorted(tmp_path.glob("saved/*")))
+    close(scores().values, scores(device="cpu").values)
+
+
+def test_lds_blame_proof_and_audit(device):
+    module, queries = Toy(), loader(12, seed=1)
+    results = []
+    for loop, accelerator in [(there(num_subsets=6), "gpu"), (make_loop(num_subsets=6), "cpu")]:
+        place, bank = None if accelerator == "gpu" else "cpu", loop.run()
+        scores = attribute("grad_dot", module, loader(), queries, device=place)
+        score = lds(scores, ground_truth(bank, module, queries, accelerator=accelerator), resamples=0).mean
+        found = blame(module, loader(), queries, attributor="grad_dot", loop=loop, device=place)
+        audited = audit(bank, module, loader(), queries, accelerator=accelerator).train.sort_values("index")
+        results.append([score, *found.prove(remove=3, runs=2)["margin"], *audited["held_out_probability"]])
+    assert results[0] == pytest.approx(results[1], abs=1e-3, nan_ok=True)
+
+
+def test_a_plain_function(device):
+    def train(batches):
+        net = nn.Linear(5, 3).to(device)
+        for x, y in batches:
+            F.cross_entropy(net(x.to(device)), y.to(device)).backward()
+        net.weight.data -= net.weight.grad
+        return net
+
+    bank = retrain_subset(train, "bank", retrain_num=2, expectation_sample=1, dataloader=loader(), devices=1)
+
+    def first_logit(net, batches):
+        return torch.cat([net(x.to(net.weight.device))[:, 0] for x, _ in batches])
+
+    models = nn.Linear(5, 3).to(device), nn.Linear(5, 3)
+    close(*(calculate_lds_groundtruth(model, bank.paths, loader(4), first_logit) for model in models))
+
+
+def test_a_float64_model_stays_on_the_cpu_if_the_device_has_no_float64(device):
+    options = {"trainer": {"precision": "64-true"}}
+    with without_float64():
+        bank = make_loop(accelerator="auto", **options).run()
+        assert ground_truth(bank, Toy(), loader(5)).values.isfinite().all()
+        assert attribute("grad_dot", Toy().double(), loader(), loader(5)).values.isfinite().all()
+        with pytest.raises(InputError, match=r"no float64.*accelerator='cpu'"):
+            there(**options).run()
+
+
+def test_diagnostics_give_the_cpus_figures_and_leave_training_as_it_was(device, tmp_path, no_pictures):
+    def fit(accelerator, *callbacks, dropout=0.5):
+        torch.manual_seed(1)
+        module = toy(lambda: nn.Sequential(nn.Dropout(dropout), smooth_net()))()
+        trainer = Trainer(max_epochs=2, callbacks=list(callbacks), **QUIET | {"accelerator": accelerator})
+        trainer.fit(module, loader(), loader(32, seed=1))
+        return module.state_dict(), {name: float(value) for name, value in trainer.callback_metrics.items()}
+
+    torch.testing.assert_close(fit(NAME)[0], fit(NAME, Diagnostics(dirpath=tmp_path))[0], atol=0, rtol=0)
+    far, near = (fit(place, Diagnostics(dirpath=tmp_path), dropout=0)[1] for place in (NAME, "cpu"))
+    assert len(far) > 5 and far == pytest.approx(near, abs=1e-4, nan_ok=True)
