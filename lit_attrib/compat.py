@@ -151,6 +151,21 @@ def call_plainly(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any
         return function(*args, **kwargs)
 
 
+def dispatch_mode(handle: Callable[[Any, Any, dict[str, Any]], Any]) -> Any:
+    """A context in which `handle(operation, args, kwargs)` stands in for each of torch's lowest operations."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Mode(TorchDispatchMode):
+        @classmethod
+        def _should_skip_dynamo(cls) -> bool:
+            return False  # or the first operation would import the compiler, which takes seconds
+
+        def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            return handle(operation, args, kwargs or {})
+
+    return Mode()
+
+
 def flatten(tree: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
     """The leaves of nested lists, tuples and dicts, and a function that puts other leaves in their places."""
     from torch.utils import _pytree

@@ -67,6 +67,10 @@ class Generators:
     def __init__(self, *owners: object, accelerator: bool = True) -> None:
         self._own, self._accelerator = _generators_in(owners), accelerator
 
+    @property
+    def has_own(self) -> bool:
+        return bool(self._own)
+
     def seed(self, seed: int) -> None:
         random.seed(seed)
         np.random.seed(seed)

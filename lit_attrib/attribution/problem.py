@@ -134,7 +134,7 @@ class AttributionProblem:
         bank = self.retrainer.extra_models(count)
         with self.other_weights() as load:
             for subset, path in enumerate(bank.paths):
-                load(bank.state_dict(subset), path)
+                load(bank.state_dict(subset, read_only=True), path)
                 yield bank.subset_indices[subset]
 
     def ensemble(self, extra_models: int) -> Iterator[int]:

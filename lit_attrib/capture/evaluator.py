@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, Self
@@ -10,10 +10,11 @@ from typing import Any, NoReturn, Self
 import torch
 from lightning.pytorch import LightningModule
 from lightning_utilities import apply_to_collection
-from torch import Tensor
+from torch import Tensor, nn
 
 from lit_attrib import compat
 from lit_attrib.capture import hooks
+from lit_attrib.capture.cache import StepCache, frozen_tensors
 from lit_attrib.capture.reader import Extract, PredictionReader, step_reorders
 from lit_attrib.capture.sources import Source
 from lit_attrib.capture.watch import LossReached, StepWatch
@@ -31,6 +32,7 @@ class _Shared:
 
     state: Mapping[str, Tensor] = field(default_factory=dict)  # as it was last loaded
     loads: int = 0
+    frozen_changes: int = 0  # how many of those changed weights that take no gradient
     active: "Evaluator | None" = None  # whose hooks ran last
     disturbed: bool = False  # a hook has changed the weights since
 
@@ -89,13 +91,34 @@ class Evaluator:
         other._use(source, "training_step", None, training)
         return other
 
+    def freeze(self, names: Collection[str]) -> None:
+        """Declare that training leaves these weights as they are, as it does under `no_grad`."""
+        for name, weight in compat.weights_by_name(dict(self.module.named_parameters())).items():
+            weight.requires_grad_(weight.requires_grad and name not in names)
+        self._undo_changes()
+
     def load(self, state: Mapping[str, Tensor], origin: object) -> None:
         """Take on other weights, and their precision. `origin` names them if they do not fit."""
         dtypes = {value.dtype for value in state.values() if value.is_floating_point()}
         if len(dtypes) == 1:
             self.module.to(dtypes.pop())
-        hooks.load_weights(self.module, state, origin)
-        shared = self._shared
+        shared, own = self._shared, compat.weights_by_name(self.module.state_dict(keep_vars=True))
+        # The models of a bank have their frozen tensors in common, and those need loading only once.
+        kept = {name for name, value in state.items() if shared.state.get(name) is value and not shared.disturbed}
+        kept = {
+            name
+            for name in kept
+            if name in own and own[name].dtype == state[name].dtype and not own[name].requires_grad
+        }
+        frozen = (
+            name
+            for name in state.keys() - kept
+            if isinstance(own.get(name), nn.Parameter) and not own[name].requires_grad
+        )
+        shared.frozen_changes += any(
+            not torch.equal(own[name].cpu(), state[name].cpu().to(own[name].dtype)) for name in frozen
+        )
+        hooks.load_weights(self.module, state, origin, kept)
         shared.state, shared.loads, shared.active, shared.disturbed = state, shared.loads + 1, None, False
 
     @torch.no_grad()
@@ -123,6 +146,10 @@ class Evaluator:
             tables = (compat.tensor_tables(layer)[1] for layer in module.modules())
             self._buffers = [(own, name, one.clone()) for own in tables for name, one in own.items() if one is not None]
         shared.active = self
+        # Weights that change with every model are not worth caching.
+        frozen = frozen_tensors(module) if shared.frozen_changes < 2 and not shared.disturbed else frozenset()
+        for cache in (self._predicting, self._returning):
+            cache.follow(frozen, shared.frozen_changes)
 
     def predictions(self, samples: Samples) -> Iterator[Predictions]:
         """The predictions for each batch of `samples`."""
@@ -136,8 +163,13 @@ class Evaluator:
         return Predictions.join(list(self.predictions(samples)))
 
     def predict_rows(self, batch: Batch, number: int = 0) -> Predictions:
-        predictions = self.predict(batch.content, number, batch.size)
+        predictions = self.predict_whole(batch, number)
         return predictions[batch.lead :] if batch.lead else predictions
+
+    def predict_whole(self, batch: Batch, number: int = 0) -> Predictions:
+        """With those of the rows that lead the batch."""
+        self._activate()
+        return self._predicting.run(batch, number)
 
     def predict(self, content: Any, number: int = 0, size: int | None = None) -> Predictions:
         content = self._prepared(content, number)
@@ -158,18 +190,25 @@ class Evaluator:
             )
         return self._as_logits(predictions)
 
-    def returned_loss(self, content: Any, size: int | None) -> tuple[Tensor, StepWatch]:
+    def returned_loss(self, batch: Batch) -> tuple[Tensor, StepWatch]:
         """Run the whole training step, and return its loss with what was seen on the way."""
+        self._activate()
+        return self._returning.run(batch)
+
+    def loss_of(self, content: Any, number: int, size: int) -> tuple[Tensor, StepWatch]:
         watch = StepWatch(self.module, size, on_copy=True)
-        output = self._run(self._prepared(content, 0), 0, watch)
+        output = self._run(self._prepared(content, number), number, watch)
         loss = output.get("loss") if isinstance(output, Mapping) else output
         if not isinstance(loss, Tensor) or loss.numel() != 1:
             raise InputError(f"training_step returns no loss, but {type(loss).__name__}.")
         return loss.reshape(()), watch
 
-    def _prepared(self, content: Any, number: int) -> Any:
+    def _activate(self) -> None:
         if self._shared.active is not self:
             self.begin()
+
+    def _prepared(self, content: Any, number: int) -> Any:
+        self._activate()
         self._restore_buffers()
         if (dtype := self.module.dtype) != torch.float32:  # as Lightning's "-true" precisions do
             content = apply_to_collection(content, Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x)
@@ -250,6 +289,8 @@ class Evaluator:
         self._batch_hook = getattr(self.module, batch_hook) if hooks.overrides(self.module, batch_hook) else None
         self._reader = PredictionReader(extract, regression=True)
         self._probabilities, self._buffers = None, []
+        self._predicting = StepCache(self.module, self.predict, _scored_outputs)
+        self._returning = StepCache(self.module, self.loss_of, lambda returned: returned[:1])
 
 
 def depends_on_batch(outputs_of: Callable[[Batch], Tensor], samples: Samples) -> bool:
@@ -276,6 +317,11 @@ def caveats_of(evaluator: Evaluator, samples: Samples, what: str) -> list[str]:
             "without running statistics. The result holds for this batch size and order only."
         ]
     return []
+
+
+def _scored_outputs(predictions: Predictions) -> list[Tensor]:
+    outputs, labels, known = predictions.aligned
+    return [outputs * known.reshape(*outputs.shape[:2], -1).to(outputs), labels]
 
 
 def _end_step(loss: Tensor, *args: Any, **kwargs: Any) -> NoReturn:

@@ -3,11 +3,11 @@
 import importlib
 import inspect
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from types import ModuleType
 from typing import Any
 
-from lightning.pytorch import LightningDataModule, LightningModule, Trainer
+from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.trainer.states import RunningStage, TrainerFn
 from torch import Tensor, nn
@@ -51,6 +51,18 @@ def overrides(owner: object, hook: str) -> bool:
     """Whether `hook` is the user's own code rather than Lightning's default."""
     method = getattr(owner, hook, None)
     return method is not None and not str(getattr(method, "__module__", "")).startswith(NAMESPACES)
+
+
+def callback_hooks(callback: object) -> set[str]:
+    """The `on_` hooks in which a callback does something."""
+    kinds = [
+        kind
+        for kind in type(callback).__mro__
+        if not (kind.__name__ == "Callback" and kind.__module__.startswith(NAMESPACES))
+    ]
+    return {
+        name for kind in [callback, *kinds] for name in vars(kind) if name.startswith("on_") and hasattr(Callback, name)
+    }
 
 
 def namespace(thing: object) -> ModuleType:
@@ -118,12 +130,13 @@ def batch_transfer(module: LightningModule, datamodule: LightningDataModule | No
     return lambda batch: after(move(before(batch, 0), module.device, 0), 0)
 
 
-def load_weights(module: nn.Module, state: Mapping[str, Tensor], origin: object) -> None:
-    """Load all of `state` or fail. Either side may have been compiled."""
-    names = weights_by_name({name: name for name in module.state_dict()})
-    renamed = {names.get(name, name): value for name, value in weights_by_name(state).items()}
+def load_weights(module: nn.Module, state: Mapping[str, Tensor], origin: object, loaded: Collection[str] = ()) -> None:
+    """Load all of `state` or fail, but for what is `loaded` already. Either side may have been compiled."""
+    names, state = weights_by_name({name: name for name in module.state_dict()}), weights_by_name(state)
+    loaded = loaded if names.keys() == state.keys() else ()
+    renamed = {names.get(name, name): value for name, value in state.items() if name not in loaded}
     try:
-        nn.Module.load_state_dict(module, renamed, strict=True)
+        nn.Module.load_state_dict(module, renamed, strict=not loaded)
     except RuntimeError as error:
         raise InputError(
             f"The weights of {origin} do not fit this {type(module).__name__}. Pass a module built like the one "

@@ -178,7 +178,7 @@ class StepLoss:
         size = 1 if apart or self._companion is None else samples.batch_size
         if size == 1:
             self._measure_companion()
-        return replace(samples, companion=self._companion, batch_size=size)
+        return samples.changed(companion=self._companion, batch_size=size)
 
     def score(self, batch: Batch) -> Scored:
         loss, heads = self._run(batch)
@@ -214,7 +214,7 @@ class StepLoss:
         return value + widened(sum(moves, torch.zeros(()))).to(value)
 
     def _run(self, batch: Batch) -> tuple[Tensor, list[Tensor]]:
-        loss, watch = self.evaluator.returned_loss(batch.content, batch.size)
+        loss, watch = self.evaluator.returned_loss(batch)
         return loss, _heads(loss, watch, of_layers=self._coupled)
 
     def _measured(self, samples: Samples) -> Iterator[tuple[Batch, Tensor]]:
@@ -227,7 +227,7 @@ class StepLoss:
                 yield batch, _pulls(loss, heads)
 
     def _of_companion(self, copies: int) -> Batch:
-        return next(replace(self._train, indices=torch.tensor([self._companion] * copies), batch_size=copies).batches())
+        return next(self._train.changed(indices=torch.tensor([self._companion] * copies), batch_size=copies).batches())
 
     def _choose_companion(self) -> None:
         """The sample with the largest gradient, which rounding disturbs least."""
@@ -241,7 +241,7 @@ class StepLoss:
         self._sums, self._unit = two < 1.4 * four, two**2 / four
         if not self._sums:
             # The divisors are in units of the companion's weight. Their mean makes them the same for any companion.
-            accompanied = self._measured(replace(train, companion=self._companion))
+            accompanied = self._measured(train.changed(companion=self._companion))
             weights = sum(self._unit / float(pulls[0]) - 1 for _, pulls in accompanied) / len(train)
             self._unit /= weights if weights > 0 else 1
 
@@ -305,7 +305,7 @@ def _is_repeatable(step: Evaluator, samples: Samples) -> bool:
     for seed in range(_SEEDS):
         with seeded(seed), torch.no_grad():
             before, batch = rng_state(), next(samples.batches())
-            losses.append(float(step.returned_loss(batch.content, batch.size)[0]))
+            losses.append(float(step.returned_loss(batch)[0]))
             if rng_state() == before and seed:  # one repeat, for a generator of the module's own
                 break
     return all(math.isclose(loss, losses[0], rel_tol=1e-5) or math.isnan(loss) for loss in losses)
@@ -314,7 +314,7 @@ def _is_repeatable(step: Evaluator, samples: Samples) -> bool:
 def _mixes(step: Evaluator, samples: Samples, *, of_layers: bool = False) -> bool:
     def outputs(batch: Batch) -> Tensor:
         with torch.enable_grad():
-            return _heads(*step.returned_loss(batch.content, batch.size), of_layers=of_layers)[0].detach()
+            return _heads(*step.returned_loss(batch), of_layers=of_layers)[0].detach()
 
     return depends_on_batch(outputs, samples)
 
@@ -329,7 +329,7 @@ def _closed_form(step: Evaluator, train: Samples, probes: Samples) -> OutputLoss
     for samples in (train, probes, probes.select(slice(len(probes) // 2, None))):
         for batch in samples.batches():
             with torch.no_grad():
-                loss, watch = step.returned_loss(batch.content, batch.size)
+                loss, watch = step.returned_loss(batch)
             if (call := _the_call(watch)) is None:
                 return None
             require_numbers(call.logits[batch.lead :], samples.indices[batch.rows])
@@ -352,10 +352,8 @@ def _closed_form(step: Evaluator, train: Samples, probes: Samples) -> OutputLoss
 @torch.no_grad()
 def _scores_its_logits(step: Evaluator, batch: Batch) -> bool:
     """Not so a cross-entropy of probabilities, whose logits the evaluator restores."""
-    call = _the_call(step.returned_loss(batch.content, batch.size)[1])
-    return call is not None and torch.allclose(
-        named_loss(call), named_loss(step.predict(batch.content, size=batch.size)), equal_nan=True
-    )
+    call = _the_call(step.returned_loss(batch)[1])
+    return call is not None and torch.allclose(named_loss(call), named_loss(step.predict_whole(batch)), equal_nan=True)
 
 
 def _the_call(watch: StepWatch) -> Predictions | None:
@@ -388,7 +386,7 @@ def _divisors(call: Predictions) -> list[float]:
 def _penalty(step: Evaluator, probes: Samples, reduction: int, has_rest: bool) -> float | None:
     """The weight decay that the rest of the loss amounts to. None if the gradient is not the closed form's."""
     batch = next(probes.batches())
-    loss, watch = step.returned_loss(batch.content, batch.size)
+    loss, watch = step.returned_loss(batch)
     call = _the_call(watch)
     if call is None or not call.logits.requires_grad:  # a squared error may have its target first
         return None
@@ -425,7 +423,7 @@ def _mean_of_calls(step: Evaluator, probes: Samples, seed: int) -> Predictions |
     """One of the step's loss calls, if it returns a weighted mean of such calls on the same outputs."""
     batch = next(probes.batches())
     with seeded(seed), torch.enable_grad():
-        loss, watch = step.returned_loss(batch.content, batch.size)
+        loss, watch = step.returned_loss(batch)
         calls, heads = _named_calls(watch), _heads(loss, watch)
         if not calls or len(heads) > 1:
             return None

@@ -57,12 +57,15 @@ class Measure:
         return queries.in_batches_of(1) if self.target == STEP_LOSS else queries
 
     def of_batch(self, batch: Batch) -> Tensor:
-        return self.of_content(batch.content, batch.size)[batch.lead :]
-
-    def of_content(self, content: Any, size: int | None = None) -> Tensor:
         if self.target == STEP_LOSS:
-            return -widened(self.evaluator.returned_loss(content, 1)[0]).reshape(1)
-        return target_values(self.evaluator.predict(content, size=size), self.target)
+            return -widened(self.evaluator.returned_loss(batch)[0]).reshape(1)
+        return target_values(self.evaluator.predict_rows(batch), self.target)
+
+    def of_content(self, content: Any) -> Tensor:
+        """For a batch as the user's loader gives it."""
+        if self.target == STEP_LOSS:
+            return -widened(self.evaluator.loss_of(content, 0, 1)[0]).reshape(1)
+        return target_values(self.evaluator.predict(content), self.target)
 
     @torch.no_grad()
     def of_all(self, queries: Samples) -> Tensor:

@@ -21,8 +21,10 @@ Reader = Callable[[Fit], T]  # what is wanted of one model
 
 
 def from_weights(bank: ModelBank, evaluator: Evaluator, evaluate: Callable[[], T]) -> Reader[T]:
+    evaluator.freeze(bank.shared)
+
     def read(fit: Fit) -> T:
-        evaluator.load(bank.state_dict(*fit), f"{fit} in {bank.path}")
+        evaluator.load(bank.state_dict(*fit, read_only=True), f"{fit} in {bank.path}")
         return evaluate()
 
     return read

@@ -1,26 +1,29 @@
-"""The training data of a retraining job, which is held in memory if it fits, and the loader that one fit gets."""
+"""The data of a retraining job, which is held in memory or in the cache if it can be."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import PurePath
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Sampler, SequentialSampler, Subset, default_collate
+from torch.utils.data import DataLoader, default_collate
 
-from lit_attrib.compat import flatten
+from lit_attrib.capture.frozen import FrozenPart
+from lit_attrib.compat import flatten, patch
 from lit_attrib.exceptions import InputError
 from lit_attrib.isolation import Generators, rng_state, seeded
-from lit_attrib.retrain.designs import Assignment, Design
+from lit_attrib.retrain.designs import Design
 from lit_attrib.samples.batches import MEMORY_LIMIT, is_record, leaves, unwrapped
+from lit_attrib.samples.cache import Layout, NotCached
 from lit_attrib.samples.fingerprint import split_digest
 from lit_attrib.samples.samples import Samples, read_samples
-from lit_attrib.samples.sampling import Draws, dataset_size, loader_settings, sampling_of
+from lit_attrib.samples.sampling import dataset_size, loader_settings, sampling_of
 from lit_attrib.storage.describe import describe, digest
 
+SHARED = "data.augmentation"  # a key of the recipe
 _CHUNK = 256
 
 
@@ -28,7 +31,13 @@ class TrainingData:
     """The rows that a user's loader covers, read through once to fingerprint them.
 
     If they are deterministic, plain tensors and small enough, they stay in memory as `columns`, and a batch is one
-    indexing operation rather than a call per sample. A random augmentation is never held, so it stays random.
+    indexing operation rather than a call per sample. Other data comes from the cache, once `layout` is known.
+
+    Attributes:
+        draws: Whether reading a batch draws from the fit's own random generators.
+        is_shared: Whether each sample's augmentation is drawn from a seed that many fits have in common.
+        layout: How batches are made of rows, if the cache can stand in for the dataset.
+        frozen_part: What the step can skip, if it gets its batches from the cache.
     """
 
     def __init__(self, loader: DataLoader[Any], *, any_sampler: bool = False) -> None:
@@ -42,7 +51,9 @@ class TrainingData:
         self.dataset, self.size, self.settings = loader.dataset, dataset_size(loader), loader_settings(loader)
         self.columns: list[Tensor] | None = None
         self.samples = Samples.of(loader).distinct()
-        self.draws = False  # whether reading draws random numbers
+        self.draws = self.is_shared = False
+        self.layout: Layout | None = None
+        self.frozen_part: FrozenPart | None = None
         with self.generators().preserved():
             self._digest = self._read_through()
 
@@ -57,7 +68,30 @@ class TrainingData:
             "data.batch_size": sampling.batch_size,
             "data.drop_last": sampling.drop_last,
             "data.draws": describe(sampling.draws),
-        }
+        } | ({SHARED: "shared"} if self.is_shared else {})
+
+    def with_shared_augmentation(self) -> Self:
+        """Unless a sampler draws a sample twice in an epoch, which would then get one augmentation twice."""
+        draws, samples = self.sampling.draws, self.samples
+        twice = draws is not None and (draws.replacement or draws.count > len(draws.weights))
+        if twice or len(samples) < len(self.sampling.rows) or not (samples.is_augmented and samples.is_repeatable):
+            return self
+        return self.changed(is_shared=True, draws=False)
+
+    def with_cache(self) -> Self:
+        """With a `layout`, if batches are not held in memory and are no more than their rows."""
+        if self.columns is not None or self.draws:
+            return self
+        try:
+            (layout := Layout.of(self.samples)).require_exact()
+        except (NotCached, OSError):
+            return self
+        return self.changed(layout=layout)
+
+    def changed(self, **attributes: Any) -> Self:
+        other = copy.copy(self)
+        patch(other, **attributes)
+        return other
 
     def indices(self, members: np.ndarray) -> np.ndarray:
         """Their positions in the dataset."""
@@ -126,10 +160,14 @@ class TrainingData:
         digests: list[str] = []
         chunks: list[list[Tensor]] = []
         repeatable = True
+        # Only a generator of the dataset's own can make a second reading under the same seed differ.
+        doubtful = self.generators().has_own or not self.samples.is_repeatable or self.samples.batch_size == 1
         for start in range(0, samples, step):
             members = np.arange(start, min(start + step, samples))
-            (first, drew), (second, _) = self._read_seeded(members), self._read_seeded(members)
-            pairs = [(digest([a]), digest([b])) for a, b in zip(first, second, strict=False)]
+            first, drew = self._read_seeded(members)
+            pairs = [(digest([leaf]),) * 2 for leaf in first]
+            if doubtful:
+                pairs = [(a, digest([b])) for (a, _), b in zip(pairs, self._read_seeded(members)[0], strict=False)]
             digests += [a for a, b in pairs if a == b]
             repeatable = repeatable and all(a == b for a, b in pairs)
             self.draws = self.draws or drew or not repeatable
@@ -161,78 +199,3 @@ def _fits(chunk: list[Any], rows: int, samples: int) -> bool:
     if not all(isinstance(leaf, Tensor) and leaf.layout is torch.strided for leaf in chunk):
         return False
     return sum(leaf.nbytes for leaf in chunk) / rows * samples <= MEMORY_LIMIT
-
-
-class FixedOrder(SequentialSampler):
-    """Under `overfit_batches`, Lightning rebuilds any loader whose sampler is not of this kind."""
-
-    def draw(self) -> np.ndarray:
-        return np.arange(len(self))
-
-
-class EpochOrder(Sampler[int]):
-    """A new order each epoch from a generator of its own, so that dropout and stacking cannot change it."""
-
-    def __init__(self, size: int, seed: int, draws: Draws | None) -> None:
-        self._size, self._draws = size, draws
-        self._rng = np.random.default_rng(seed)
-
-    def __len__(self) -> int:
-        return self._size if self._draws is None else self._draws.count
-
-    def __iter__(self) -> Iterator[int]:
-        # Lazy, because a loader with workers makes an iterator that it never reads.
-        yield from self.draw().tolist()
-
-    def draw(self) -> np.ndarray:
-        if self._draws is None:
-            return self._rng.permutation(self._size)
-        count, chances = self._draws.count, self._draws.weights / self._draws.weights.sum()
-        if self._draws.replacement:
-            return self._rng.choice(self._size, count, p=chances)
-        rounds = (self._rng.choice(self._size, self._size, False, chances) for _ in range(0, count, self._size))
-        return np.concatenate(list(rounds))[:count]
-
-
-class SubsetLoader(DataLoader[Any]):
-    """The user's loader, cut down to one fit's subset. An `inline` one starts no processes."""
-
-    sampler: EpochOrder | FixedOrder
-
-    def __init__(
-        self, data: TrainingData, assignment: Assignment, *, inline: bool = False, needs_pairs: bool = False
-    ) -> None:
-        self.data, sampling = data, data.sampling
-        self._columns, self._members = data.columns or [], assignment.members
-        size, length = len(self._members), data.epoch_length(len(self._members))
-        draws = sampling.draws and replace(sampling.draws, weights=sampling.draws.weights[self._members], count=length)
-        ends_in_one = length > sampling.batch_size and length % sampling.batch_size == 1
-        super().__init__(
-            Subset(data.dataset, data.indices(self._members).tolist()),
-            sampling.batch_size,
-            sampler=FixedOrder(range(size))
-            if sampling.order == "fixed"
-            else EpochOrder(size, assignment.order_seed, draws),
-            drop_last=sampling.drop_last or (needs_pairs and ends_in_one),
-            generator=torch.Generator().manual_seed(assignment.order_seed),
-            **({"collate_fn": data.settings["collate_fn"]} if inline else data.settings),
-        )
-
-    def __iter__(self) -> Any:
-        if not self.data.is_held():
-            return super().__iter__()
-        return self.held_batches(self.next_epoch())
-
-    def hold_on(self, device: torch.device) -> None:
-        """Gather batches on `device`, if they come from memory, so that no step waits for a copy."""
-        if self.data.columns is not None:
-            self._columns = self.data.columns_on(device)
-
-    def next_epoch(self) -> Tensor:
-        """The members in the order of the next epoch."""
-        return torch.from_numpy(self._members[self.sampler.draw()])
-
-    def held_batches(self, epoch: Tensor) -> Iterator[Any]:
-        """The batches for the members `epoch`, or for a stack of such."""
-        batches = epoch.to(self._columns[0].device).split(self.data.sampling.batch_size, dim=-1)
-        return (self.data.gather(self._columns, members) for members in batches[: len(self)])

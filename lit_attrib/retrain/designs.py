@@ -19,6 +19,8 @@ from lit_attrib.storage.describe import digest
 
 FitGroup = Sequence[Fit]  # the fits that one worker is handed at a time
 
+_EXTRA_AUGMENTATIONS = 4
+
 
 class Purpose(IntEnum):
     """Separate streams of one seed. These numbers decide stored banks, so they never change."""
@@ -27,6 +29,7 @@ class Purpose(IntEnum):
     WEIGHTS = 1
     ORDER = 2
     TRAINING = 3
+    AUGMENTATION = 4
 
 
 class Stream(IntEnum):
@@ -47,6 +50,7 @@ class Assignment:
     weights_seed: int
     order_seed: int
     training_seed: int
+    augmentation_seed: int  # which many fits share
     nudged: bool = False  # its initial weights are moved a little, to see how far rounding can take a fit
 
 
@@ -80,7 +84,9 @@ class Design(ABC):
 
     def assignment(self, fit: Fit) -> Assignment:
         seeds = (self.seed_for(purpose, fit) for purpose in (Purpose.WEIGHTS, Purpose.ORDER, Purpose.TRAINING))
-        return Assignment(fit, self.members(fit.subset), *seeds)  # type: ignore[arg-type]
+        # The runs of a subset must differ in it, or the noise ceiling would overlook its noise. So must a proof's fits.
+        sharing = {Stream.TRUTH: fit.run, Stream.EXTRA: fit.subset % _EXTRA_AUGMENTATIONS}.get(self.stream, fit.subset)
+        return Assignment(fit, self.members(fit.subset), *seeds, self.seed_for(Purpose.AUGMENTATION, Fit(0, sharing)))  # type: ignore[arg-type,call-arg]
 
     def seed_for(self, purpose: Purpose, fit: Fit) -> int:
         return int(self._sequence(purpose, *fit).generate_state(1)[0])

@@ -17,6 +17,7 @@ import cloudpickle
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from lit_attrib.compat import weights_by_name
 from lit_attrib.exceptions import InputError, one_line
@@ -25,6 +26,8 @@ from lit_attrib.retrain.environment import Numerics, fit_environment
 from lit_attrib.retrain.reloading import Reloader
 from lit_attrib.storage.bank import Fit, History, ModelBank
 from lit_attrib.storage.bank_writer import BankWriter
+
+_finite = WeakIdKeyDictionary()  # the models of a stack share their frozen tensors, which need one look
 
 
 class ModelSink(Protocol):
@@ -260,5 +263,6 @@ def _require_finite(state: dict[str, Tensor]) -> None:
         if not isinstance(value, Tensor):
             raise TypeError(f"the state dict's {name} is no tensor, and only tensors are stored")
         # Buffers such as attention masks hold minus infinity on purpose.
-        if value.isnan().any() or value.isposinf().any():
+        if value not in _finite and (value.isnan().any() or value.isposinf().any()):
             raise FloatingPointError(f"training diverged ({name} is not finite); lower the learning rate")
+        _finite[value] = True

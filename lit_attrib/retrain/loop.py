@@ -29,7 +29,7 @@ from lit_attrib.retrain.executors.local import LocalExecutor
 from lit_attrib.retrain.executors.protocol import Executor
 from lit_attrib.retrain.job import Job
 from lit_attrib.retrain.reloading import Reloader
-from lit_attrib.retrain.retrainer import OnProgress, Retrainer
+from lit_attrib.retrain.retrainer import OnProgress, Retrainer, has_bank
 from lit_attrib.retrain.setup import TrainingSetup, look_at_training
 from lit_attrib.samples.fingerprint import loader_digest
 from lit_attrib.storage.bank import Fit, ModelBank, bank_folder
@@ -171,11 +171,21 @@ class SubsetRetrainLoop:
         with fit_environment(self._threads):
             data = TrainingData(self.source.loader, any_sampler=self._make_loader is not None)
             design = self._design(data)
-            setup, queries = self._look(data, design), self._kept_queries()
+            if getattr(on_one_device(self._make_trainer, torch.device("cpu"))[0], "overfit_batches", 0):
+                data.sampling = replace(data.sampling, order="fixed", draws=None)  # Lightning turns shuffling off
+            setup, queries = (
+                self._look(data if self._make_loader else data.with_shared_augmentation(), design),
+                self._kept_queries(),
+            )
+            outputs = {"store": "outputs", "queries.fingerprint": loader_digest(queries.loader)} if queries else {}
+            if setup.engine.data.is_shared and has_bank(
+                self._dirpath, design.recipe() | data.recipe() | setup.recipe | outputs
+            ):
+                setup = self._look(data, design)  # a stored bank goes on with the draws that it began with
         engine = setup.engine
+        data = engine.data
         reloader = Reloader(partial(engine.module, design.assignment(Fit(0, 0))), self.source, queries, self._extract)
         job = Job(engine, StackedEngine(engine, setup.obstacle, setup.model_bytes), self._threads, reloader)
-        outputs = {"store": "outputs", "queries.fingerprint": loader_digest(queries.loader)} if queries else {}
         here = isinstance(self._executor, LocalExecutor)
         devices = self._devices.computing_in(setup.dtype) if here else self._devices
         return Retrainer(setup, data, job, design, self._dirpath, self._executor, devices, self._stacks, outputs)
@@ -191,8 +201,6 @@ class SubsetRetrainLoop:
     def _look(self, data: TrainingData, design: Design) -> TrainingSetup:
         datamodule, first = self.source.datamodule, design.assignment(Fit(0, 0))
         trainer, precision = on_one_device(self._make_trainer, torch.device("cpu"))
-        if getattr(trainer, "overfit_batches", 0):  # under which Lightning turns shuffling off
-            data.sampling = replace(data.sampling, order="fixed", draws=None)
         validation = self._val_loader
         if validation is None and trainer.limit_val_batches != 0:
             validation = validation_loaders(datamodule, self._make_module)

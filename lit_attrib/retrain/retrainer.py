@@ -186,6 +186,14 @@ class Retrainer:
         return work.claim(None)
 
 
+def has_bank(dirpath: PathLike, recipe: Recipe) -> bool:
+    """Whether the folder that `dirpath` names for `recipe` holds a bank of it."""
+    try:
+        return BankWriter(as_path(str(dirpath).replace("{recipe}", recipe_hash(recipe))), recipe).recorded() is not None
+    except InputError:
+        return False
+
+
 class _Tally:
     def __init__(self, work: Work, running: Running) -> None:
         self._writer, self._alone, self._running = work.bank, work.shard.total == 1, running

@@ -1,10 +1,11 @@
 """A first look at a user's fit: its recipe, what it needs, and which short cuts leave it as it is."""
 
 import inspect
+import logging
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,21 +15,28 @@ from torch.utils.data import DataLoader
 
 from lit_attrib import compat
 from lit_attrib.capture.callback import Callback
+from lit_attrib.capture.frozen import Unsteady
 from lit_attrib.capture.hooks import TRANSFER_HOOKS, is_a, overrides
-from lit_attrib.exceptions import InputError
+from lit_attrib.exceptions import InputError, listed, one_line
 from lit_attrib.isolation import do_nothing
 from lit_attrib.retrain.checks import Checks
+from lit_attrib.retrain.data import TrainingData
 from lit_attrib.retrain.designs import Assignment, Design
 from lit_attrib.retrain.engines.plain import PlainEngine, SeenEnough
+from lit_attrib.retrain.engines.skipping import find_frozen_part
 from lit_attrib.retrain.engines.stack.check import obstacle, without_dropout
+from lit_attrib.retrain.engines.stack.validation import obstacle_to_validating
 from lit_attrib.retrain.engines.trainers import monitored
 from lit_attrib.retrain.inspection import changed_attributes, code_digest, names_in, python_state, user_functions
 from lit_attrib.retrain.recipe import training_recipe
+from lit_attrib.samples.cache import NotCached
 from lit_attrib.samples.fingerprint import as_text
 from lit_attrib.samples.samples import Samples
 from lit_attrib.samples.sampling import has_positions
 from lit_attrib.storage.bank import Fit
 from lit_attrib.storage.describe import digest
+
+log = logging.getLogger(__name__)
 
 _CPU = torch.device("cpu")
 _VALIDATION_HOOKS = [name for name in dir(LightningModule) if name.startswith("on_validation_")]
@@ -47,6 +55,7 @@ class TrainingSetup:
     model_bytes: int = 0  # of the rest
     monitored: bool = False  # whether a callback or a schedule watches a logged value
     dtype: object = None  # of the weights in training
+    caching: str = ""  # in words, what the cache will serve or why it cannot
 
 
 def look_at_training(engine: PlainEngine, design: Design) -> TrainingSetup:
@@ -68,7 +77,8 @@ def look_at_training(engine: PlainEngine, design: Design) -> TrainingSetup:
             "Two modules from make_module share weights, so each fit would continue the last. Build the network "
             "inside make_module, or copy.deepcopy it there."
         )
-    validates, steers = _role_of_validation(engine, first, step)
+    role = _role_of_validation(engine, first, step)
+    validates, steers = role.runs, role.steers
     frozen = _frozen(_tensors(first.module), step)
     engine = replace(engine, validate=validates, frozen=frozen, needs_pairs=_needs_pairs(engine, other_start, step))
     engine = replace(engine, skips_validation=not validates and _has_validation_data(engine, first.module))
@@ -80,17 +90,20 @@ def look_at_training(engine: PlainEngine, design: Design) -> TrainingSetup:
         step=step.numbers if repeatable else None,
         steered_by=as_text(validation) if steers else "",
     )
+    engine = replace(engine, frozen_layers=_frozen_layers(first.module, frozen), read_in_training=role.read_in_training)
+    engine, caching = _with_caches(engine, start)
     state = compat.weights_by_name(first.module.state_dict())
     own = [value for name, value in state.items() if name not in frozen and isinstance(value, Tensor)]
     return TrainingSetup(
         recipe,
         checks,
         engine,
-        first.obstacle or ("each model is validated" if validates else None),
+        first.obstacle or role.obstacle,
         {name: value for name, value in state.items() if name in frozen},
         sum(value.nbytes for value in own if not nn.parameter.is_lazy(value)),
         bool(first.monitors),
         first.module.dtype,
+        caching,
     )
 
 
@@ -114,7 +127,8 @@ class _Start(Callback):
         engine, callbacks = self._engine, [one for one in compat.callbacks_of(trainer) if one is not self]
         self.module, self.recipe = pl_module, training_recipe(trainer, pl_module, callbacks)
         self.callbacks = [callback for callback in callbacks if not is_a(callback, "Timer")]
-        self.monitors, self.obstacle = monitored(trainer), obstacle(trainer, pl_module, self.callbacks)
+        self.monitors, self.obstacle = monitored(trainer), obstacle(trainer, pl_module)
+        self.obstacle_to_validating = obstacle_to_validating(trainer, self.callbacks)
         if len(self.callbacks) < len(callbacks) and trainer.max_epochs in (None, -1) and trainer.max_steps == -1:
             raise InputError("With max_time alone, the machine's speed would decide the models. Set max_epochs too.")
         schedules = [config.scheduler for config in trainer.lr_scheduler_configs]
@@ -145,19 +159,23 @@ class _Step(Callback):
 
     @classmethod
     def of(cls, engine: PlainEngine, assignment: Assignment, *, validate: bool = False) -> "_Step":
-        step, engine = cls(validate), replace(engine, validate=validate, best=False)
-        trainer = engine.trainer(_CPU, [step, engine.recorder(assignment)])
-        step._validate &= trainer.limit_val_batches != 0
-        if step._validate:
+        (step := cls(validate))._run(engine, assignment)
+        return step
+
+    def _run(self, engine: PlainEngine, assignment: Assignment) -> None:
+        engine = replace(engine, validate=self._validate, best=False)
+        trainer = engine.trainer(_CPU, [self, engine.recorder(assignment)])
+        self._validate &= trainer.limit_val_batches != 0
+        if self._validate:
             compat.patch(trainer, limit_val_batches=1, val_check_interval=1, check_val_every_n_epoch=1)
         with suppress(SeenEnough, Exception):
-            engine.run(trainer, engine.module(assignment), engine.loader(assignment, inline=True))
-        return step
+            engine.run(
+                trainer, engine.module(assignment), engine.loader(assignment, inline=True, trial=True), trial=True
+            )
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         compat.patch(pl_module, training_step=without_dropout(pl_module.training_step))
-        for callback in compat.callbacks_of(trainer)[2:]:  # a trial must not count as one of the user's fits
-            compat.patch(callback, **{name: do_nothing for name in dir(Callback) if name.startswith("on_")})
+        _mute_other_callbacks(trainer)
 
     def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
         optimised = {
@@ -189,15 +207,26 @@ class _Step(Callback):
         raise SeenEnough
 
 
+def _mute_other_callbacks(trainer: Trainer) -> None:
+    """A trial must not count as one of the user's fits."""
+    for callback in compat.callbacks_of(trainer)[2:]:
+        compat.patch(callback, **{name: do_nothing for name in dir(Callback) if name.startswith("on_")})
+
+
 def _levers(trainer: Trainer, module: LightningModule) -> str:
     groups = [group | {"params": None} for optimizer in trainer.optimizers for group in optimizer.param_groups]
     return digest([trainer.should_stop, groups, *_tensors(module).values()])
 
 
-def _role_of_validation(engine: PlainEngine, start: _Start, step: _Step) -> tuple[bool, bool]:
-    """Whether the fits must validate, and whether that is seen to steer them.
+class _Role(NamedTuple):
+    runs: bool  # the fits must validate
+    steers: bool  # and that is seen to steer them
+    obstacle: str | None  # to doing so between the epochs of a stack
+    read_in_training: frozenset[str]
 
-    Validation is skipped only if nothing can notice: no hook belongs to it, its step leaves the weights alone, and no
+
+def _role_of_validation(engine: PlainEngine, start: _Start, step: _Step) -> _Role:
+    """Validation is skipped only if nothing can notice: no hook belongs to it, its step leaves the weights alone, and no
     training code reads what it logs or keeps.
     """
     owners = [start.module, *start.callbacks]
@@ -215,7 +244,11 @@ def _role_of_validation(engine: PlainEngine, start: _Start, step: _Step) -> tupl
     steers = engine.validate or any("train" not in str(key) for key in start.monitors.values()) or step.steered
     steers |= bool(names_in(user_functions(hooks, start.module)) & _LEVERS or read & _LOGGED_VALUES)
     validates = engine.validate or bool(start.monitors) or (has_data and (noticed or bool(hooks)))
-    return validates, validates and steers
+    in_steps = names_in(map(methods.__getitem__, reached))
+    obstacle = start.obstacle_to_validating
+    if kept := sorted(in_steps & (_LOGGED_VALUES | step.changed_by_validation)):
+        obstacle = f"the training code reads {kept[0]}, which each model's own validation changes"
+    return _Role(validates, validates and steers, obstacle if validates else None, frozenset(in_steps))
 
 
 def _frozen(start: dict[str, Tensor], step: _Step) -> frozenset[str]:
@@ -229,6 +262,85 @@ def _frozen(start: dict[str, Tensor], step: _Step) -> frozenset[str]:
         and torch.equal(tensor, start[name].to(tensor))
     }
     return frozenset(same if any(isinstance(tensor, nn.Parameter) for tensor in same.values()) else ())
+
+
+def _frozen_layers(module: LightningModule, frozen: frozenset[str]) -> frozenset[str]:
+    found: list[str] = []
+    for path, layer in module.named_modules():
+        names = {f"{path}.{name}" for name in _tensors(layer)}
+        if path and names and names <= frozen and not path.startswith(tuple(f"{outer}." for outer in found)):
+            found.append(path)
+    return frozenset(found)
+
+
+def _with_caches(engine: PlainEngine, assignment: Assignment) -> tuple[PlainEngine, str]:
+    """With its data and the frozen part of its steps in the cache, as far as that is exact; and that in words."""
+    if engine.make_loader is not None:
+        return engine, "Nothing is cached, because make_loader builds the loaders."
+    look = _FrozenParts(replace(engine, data=engine.data.with_cache(), validation=_validation_data(engine)))
+    if engine.frozen_layers:
+        look.run(assignment)
+    engine = look.engine
+    if part := engine.data.frozen_part:
+        when = "in each run and epoch" if engine.data.is_shared else "in all"
+        return engine, f"{listed(list(part.layers))} is frozen, and runs once for each sample {when}."
+    if look.obstacle:
+        return engine, f"The frozen layers run in every step: {look.obstacle}."
+    return engine, "Each augmented sample is read once in each run and epoch." if engine.data.is_shared else ""
+
+
+def _validation_data(engine: PlainEngine) -> TrainingData | None:
+    loader = engine.val_loader
+    if (
+        engine.validate
+        and isinstance(loader, DataLoader)
+        and has_positions(loader)
+        and loader.batch_sampler is not None
+    ):
+        with suppress(InputError):
+            data = TrainingData(loader)
+            return data.with_cache() if data.sampling.order == "fixed" and not data.draws else None
+    return None
+
+
+class _FrozenParts(_Step):
+    """Traces the training step and the validation step of a fit, and gives `engine` the parts that they can skip."""
+
+    def __init__(self, engine: PlainEngine) -> None:
+        super().__init__(engine.validation is not None)
+        self.engine, self.obstacle = engine, ""
+
+    def run(self, assignment: Assignment) -> None:
+        self._run(self.engine, assignment)
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        _mute_other_callbacks(trainer)
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        self.engine = replace(self.engine, data=self._traced(trainer, pl_module, "training_step", self.engine.data))
+        if not self._validate:
+            raise SeenEnough
+        compat.patch(pl_module, training_step=lambda *_: torch.zeros((), requires_grad=True))
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        """Go on to the validation."""
+
+    def on_validation_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        assert self.engine.validation is not None
+        validation = self._traced(trainer, pl_module, "validation_step", self.engine.validation)
+        self.engine = replace(self.engine, validation=validation)
+        raise SeenEnough
+
+    def _traced(self, trainer: Trainer, module: LightningModule, step: str, data: TrainingData) -> TrainingData:
+        try:
+            if data.draws:
+                raise NotCached("each fit draws its own augmentation")
+            return data.changed(frozen_part=find_frozen_part(trainer, module, step, data.samples, self.engine.frozen))
+        except Exception as error:
+            self.obstacle = self.obstacle or (str(error) if isinstance(error, NotCached) else one_line(error))
+            if isinstance(error, Unsteady):
+                log.warning("%s.", error)
+            return data
 
 
 def _needs_pairs(engine: PlainEngine, assignment: Assignment, step: _Step) -> bool:
@@ -258,6 +370,6 @@ def _identities(loaders: Any) -> np.ndarray:
     return np.concatenate([np.empty(0, np.int64), *(Samples.of(loader).identities for loader in readable)])
 
 
-def _tensors(module: LightningModule) -> dict[str, Tensor]:
+def _tensors(module: nn.Module) -> dict[str, Tensor]:
     named = (*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False))
     return compat.weights_by_name({name: tensor for name, tensor in named if not nn.parameter.is_lazy(tensor)})

@@ -36,7 +36,7 @@ def trajectory(
         if name in other and weight.requires_grad and not is_lazy(weight) and not torch.equal(weight, other[name]):
             weight.detach().zero_()
     averager = _Averager(recorder, segments)
-    engine.run(engine.trainer(device, [recorder, averager]), module, _Redrawn(engine, design, run))
+    engine.run(engine.trainer(device, [recorder, averager]), module, _Redrawn(engine, design, run, device))
     like = module.state_dict()
     return [
         Segment({name: weight.to(like[name].dtype).to(like[name].device) for name, weight in weights.items()}, steps)
@@ -77,8 +77,8 @@ class _Averager(Callback):
 class _Redrawn:
     """In each epoch, the loader of another subset."""
 
-    def __init__(self, engine: PlainEngine, design: Design, run: int) -> None:
-        self._loaders = (engine.loader(design.assignment(Fit(subset, run))) for subset in count())
+    def __init__(self, engine: PlainEngine, design: Design, run: int, device: torch.device) -> None:
+        self._loaders = (engine.loader(design.assignment(Fit(subset, run)), device) for subset in count())
         first = next(self._loaders)
         self.dataset, self.batch_size, self._length = first.dataset, first.batch_size, len(first)
 

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -52,6 +52,29 @@ def leaves(batch: Any) -> list[Any]:
     if isinstance(batch, list | tuple):
         return [leaf for item in batch for leaf in leaves(item)]
     return [batch]
+
+
+def tensors_in(batch: Any) -> list[Tensor]:
+    return [leaf for leaf in leaves(batch) if isinstance(leaf, Tensor)]
+
+
+def refilled(template: Any, tensors: Iterator[Tensor], other: Any) -> Any:
+    """`template` with its tensors replaced, in the order of `leaves`, and with `other` in place of anything else."""
+    if isinstance(template, Tensor):
+        return next(tensors)
+    if isinstance(template, list | tuple):
+        items = [refilled(item, tensors, other) for item in template]
+        return template._make(items) if hasattr(template, "_make") else type(template)(items)
+    if isinstance(template, Mapping):
+        mapping: Any = copy.copy(template)
+        mapping.update({key: refilled(item, tensors, other) for key, item in template.items()})
+        return mapping
+    if is_dataclass(template) or is_record(template):
+        record = copy.copy(template)
+        for name in [field.name for field in fields(template)] if is_dataclass(template) else vars(template):
+            object.__setattr__(record, name, refilled(getattr(template, name), tensors, other))
+        return record
+    return None if template is None else other
 
 
 _INPUT_KEYS = ("pixel_values", "image", "img", "text", "sentence", "input", "inputs", "x")

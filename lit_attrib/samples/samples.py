@@ -4,9 +4,9 @@ import copy
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise, zip_longest
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -22,14 +22,26 @@ _CHUNK = 256  # samples that are fingerprinted at a time
 _PROBES = 64
 
 
-class Batch(NamedTuple):
-    content: Any  # as the user's loader would give it
-    rows: slice  # the place of its own samples among all
-    lead: int = 0  # rows in front of those, which only keep them company
+@dataclass(frozen=True, eq=False)
+class Batch:
+    samples: "Samples"
+    rows: slice  # the place of its own samples among those
+    indices: list[int]  # in the dataset, of all its rows
+    _read: Callable[[], Any]
+
+    @cached_property
+    def content(self) -> Any:
+        """As the user's loader would give it. It is read only now, since a cache may make that needless."""
+        return self._read()
 
     @property
     def size(self) -> int:
-        return self.lead + self.rows.stop - self.rows.start
+        return len(self.indices)
+
+    @property
+    def lead(self) -> int:
+        """The number of rows in front of its own, which only keep them company."""
+        return self.size - (self.rows.stop - self.rows.start)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +57,7 @@ class Samples:
     batch_size: int
     settings: dict[str, Any] = field(repr=False)  # of the user's loader
     companion: int | None = None  # the index of a sample to put in front of each batch
+    origin: "Samples | None" = field(default=None, repr=False)  # all of the loader's, if these are a selection
 
     @classmethod
     def of(cls, loader: DataLoader[Any]) -> Self:
@@ -57,17 +70,28 @@ class Samples:
 
     def distinct(self) -> Self:
         """Each once, in the dataset's order."""
-        return replace(self, indices=self.indices.unique())
+        return self.alone(self.indices.unique())
+
+    def alone(self, indices: Tensor) -> Self:
+        """Those at `indices` in the dataset, as if the loader had no others."""
+        return replace(self, indices=indices, origin=None)
+
+    @property
+    def whole(self) -> "Samples":
+        return self if self.origin is None else self.origin
 
     def select(self, positions: Tensor | np.ndarray | slice | Sequence[int]) -> Self:
-        return replace(self, indices=self.indices[positions])
+        return self.changed(indices=self.indices[positions])
 
     def spread(self, count: int) -> Self:
         """At most `count` of them, from first to last, since data is often sorted."""
         return self.select(np.unique(np.linspace(0, len(self) - 1, count, dtype=int)))
 
     def in_batches_of(self, most: int) -> Self:
-        return self if self.batch_size <= most else replace(self, batch_size=most)
+        return self if self.batch_size <= most else self.changed(batch_size=most)
+
+    def changed(self, **changes: Any) -> Self:
+        return replace(self, origin=self.whole, **changes)
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -78,9 +102,30 @@ class Samples:
         return (batch.content for batch in plain.batches())
 
     def batches(self) -> Iterator[Batch]:
-        # Copies, because steps and transfer hooks may edit a batch in place.
-        contents = self._read_batches() if self._kept is None else map(copy.deepcopy, self._kept)
-        return (Batch(content, rows, len(self._front)) for content, rows in zip(contents, self._cuts, strict=True))
+        stream: Iterator[tuple[int, Any]] | None = None
+
+        def read(number: int) -> Any:
+            nonlocal stream
+            if self._kept is not None:
+                return copy.deepcopy(self._kept[number])  # steps and transfer hooks may edit a batch in place
+            stream = stream or enumerate(self._read_batches())
+            return next(content for place, content in stream if place == number)
+
+        for number, (rows, indices) in enumerate(zip(self._cuts, self._batch_indices, strict=True)):
+            yield Batch(self, rows, indices, partial(read, number))
+
+    def read(self, indices: list[int], view: int = 0, collate: Callable[..., Any] | None = None) -> Any:
+        """One batch of any samples of the dataset. Each `view` has other draws of its augmentation."""
+        return _SeededReader(self.dataset, collate or self.settings["collate_fn"], view)[indices]
+
+    def stream(self, batches: list[list[int]], view: int, *, inline: bool) -> Iterator[Any]:
+        """Many such batches, by the loader's worker processes unless they are read `inline`."""
+        reading = replace(self, settings=self.settings | {"num_workers": 0}) if inline else self
+        return reading._read(batches, self.settings["collate_fn"], view)
+
+    def raw(self) -> list[Any]:
+        """The samples as the dataset gives them."""
+        return self.read(self.indices.tolist(), collate=list)
 
     @property
     def loader(self) -> DataLoader[Any]:
@@ -90,12 +135,12 @@ class Samples:
 
     @cached_property
     def fingerprint(self) -> Fingerprint:
-        return Fingerprint.of(self._checksums, self.indices, self._variation[0])
+        return Fingerprint.of(self.checksums, self.indices, self._variation[0])
 
     @cached_property
     def identities(self) -> np.ndarray:
         """A number for each sample's content. Equal samples have equal numbers, in whichever dataset they are."""
-        return np.array([zlib.crc32(row) for row in self._checksums], dtype=np.int64)
+        return np.array([zlib.crc32(row) for row in self.checksums], dtype=np.int64)
 
     @property
     def is_augmented(self) -> bool:
@@ -125,6 +170,10 @@ class Samples:
         return [slice(start, stop) for start, stop in pairwise([*starts, len(self)])]
 
     @cached_property
+    def _batch_indices(self) -> list[list[int]]:
+        return [self._front + self.indices[rows].tolist() for rows in self._cuts]
+
+    @cached_property
     def _kept(self) -> list[Any] | None:
         kept = []
         for content in self._read_batches():
@@ -135,7 +184,7 @@ class Samples:
         return kept
 
     @cached_property
-    def _checksums(self) -> np.ndarray:
+    def checksums(self) -> np.ndarray:
         """(samples, parts), and 0 for a part that cannot be read twice alike."""
         checksums = self._checksums_under(0)
         unrepeatable = np.flatnonzero(self._variation[1])
@@ -155,8 +204,7 @@ class Samples:
         return np.array(list(zip_longest(*rows, fillvalue=0)), dtype=np.uint32).T.copy()
 
     def _read_batches(self) -> Iterator[Any]:
-        batches = [self._front + self.indices[rows].tolist() for rows in self._cuts]
-        return self._read(batches, self.settings["collate_fn"])
+        return self._read(self._batch_indices, self.settings["collate_fn"])
 
     def _read(self, batches: list[list[int]], collate: Callable[..., Any], draw: int = 0) -> Iterator[Any]:
         reader = _SeededReader(self.dataset, collate, draw)
@@ -170,8 +218,8 @@ class Samples:
 class _SeededReader(Dataset[Any]):
     """From a list of indices to their batch. Samples are seeded one by one only once the dataset is seen to draw."""
 
-    def __init__(self, dataset: Any, collate: Callable[..., Any], draw: int) -> None:
-        self.dataset, self._collate, self._draw = dataset, collate, draw
+    def __init__(self, dataset: Any, collate: Callable[..., Any], view: int) -> None:
+        self.dataset, self._collate, self._view = dataset, collate, view
         self._generators, self._draws = Generators(dataset, collate, accelerator=False), False
 
     def __getitem__(self, indices: list[int]) -> Any:
@@ -184,7 +232,7 @@ class _SeededReader(Dataset[Any]):
                 self._draws = True
             samples = []
             for index, source in zip(indices, source_indices(self.dataset, torch.tensor(indices)), strict=True):
-                generators.seed(2 * int(source) + self._draw)
+                generators.seed((2 * int(source) + self._view) % 2**32)
                 samples += read_samples(self.dataset, [index])
             return self._collate(samples)
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from lit_attrib.exceptions import InputError
 from lit_attrib.storage.files import PathLike, as_path
 from lit_attrib.storage.layouts import MANIFEST, DattriLayout, OwnLayout
-from lit_attrib.storage.model_file import read_model, read_own
+from lit_attrib.storage.model_file import is_intact, read_model, read_own
 from lit_attrib.storage.recipe import Recipe
 from lit_attrib.storage.tensors import Damaged
 
@@ -77,6 +77,12 @@ class ModelBank:
         """The evidence of which code and data made the models, if the bank has any."""
         return OwnLayout(self.path).checks()
 
+    @cached_property
+    def shared(self) -> frozenset[str]:
+        """The names of the frozen tensors that are stored once for all models."""
+        base = OwnLayout(self.path).base
+        return frozenset(read_own(base)[0] if is_intact(base) else ())
+
     @property
     def fits(self) -> list[Fit]:
         return [Fit(subset, run) for subset in range(self.num_subsets) for run in range(self.runs_per_subset)]
@@ -92,15 +98,16 @@ class ModelBank:
         rows = [self._layout.indices(subset) for subset in range(self.num_subsets)]
         return torch.stack(rows) if len({len(row) for row in rows}) == 1 else rows
 
-    def state_dict(self, subset: int, run: int = 0) -> dict[str, Tensor]:
+    def state_dict(self, subset: int, run: int = 0, *, read_only: bool = False) -> dict[str, Tensor]:
+        """If you only read it, say so: the weights that all models share are then not copied."""
         if self.recipe.get("store") == "outputs":
             raise InputError(f"{self.path} keeps its queries' outputs, and no weights. Retrain with store='weights'.")
-        return self.tensors(subset, run)
+        return self.tensors(subset, run, read_only=read_only)
 
-    def tensors(self, subset: int, run: int = 0) -> dict[str, Tensor]:
+    def tensors(self, subset: int, run: int = 0, *, read_only: bool = False) -> dict[str, Tensor]:
         """Whatever the bank keeps of a model: its weights, or its outputs."""
         try:
-            return read_model(self._path(subset, run))
+            return read_model(self._path(subset, run), read_only=read_only)
         except Damaged as error:
             raise Damaged(f"The model of {Fit(subset, run)} is lost. Run the retraining again. {error}") from error
 

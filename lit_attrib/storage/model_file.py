@@ -11,12 +11,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from lit_attrib.exceptions import InputError
 from lit_attrib.storage.files import Format, PathLike, as_path
 from lit_attrib.storage.tensors import Damaged, read_metadata, read_tensors, write_tensors
 
 FORMAT = Format("lit_attrib.model", 1)
+_equal_to = WeakIdKeyDictionary()
 
 
 def write_model(
@@ -47,8 +49,8 @@ def read_own(path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
     return state, json.loads(metadata["details"])
 
 
-def read_model(path: PathLike) -> dict[str, Tensor]:
-    """The whole state dict in one of our files, or in anyone's."""
+def read_model(path: PathLike, *, read_only: bool = False) -> dict[str, Tensor]:
+    """The whole state dict in one of our files, or in anyone's. If it is `read_only`, shared weights are not copied."""
     path = as_path(path)
     if Path(path).suffix != ".safetensors" or {"crc32", "details"}.isdisjoint(read_metadata(path)):
         state = read_tensors(path)
@@ -57,7 +59,7 @@ def read_model(path: PathLike) -> dict[str, Tensor]:
         return dict(state.get("state_dict", state))
     state, details = read_own(path)
     shared = _base(Path(path).parent / details["base"]) if "base" in details else {}
-    return {name: value.clone() for name, value in shared.items() if name not in state} | state
+    return {name: value if read_only else value.clone() for name, value in shared.items() if name not in state} | state
 
 
 def is_intact(path: PathLike) -> bool:
@@ -80,7 +82,12 @@ def _read_once(path: Path, modified: int) -> dict[str, Tensor]:
 
 
 def _same(value: Tensor, other: Tensor | None) -> bool:
-    return other is not None and value.dtype == other.dtype and torch.equal(value.cpu(), other)
+    """The models of a stack share their frozen tensors, so each of those is compared only once."""
+    if other is None or value.dtype != other.dtype:
+        return False
+    if _equal_to.get(value) is not other and torch.equal(value.cpu(), other):
+        _equal_to[value] = other
+    return _equal_to.get(value) is other
 
 
 def _checksum(state: Mapping[str, Tensor], details: str) -> str:

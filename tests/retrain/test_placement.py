@@ -15,7 +15,6 @@ from torch import nn
 
 from lit_attrib import RayExecutor, SlurmExecutor, ground_truth
 from lit_attrib.exceptions import InputError, RetrainError
-from lit_attrib.retrain.data import SubsetLoader
 from lit_attrib.retrain.designs import Shard
 from lit_attrib.retrain.devices import Devices, memory_of, named_device, seen_alone
 from lit_attrib.retrain.engines.stack import engine
@@ -23,6 +22,7 @@ from lit_attrib.retrain.engines.stack.check import Trial
 from lit_attrib.retrain.executors.local import LocalExecutor
 from lit_attrib.retrain.executors.on_ray import _placement, _Worker
 from lit_attrib.retrain.job import WorkerSlot, packed
+from lit_attrib.retrain.loader import SubsetLoader
 from lit_attrib.storage.bank import Fit
 from lit_attrib.storage.files import atomic_write
 from tests.retrain.test_loop import Fragile, poison

@@ -15,12 +15,13 @@ from torch.utils.data import DataLoader
 from lit_attrib.exceptions import InputError
 from lit_attrib.options import whole_number
 from lit_attrib.retrain.checks import Checks
-from lit_attrib.retrain.data import SubsetLoader, TrainingData
+from lit_attrib.retrain.data import TrainingData
 from lit_attrib.retrain.designs import Assignment, RandomSubsets
 from lit_attrib.retrain.devices import DeviceOption, Devices
 from lit_attrib.retrain.executors.local import LocalExecutor
 from lit_attrib.retrain.inspection import code_digest, user_functions
 from lit_attrib.retrain.job import Job, Trained
+from lit_attrib.retrain.loader import SubsetLoader
 from lit_attrib.retrain.retrainer import Retrainer
 from lit_attrib.retrain.setup import TrainingSetup
 from lit_attrib.storage.bank import History, ModelBank, bank_folder

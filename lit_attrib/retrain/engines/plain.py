@@ -1,29 +1,38 @@
 """One plain Trainer fit of a user's module on one subset."""
 
 import copy
+import logging
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule, LightningModule, Trainer
+from lightning_utilities import apply_to_collection
 from torch import Tensor
 from torch.utils.data import DataLoader
 
 from lit_attrib import compat
 from lit_attrib.capture.callback import Callback
+from lit_attrib.capture.frozen import FrozenPart
 from lit_attrib.capture.hooks import NullLogger, is_a, overrides, require_module
-from lit_attrib.exceptions import InputError
+from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.isolation import Generators, do_nothing, private_copy, seed_all, seeded
-from lit_attrib.retrain.data import SubsetLoader, TrainingData
+from lit_attrib.plugins.checkpoint_io import AtomicCheckpointIO
+from lit_attrib.retrain.data import TrainingData
 from lit_attrib.retrain.designs import Assignment
-from lit_attrib.retrain.engines.trainers import MakeTrainer, filter_own_callbacks, subset_trainer
+from lit_attrib.retrain.engines.skipping import FrozenSkipper
+from lit_attrib.retrain.engines.trainers import BEST, MakeTrainer, filter_own_callbacks, subset_trainer
 from lit_attrib.retrain.job import Trained
+from lit_attrib.retrain.loader import SubsetLoader
 from lit_attrib.samples.batches import source_indices, unwrapped
 from lit_attrib.samples.sampling import sampling_of
-from lit_attrib.storage.bank import History
+from lit_attrib.storage.bank import Fit, History
+from lit_attrib.storage.files import PathLike
+
+log = logging.getLogger(__name__)
 
 MakeLoader = Callable[[list[int]], DataLoader[Any]]
 _BEFORE_THE_DEVICE = ("on_before_batch_transfer", "transfer_batch_to_device")
@@ -52,25 +61,57 @@ class PlainEngine:
     frozen: frozenset[str] = frozenset()  # the tensors that are the same in every model
     skips_validation: bool = False  # the user's fit has one, which nothing reads
     needs_pairs: bool = False  # the module fails on a batch of one, as batch norm does
+    frozen_layers: frozenset[str] = frozenset()  # the outermost submodules that have only such tensors
+    read_in_training: frozenset[str] = frozenset()  # the attributes that the training code names
+    validation: TrainingData | None = None  # the data of `val_loader`, if it can be read as fast as the training data
+    _failures: list[str] = field(default_factory=list, init=False)  # of fits with a frozen part from the cache
+
+    @property
+    def frozen_parts(self) -> dict[str, FrozenPart]:
+        """By the name of the step that skips each."""
+        data = {"training_step": self.data, "validation_step": self.validation}
+        return {name: own.frozen_part for name, own in data.items() if own is not None and own.frozen_part}
+
+    def uncached(self) -> Self:
+        """An engine whose steps run their frozen layers."""
+        validation = self.validation and self.validation.changed(frozen_part=None)
+        return replace(self, data=self.data.changed(frozen_part=None), validation=validation)
 
     def train(self, assignments: Sequence[Assignment], device: torch.device) -> list[Trained]:
-        return [self._train(assignment, device) for assignment in assignments]
+        if not self.frozen_parts:
+            return [self._train(assignment, device) for assignment in assignments]
+        try:
+            if not self._failures:
+                return [self._train(assignment, device) for assignment in assignments]
+            failure = None
+        except Exception as error:  # as from a hook that looks into its batch
+            failure = one_line(error)
+        trained = self.uncached().train(assignments, device)
+        if failure:  # so the fault was the cache's
+            self._failures.append(failure)
+            log.warning("The frozen layers run in every step, because a fit from the cache failed: %s", failure)
+        return trained
 
-    def module(self, assignment: Assignment) -> LightningModule:
+    def module(self, assignment: Assignment, *, bare: bool = False) -> LightningModule:
         """The fit's fresh module. Layers that its `setup` builds next draw from the same seed."""
         seed_all(assignment.weights_seed)
         module = self.make_module()
         require_module(module, "What make_module returns")
         module = private_copy(module) if self.copy_modules else module
-        compat.patch(module, prepare_data=do_nothing)
-        filter_own_callbacks(module, best=self.best, watched=self.watched)
         if assignment.nudged:
             self._nudge(module)
+        return module if bare else self.prepared(module)
+
+    def prepared(self, module: LightningModule) -> LightningModule:
+        """A bare one, made ready for a fit."""
+        compat.patch(module, prepare_data=do_nothing)
+        filter_own_callbacks(module, best=self.best, watched=self.watched)
         return module
 
-    def loader(self, assignment: Assignment, *, inline: bool = False) -> DataLoader[Any]:
+    def loader(self, assignment: Assignment, device: torch.device | None = None, **options: bool) -> DataLoader[Any]:
+        """The `options` are those of a `SubsetLoader`."""
         if self.make_loader is None:
-            return SubsetLoader(self.data, assignment, inline=inline, needs_pairs=self.needs_pairs)
+            return SubsetLoader(self.data, assignment, device, needs_pairs=self.needs_pairs, **options)
         with seeded(assignment.order_seed):
             loader = self.make_loader(self.data.indices(assignment.members).tolist())
         if not isinstance(loader, DataLoader):
@@ -94,12 +135,15 @@ class PlainEngine:
         trainer = subset_trainer(self.make_trainer, device, best=self.best, watched=self.watched)
         theirs = [callback for callback in compat.callbacks_of(trainer) if as_given or not is_a(callback, "Timer")]
         theirs += [_ClearGradients()] if self.skips_validation and trainer.limit_val_batches != 0 else []
-        compat.patch(trainer, callbacks=[*callbacks, *theirs], num_sanity_val_steps=0)
+        skipper = [FrozenSkipper(self.frozen_parts)] if self.frozen_parts else []
+        compat.patch(trainer, callbacks=[*skipper, *callbacks, *theirs], num_sanity_val_steps=0)
         if not self.validate:
             trainer.limit_val_batches = 0
         return trainer
 
-    def run(self, trainer: Trainer, module: LightningModule, loader: Any) -> dict[str, Tensor] | None:
+    def run(
+        self, trainer: Trainer, module: LightningModule, loader: Any, *, trial: bool = False
+    ) -> dict[str, Tensor] | None:
         """Fit, and return the best weights if those are wanted."""
         with tempfile.TemporaryDirectory(prefix="lit_attrib-") as folder, self.data.left_as_it_was():
             # Whatever the fit writes, to its logger or as a checkpoint, stays in this folder.
@@ -112,15 +156,19 @@ class PlainEngine:
                 loader.hold_on(trainer.strategy.root_device)
             if type(trainer.val_check_interval) is int and trainer.check_val_every_n_epoch is not None:
                 trainer.val_check_interval = min(trainer.val_check_interval, len(loader))  # the epoch is shorter now
+            validation = self._validation_loader(trainer.strategy.root_device, trial)
+            # The skipped layers are checked to stay as they are.
+            skipped = [f"{name}." for part in self.frozen_parts.values() for name in part.layers]
+            trainer.strategy.checkpoint_io = best = _BestInMemory(tuple(skipped))
             if self.datamodule is None:
-                trainer.fit(module, loader, self.val_loader)
+                trainer.fit(module, loader, validation)
             else:
-                trainer.fit(module, datamodule=self._datamodule(loader))
+                trainer.fit(module, datamodule=self._datamodule(loader, validation))
             if not self.best:
                 return None
             if not (path := getattr(trainer.checkpoint_callback, "best_model_path", "")):
                 raise RuntimeError("no best checkpoint was saved; is the key that ModelCheckpoint monitors logged?")
-            return trainer.strategy.checkpoint_io.load_checkpoint(path)["state_dict"]
+            return module.state_dict() | best.states[path]
 
     def recorder(self, assignment: Assignment) -> "HistoryRecorder":
         return HistoryRecorder(assignment.training_seed, self.data.generators())
@@ -128,17 +176,23 @@ class PlainEngine:
     def _train(self, assignment: Assignment, device: torch.device) -> Trained:
         recorder = self.recorder(assignment)
         trainer = self.trainer(device, [recorder])
-        loader, module = self.loader(assignment), self.module(assignment)
+        loader, module = self.loader(assignment, device), self.module(assignment)
         best = self.run(trainer, module, loader)
         return Trained(module.state_dict() if best is None else best, recorder.history(f"{device.type} plain"))
 
-    def _datamodule(self, loader: Iterable[Any]) -> Any:
+    def _validation_loader(self, device: torch.device, trial: bool) -> Any:
+        if self.validation is None:
+            return self.val_loader
+        everything = Assignment(Fit(0, 0), np.arange(len(self.validation.sampling.rows)), 0, 0, 0, 0)
+        return SubsetLoader(self.validation, everything, device, trial=trial)
+
+    def _datamodule(self, loader: Iterable[Any], validation: Any) -> Any:
         """It is set up already. It stays for its transfer hooks, its validation data and its attributes."""
         datamodule = copy.copy(self.datamodule)
         compat.patch(datamodule, prepare_data=do_nothing, setup=do_nothing, teardown=do_nothing)
         compat.patch(datamodule, train_dataloader=lambda: loader)
-        if self.val_loader is not None:
-            compat.patch(datamodule, val_dataloader=lambda: self.val_loader)
+        if validation is not None:
+            compat.patch(datamodule, val_dataloader=lambda: validation)
         return datamodule
 
     @torch.no_grad()
@@ -147,6 +201,21 @@ class PlainEngine:
         for name, weight in module.named_parameters():
             if weight.requires_grad and name not in self.frozen and not torch.nn.parameter.is_lazy(weight):
                 weight.mul_(1 + _NUDGE * torch.randn(weight.shape, generator=generator).to(weight))
+
+
+class _BestInMemory(AtomicCheckpointIO):
+    """Keeps the weights that our ModelCheckpoint chooses, but for those whose names start as `unchanging` says."""
+
+    def __init__(self, unchanging: tuple[str, ...]) -> None:
+        self._unchanging = unchanging
+        self.states: dict[str, dict[str, Tensor]] = {}
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: PathLike, storage_options: Any = None) -> None:
+        if not str(path).endswith(BEST):
+            return super().save_checkpoint(checkpoint, path, storage_options)
+        own = {name: one for name, one in checkpoint["state_dict"].items() if not name.startswith(self._unchanging)}
+        self.states = {str(path): apply_to_collection(own, Tensor, lambda tensor: tensor.to("cpu", copy=True))}
+        return None
 
 
 class _ClearGradients(Callback):
@@ -162,7 +231,7 @@ class HistoryRecorder(Callback):
     def __init__(self, seed: int, generators: Generators) -> None:
         self._seed, self._generators = seed, generators
         self._step_losses: list[Tensor] = []
-        self._epoch_losses: list[Tensor] = []
+        self.epoch_losses: list[Tensor] = []
         self.step_size_sum: float | None = 0.0
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -188,8 +257,8 @@ class HistoryRecorder(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._step_losses:
-            self._epoch_losses.append(torch.stack(self._step_losses).cpu().double().mean(dim=0))
+            self.epoch_losses.append(torch.stack(self._step_losses).cpu().double().mean(dim=0))
             self._step_losses.clear()
 
     def history(self, draws: str | None, copy: int = 0, stack: int = 1) -> History:
-        return History([float(losses[copy]) for losses in self._epoch_losses], self.step_size_sum or None, stack, draws)
+        return History([float(losses[copy]) for losses in self.epoch_losses], self.step_size_sum or None, stack, draws)

@@ -12,7 +12,6 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lit_attrib import compat
 from lit_attrib.capture.hooks import NAMESPACES, is_a, namespace, overrides
 from lit_attrib.exceptions import InputError, one_line
-from lit_attrib.plugins.checkpoint_io import AtomicCheckpointIO
 from lit_attrib.plugins.environment import IndependentEnvironment
 from lit_attrib.retrain.inspection import names_in
 
@@ -20,6 +19,7 @@ MakeTrainer = Callable[..., Trainer]
 
 # These only show or store a run. Any callback can join them by setting `skip_in_subset_fits = True`.
 _OBSERVERS = ("Checkpoint", "ProgressBar", "ModelSummary", "LearningRateMonitor", "DeviceStatsMonitor")
+BEST = ".best-weights"  # the extension of the checkpoints that a fit keeps in memory
 _SETTINGS = (bool, int, float, str, FunctionType)
 
 
@@ -31,7 +31,6 @@ def subset_trainer(make_trainer: MakeTrainer, device: torch.device, *, best: boo
     if getattr(trainer, "reload_dataloaders_every_n_epochs", 0):
         raise InputError("A subset cannot follow data that is reloaded. Set reload_dataloaders_every_n_epochs=0.")
     # Set afterwards, because plugins= would replace the user's own, such as one for precision.
-    trainer.strategy.checkpoint_io = AtomicCheckpointIO()
     compat.set_cluster_environment(trainer, IndependentEnvironment())
     compat.validate_by_epoch_if_timed(trainer)  # no timing may decide a model
     compat.patch(trainer, callbacks=_for_one_fit(compat.callbacks_of(trainer), best, watched))
@@ -83,9 +82,13 @@ def monitored(trainer: Trainer) -> dict[str, str | None]:
     """What needs validation to run, in a fit whose optimisers are set up, and the key that each watches."""
     found = {type(c).__name__: c.monitor for c in compat.callbacks_of(trainer) if getattr(c, "monitor", None)}
     for config in trainer.lr_scheduler_configs:
-        if config.reduce_on_plateau or isinstance(config.scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
+        if is_plateau(config):
             found[type(config.scheduler).__name__] = config.monitor
     return found
+
+
+def is_plateau(schedule: Any) -> bool:
+    return schedule.reduce_on_plateau or isinstance(schedule.scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau)
 
 
 def _for_one_fit(callbacks: Iterable[Any], best: bool, watched: Collection[str]) -> list[Callback]:
@@ -105,7 +108,7 @@ def _best_weights_only(theirs: Any) -> Callback:
         every_n_epochs=theirs.every_n_epochs,
         every_n_train_steps=compat.steps_between_checkpoints(theirs),
     )
-    ours.FILE_EXTENSION = ".safetensors"
+    ours.FILE_EXTENSION = BEST
     return ours
 
 

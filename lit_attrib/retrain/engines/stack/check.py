@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
@@ -15,13 +15,15 @@ from torch.overrides import TorchFunctionMode
 
 from lit_attrib import compat
 from lit_attrib.capture.callback import Callback
-from lit_attrib.capture.hooks import is_a, step_arity
+from lit_attrib.capture.hooks import step_arity
 from lit_attrib.retrain.designs import Assignment
 from lit_attrib.retrain.engines.plain import PlainEngine, SeenEnough
-from lit_attrib.retrain.engines.stack.fit import Stacker
+from lit_attrib.retrain.engines.stack.fit import StackedFit
 from lit_attrib.retrain.engines.stack.guards import NotStackable
-from lit_attrib.retrain.engines.stack.loader import StackLoader
+from lit_attrib.retrain.engines.stack.stacker import Stacker
+from lit_attrib.retrain.engines.stack.validation import never_stop, watched_values
 from lit_attrib.retrain.engines.trainers import monitored
+from lit_attrib.retrain.loader import Epoch
 
 # These update each element from its own gradient alone, so one optimiser over a stack is one optimiser per copy.
 _ELEMENTWISE = (
@@ -40,10 +42,11 @@ class Trial(NamedTuple):
     shares_draws: bool  # the step draws from a generator that all copies of a stack have in common
 
 
-def obstacle(trainer: Trainer, module: LightningModule, callbacks: Sequence[Any]) -> str | None:
+def obstacle(trainer: Trainer, module: LightningModule) -> str | None:
     """Why this fit, set up but not begun, cannot be stacked; None if it may be."""
-    if monitors := monitored(trainer):
-        return f"each model's own validation steers its {' and '.join(monitors)}"
+    for watcher, key in monitored(trainer).items():
+        if "train" in str(key):
+            return f"{watcher} watches {key!r}, which a stack does not log for each model"
     if not module.automatic_optimization:
         return "the module optimises manually"
     if not trainer.optimizers or type(trainer.optimizers[0]) not in _ELEMENTWISE:
@@ -56,9 +59,6 @@ def obstacle(trainer: Trainer, module: LightningModule, callbacks: Sequence[Any]
         name for name, one in (*module.named_parameters(), *module.named_modules()) if compat.has_backward_hooks(one)
     ]:
         return f"a hook on the gradient of {hooked[0] or 'the module'} would see all models at once"
-    for callback in callbacks:
-        if not is_a(callback, "GradientAccumulationScheduler"):
-            return f"the callback {type(callback).__name__} expects one model per fit"
     return None
 
 
@@ -68,19 +68,22 @@ def check_against_plain_fit(engine: PlainEngine, pair: Sequence[Assignment], dev
     After each step the weights are put back. Otherwise rounding would compound, and could not be told from an error.
     """
     batches = engine.trainer(device, []).accumulate_grad_batches
-    replays = [_Replay(engine.loader(assignment, inline=True), batches) for assignment in pair]
-
-    def trace(assignment: Assignment, loader: Any, stacker: Stacker | None = None) -> _Trace:
-        found = _Trace(engine.frozen, stacker)
-        with suppress(SeenEnough):
-            callbacks = [found] if stacker is None else [stacker, found]
-            engine.run(engine.trainer(device, callbacks), engine.module(assignment), loader)
-        return found
-
-    stacker = Stacker(engine, pair, trial=True)
-    stacked, plain = trace(pair[0], StackLoader(replays), stacker), trace(pair[1], replays[1])
+    replays = [_Replay(engine.loader(one, device, inline=True, trial=True), batches) for one in pair]
+    stack, plain = StackedFit(engine, pair, replays, trial=True), _Trace(engine, batches, None)
+    stacked = _Trace(engine, batches, stack.stacker)
+    with suppress(SeenEnough):
+        stack.run(device, [stacked])
+    with suppress(SeenEnough):
+        never_stop(trainer := engine.trainer(device, [plain]))
+        engine.run(trainer, engine.module(pair[1]), replays[1], trial=True)
     _compare(plain, stacked)
-    return Trial(plain.activation_bytes, stacker.shares_draws or stacked.dropout.skipped)
+    for own, theirs in zip(plain.logged, stack.followers[1].logged, strict=False) if stack.followers else ():
+        for key, value in own.items():
+            if not math.isclose(value, theirs.get(key, math.inf), rel_tol=_TOLERANCE, abs_tol=1e-4) and not math.isnan(
+                value
+            ):
+                raise NotStackable(f"{key!r} depends on more than a model's weights and its validation")
+    return Trial(plain.activation_bytes, stack.stacker.shares_draws or stacked.dropout.skipped)
 
 
 class NoDropout(TorchFunctionMode):
@@ -108,7 +111,14 @@ class _Replay:
     """A loader's first batches, again in each epoch, so that both fits see the same augmentations."""
 
     def __init__(self, loader: Any, batches: int) -> None:
-        self._loader, self._batches = loader, list(islice(loader, batches))
+        self._loader = loader
+        if hasattr(loader, "is_indexed") and loader.is_indexed():
+            members, view = loader.next_epoch()
+            self._epoch = Epoch(members[:batches], view)
+        self._batches = list(loader.batches(self._epoch) if "_epoch" in vars(self) else islice(loader, batches))
+
+    def next_epoch(self) -> Epoch:
+        return self._epoch
 
     def __len__(self) -> int:
         return len(self._loader)  # schedules must see the true length
@@ -126,8 +136,9 @@ class _Trace(Callback):
     Of a stack it records the second copy, which unlike the first has nothing of its own but its weights.
     """
 
-    def __init__(self, frozen: Collection[str], stacker: Stacker | None) -> None:
-        self._frozen, self._stacker = frozen, stacker
+    def __init__(self, engine: PlainEngine, batches: int, stacker: Stacker | None) -> None:
+        self._frozen, self._watched, self._batches, self._stacker = engine.frozen, engine.watched, batches, stacker
+        self.logged: list[dict[str, float]] = []
         self.dropout, self.activation_bytes = NoDropout(), 0
         self.gradients: list[Tensor] = []
         self.ends: list[Tensor] = []
@@ -145,6 +156,10 @@ class _Trace(Callback):
         steps_in_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
         if trainer.current_epoch >= min(_MOST_EPOCHS, trainer.estimated_stepping_batches / steps_in_epoch):
             raise SeenEnough
+        trainer.val_check_batch = min(self._batches, trainer.val_check_batch or self._batches)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.logged += [] if self._stacker else [watched_values(trainer, self._watched)]
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
         torch.manual_seed(trainer.global_step)

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -14,9 +14,8 @@ from lit_attrib.retrain.designs import Assignment, Design
 from lit_attrib.retrain.devices import memory_of
 from lit_attrib.retrain.engines.plain import PlainEngine
 from lit_attrib.retrain.engines.stack.check import Trial, check_against_plain_fit
-from lit_attrib.retrain.engines.stack.fit import Stacker
+from lit_attrib.retrain.engines.stack.fit import StackedFit
 from lit_attrib.retrain.engines.stack.guards import NotStackable
-from lit_attrib.retrain.engines.stack.loader import StackLoader
 from lit_attrib.retrain.job import Trained, WorkerSlot
 
 log = logging.getLogger(__name__)
@@ -49,15 +48,15 @@ class StackedEngine:
     _said: set[str] = field(default_factory=set)
 
     def train(self, assignments: Sequence[Assignment], device: torch.device) -> list[Trained]:
-        plain, first = self.plain, assignments[0]
-        recorder, stacker = plain.recorder(first), Stacker(plain, assignments)
-        loader = StackLoader([plain.loader(assignment, inline=True) for assignment in assignments])
-        plain.run(plain.trainer(device, [stacker, recorder]), plain.module(first), loader)
-        draws = None if stacker.shares_draws or plain.data.draws else f"{device.type} stack"
-        return [
-            Trained(stacker.weights.state_dict(copy), recorder.history(draws, copy, len(assignments)))
-            for copy in range(len(assignments))
-        ]
+        loaders = [self.plain.loader(assignment, device, inline=True) for assignment in assignments]
+        trained: dict[int, Trained] = {}
+        # Copies share their optimiser's count of steps, so subsets with more batches get a stack of their own.
+        for length in sorted(set(map(len, loaders))):
+            places = [place for place, loader in enumerate(loaders) if len(loader) == length]
+            fit = StackedFit(self.plain, [assignments[place] for place in places], [loaders[place] for place in places])
+            fit.run(device)
+            trained |= zip(places, fit.trained(device), strict=True)
+        return [trained[place] for place in range(len(assignments))]
 
     def size(self, design: Design, slot: WorkerSlot, wanted: int | None) -> int:
         fits = len(design.fits)
@@ -66,8 +65,6 @@ class StackedEngine:
         try:
             if self.obstacle:
                 raise NotStackable(self.obstacle)
-            if len(design.sizes()) > 1:
-                raise NotStackable("the subsets differ in size")
             if wanted is None:
                 _most(slot, self.model_bytes, 0)  # spares a large model the trial
             trial = self._trial(design, slot.device)
@@ -84,6 +81,8 @@ class StackedEngine:
         if device.type not in self._trials:
             try:
                 pair = [design.assignment(fit) for fit in design.fits[:2]]
+                if len(pair[0].members) != len(pair[1].members):
+                    pair[1] = replace(pair[1], members=pair[0].members)
                 self._trials[device.type] = check_against_plain_fit(self.plain, pair, device)
             except Exception as error:
                 ours = isinstance(error, NotStackable)

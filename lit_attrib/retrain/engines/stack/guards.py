@@ -3,7 +3,7 @@
 These guards act in every step of every epoch, so they also catch what a trial of a few steps cannot.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, wraps
 from typing import Any, NoReturn, Self
@@ -13,7 +13,7 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from lit_attrib import compat
-from lit_attrib.capture.hooks import TRANSFER_HOOKS, overrides
+from lit_attrib.capture.hooks import TRANSFER_HOOKS, callback_hooks, overrides
 from lit_attrib.isolation import do_nothing, rng_state
 from lit_attrib.retrain.inspection import changed_attributes, python_state
 
@@ -74,8 +74,8 @@ def _muted(*args: Any, **kwargs: Any) -> Muted:
     return MUTED
 
 
-def guard_hooks(module: LightningModule, stacked: list[Tensor]) -> None:
-    """Let the module's own hooks run once for all copies, as long as they treat all copies alike.
+def guard_hooks(module: LightningModule, callbacks: Sequence[Any], stacked: list[Tensor]) -> None:
+    """Let the hooks of the module and of the callbacks run once for all copies, as long as they treat all copies alike.
 
     A hook may freeze layers, set a learning rate or change a dropout rate. If it reads or writes weights or draws
     random numbers, the fit ends in `NotStackable`, whichever epoch that happens in.
@@ -84,13 +84,17 @@ def guard_hooks(module: LightningModule, stacked: list[Tensor]) -> None:
     for name in [*names, *_OPTIMISER_HOOKS, "lr_scheduler_step"]:
         if overrides(module, name) and name not in vars(module):
             compat.patch(module, **{name: _guarded(name, getattr(module, name), stacked)})
+    for callback in callbacks:
+        for name in callback_hooks(callback):
+            title = f"the callback {type(callback).__name__}'s {name}"
+            compat.patch(callback, **{name: _guarded(title, getattr(callback, name), stacked)})
 
 
 def _guarded(name: str, hook: Callable[..., Any], stacked: list[Tensor]) -> Callable[..., Any]:
     @wraps(hook)
     def guarded(*args: Any, **kwargs: Any) -> Any:
         # Losses, step outputs and batches hold all copies at once.
-        args = tuple(MUTED if isinstance(argument, Tensor | dict) else argument for argument in args)
+        args = tuple(MUTED if isinstance(argument, Tensor | dict | list) else argument for argument in args)
         before = rng_state()
         with out_of_reach(stacked, f"{name} works on the weights or their gradients"):
             result = hook(*args, **kwargs)

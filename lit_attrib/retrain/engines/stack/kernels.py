@@ -27,9 +27,8 @@ def speed_up_linear_layers(module: nn.Module) -> None:
             patch(layer, forward=partial(_linear, layer))
 
 
-def separate_dropout(module: nn.Module, seeds: Sequence[int]) -> None:
-    """Give each copy masks from its own seed, which the rest of its stack cannot change. No seeds turn dropout off."""
-    sources = [np.random.SFC64(seed) for seed in seeds]
+def separate_dropout(module: nn.Module, sources: Sequence[np.random.SFC64]) -> None:
+    """Give each copy masks from its own source, which the rest of its stack cannot change. None turn dropout off."""
     for layer in module.modules():
         if type(layer) is nn.Dropout and "forward" not in vars(layer):
             patch(layer, forward=partial(_dropout, layer, sources))

@@ -1,61 +1,62 @@
 """One batch for each copy of a stack, as a single batch."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from copy import copy
-from dataclasses import fields, is_dataclass
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
-from lit_attrib.retrain.data import SubsetLoader
 from lit_attrib.retrain.engines.stack.guards import MUTED, NotStackable
-from lit_attrib.samples.batches import is_record, leaves
+from lit_attrib.retrain.loader import Lookup
+from lit_attrib.samples.batches import refilled, tensors_in
+
+_TRIAL_PADDING = 3
 
 
 class StackLoader:
     """Zips the copies' loaders. To a module that asks for its length or its batch size, it is the first of them.
 
-    A batch is a dict: `tensors`, each (copies, batch, ...), and `rebuild`, which puts one copy's tensors back
-    into the structure that the user's step expects.
+    A batch is a list of parts, one for each shape that the copies' batches have. A part is a dict: `copies`, its
+    `tensors`, each (copies, batch, ...), and `rebuild`, which puts one copy's tensors back into the structure that the
+    user's step expects. Sequences from the cache are all padded alike, and in a `trial` further than they need to be.
     """
 
-    def __init__(self, loaders: Sequence[Any]) -> None:
-        self._loaders = loaders
+    def __init__(self, loaders: Sequence[Any], *, trial: bool = False) -> None:
+        self._loaders, self._extra = list(loaders), _TRIAL_PADDING if trial else 0
 
     def __len__(self) -> int:
         return len(self._loaders[0])
 
     @property
     def dataset(self) -> "_OnlyItsLength":
-        return _OnlyItsLength(len(self._loaders[0].dataset))
+        return _OnlyItsLength({len(loader.dataset) for loader in self._loaders})
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self)["_loaders"][0], name)
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        first = self._loaders[0]
-        if isinstance(first, SubsetLoader) and first.data.is_held():
-            for batch in first.held_batches(torch.stack([loader.next_epoch() for loader in self._loaders])):
-                yield {"tensors": _tensors(batch), "rebuild": _rebuilder(batch)}
-            return
-        for batches in zip(*self._loaders, strict=True):
-            columns = [_tensors(batch) for batch in batches]
-            if not columns[0]:
-                raise NotStackable(f"no tensor can be found in a batch, which is a {type(batches[0]).__name__}")
-            if len({str([tensor.shape for tensor in tensors]) for tensors in columns}) != 1:
-                raise NotStackable("batches differ in shape from one model to the next")
-            yield {"tensors": list(map(torch.stack, zip(*columns, strict=True))), "rebuild": _rebuilder(batches[0])}
+    def keep(self, copies: Sequence[int]) -> None:
+        self._loaders = [self._loaders[copy] for copy in copies]
+
+    def __iter__(self) -> Iterator[list[dict[str, Any]]]:
+        loaders: Sequence[Any] = self._loaders
+        if hasattr(first := loaders[0], "is_indexed") and first.is_indexed():
+            epochs = [loader.next_epoch() for loader in loaders]
+            if lookup := first.lookup([epoch.view for epoch in epochs], self._extra):
+                for members in torch.stack([epoch.members for epoch in epochs], dim=1):
+                    yield _looked_up(members, lookup)
+                return
+            loaders = [loader.batches(epoch) for loader, epoch in zip(loaders, epochs, strict=True)]
+        yield from map(_zipped, zip(*loaders, strict=True))
 
 
 class _OnlyItsLength:
     """Each copy has its own subset, so nothing else about "the" dataset holds for all."""
 
-    def __init__(self, length: int) -> None:
-        self._length = length
+    def __init__(self, lengths: set[int]) -> None:
+        self._lengths = lengths
 
     def __len__(self) -> int:
-        return self._length
+        return min(self._lengths) if len(self._lengths) == 1 else self[0]
 
     def __getattr__(self, name: Any) -> NoReturn:
         raise NotStackable("the module looks at its training subset, which differs between the models")
@@ -63,28 +64,29 @@ class _OnlyItsLength:
     __getitem__ = __getattr__
 
 
-def _tensors(batch: Any) -> list[Tensor]:
-    return [leaf for leaf in leaves(batch) if isinstance(leaf, Tensor)]
+def _looked_up(members: Tensor, lookup: Lookup) -> list[dict[str, Any]]:
+    sizes, parts = (members >= 0).sum(dim=1), []
+    for size in sizes.unique().tolist():
+        copies = (sizes == size).nonzero()[:, 0]
+        batch = lookup(members[copies, :size], copies.tolist())
+        parts.append(_part(copies, tensors_in(batch), batch))
+    return parts
 
 
-def _rebuilder(template: Any) -> Callable[[Sequence[Tensor]], Any]:
-    return lambda tensors: _refilled(template, iter(tensors))
+def _zipped(batches: Sequence[Any]) -> list[dict[str, Any]]:
+    columns = [tensors_in(batch) for batch in batches]
+    if not columns[0]:
+        raise NotStackable(f"no tensor can be found in a batch, which is a {type(batches[0]).__name__}")
+    by_shape: dict[str, list[int]] = {}
+    for copy, tensors in enumerate(columns):
+        by_shape.setdefault(str([tensor.shape for tensor in tensors]), []).append(copy)
+    parts = []
+    for copies in by_shape.values():
+        tensors = [torch.stack(column) for column in zip(*(columns[copy] for copy in copies), strict=True)]
+        parts.append(_part(torch.tensor(copies), tensors, batches[copies[0]]))
+    return parts
 
 
-def _refilled(template: Any, tensors: Iterator[Tensor]) -> Any:
-    """`template` with its tensors replaced, in the order of `leaves`. Anything else in it is only the first copy's."""
-    if isinstance(template, Tensor):
-        return next(tensors)
-    if isinstance(template, list | tuple):
-        items = [_refilled(item, tensors) for item in template]
-        return template._make(items) if hasattr(template, "_make") else type(template)(items)
-    if isinstance(template, Mapping):
-        mapping: Any = copy(template)
-        mapping.update({key: _refilled(item, tensors) for key, item in template.items()})
-        return mapping
-    if is_dataclass(template) or is_record(template):
-        record = copy(template)
-        for name in [field.name for field in fields(template)] if is_dataclass(template) else vars(template):
-            object.__setattr__(record, name, _refilled(getattr(template, name), tensors))
-        return record
-    return None if template is None else MUTED
+def _part(copies: Tensor, tensors: list[Tensor], template: Any) -> dict[str, Any]:
+    # Whatever in a batch is no tensor would be only one copy's.
+    return {"copies": copies, "tensors": tensors, "rebuild": lambda own: refilled(template, iter(own), MUTED)}

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
 from typing import Any
 
 import torch
@@ -21,10 +20,11 @@ class StackedWeights:
     """
 
     def __init__(self, lead: nn.Module, others: Iterable[nn.Module], frozen: Collection[str]) -> None:
-        self._lead = lead
-        self._slots = _slots(lead, frozen)
+        self._lead, self._frozen = lead, frozen
+        self._names, self._slots = zip(*_slots(lead, frozen).items(), strict=True)
         # One module at a time, so that there are never many frozen backbones in memory.
-        copies = [[table[name] for table, name in _slots(module, frozen)] for module in chain([lead], others)]
+        copies = [[table[name] for table, name in self._slots]]
+        copies += [[table[name].detach().clone() for table, name in _slots(one, frozen).values()] for one in others]
         if len({str([tensor.shape for tensor in tensors]) for tensors in copies}) != 1:
             raise NotStackable("the modules from make_module differ in shape")
         self.shared = {name: parameter for name, parameter in lead.named_parameters() if name in frozen}
@@ -65,9 +65,31 @@ class StackedWeights:
         finally:
             self._place(self.tensors)
 
-    def state_dict(self, copy: int) -> dict[str, Tensor]:
-        with self.replaced_by([self.upright(tensor).detach()[copy] for tensor in self.tensors]):
-            return self._lead.state_dict()
+    def state_dicts(self) -> list[dict[str, Tensor]]:
+        """One for each copy. Its frozen tensors are the same objects in all."""
+        states: list[dict[str, Tensor]] = []
+        for copy in range(len(self.tensors[0])):
+            with self.replaced_by([self.upright(tensor).detach()[copy] for tensor in self.tensors]):
+                state = self._lead.state_dict()
+            states.append(state | {name: one for name, one in (states or [{}])[0].items() if name in self._frozen})
+        return states
+
+    def of_copy(self, copy: int) -> dict[str, Tensor]:
+        """Its own parameters and buffers."""
+        own = [self.upright(tensor).detach()[copy] for tensor in self.tensors]
+        return {name: own[position] for name, position in zip(self._names, self._positions, strict=True)}
+
+    def among(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """Those of `tensors` that are stacked."""
+        stacked = set(map(id, self.tensors))
+        return [tensor for tensor in tensors if id(tensor) in stacked]
+
+    def keep(self, copies: Sequence[int], optimizer: torch.optim.Optimizer) -> None:
+        """Drop the other copies, with the optimiser's state for them."""
+        for tensor in self.tensors:
+            state = optimizer.state.get(tensor, {})
+            state |= {name: one[copies] for name, one in state.items() if getattr(one, "shape", None) == tensor.shape}
+            tensor.grad, tensor.data = None, tensor.data[copies]
 
     def clip_gradient_norms(self, optimizer: torch.optim.Optimizer, limit: float) -> None:
         """`clip_grad_norm_` for each copy by itself."""
@@ -100,11 +122,13 @@ class StackedWeights:
             table[name] = tensors[position]
 
 
-def _slots(module: nn.Module, frozen: Collection[str]) -> list[tuple[dict[str, Any], str]]:
-    return [
-        (table, name)
+def _slots(module: nn.Module, frozen: Collection[str]) -> dict[str, tuple[dict[str, Any], str]]:
+    """For each tensor that is not `frozen`, the table that holds it and its key there."""
+    slots = {
+        f"{path}.{name}".removeprefix("."): (table, name)
         for path, layer in module.named_modules()
         for table in tensor_tables(layer)
         for name, tensor in table.items()
-        if tensor is not None and f"{path}.{name}".removeprefix(".") not in frozen
-    ]
+        if tensor is not None
+    }
+    return {name: slot for name, slot in slots.items() if name not in frozen}
