@@ -68,6 +68,11 @@ def set_progress(trainer: Any, *, epoch: int, step: int) -> None:
     loop.epoch_loop.manual_optimization.optim_step_progress.total.completed = step
 
 
+def shorten_epochs(trainer: Any, batches: int) -> None:
+    """In a fit that has begun, end each epoch after so many batches, with its validation and its schedules."""
+    trainer.fit_loop.max_batches = trainer.val_check_batch = min(batches, trainer.fit_loop.max_batches)
+
+
 def validate_by_epoch_if_timed(trainer: Any) -> None:
     """Replace a `val_check_interval` that is a duration by one validation in each epoch."""
     if getattr(trainer, "_val_check_time_interval", None) is not None:

@@ -1,9 +1,8 @@
 """Finding out, from one small batch, how each parameter's per-sample gradient can be had."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -70,12 +69,12 @@ class ParameterGroups:
     @classmethod
     @torch.enable_grad()
     def of(cls, loss: Loss, train: Samples) -> Self:
-        """Parameters that training runs without gradients, such as a backbone's under `no_grad`, are frozen."""
+        """Layers that are called, and that the loss does not depend on, are frozen."""
         module = loss.evaluator.module
         parameters, batch = trainable(module), next(loss.arranged(train.spread(_SAMPLES)).batches())
         leaves = {name: layer for name, layer in module.named_modules() if _can_be_tapped(layer)}
         loss.evaluator.begin()
-        with tapped(list(leaves.values())) as calls, _run_without_gradients(module) as untracked:
+        with tapped(list(leaves.values())) as calls:
             heads = loss.score(batch).heads
         if not all(head.requires_grad for head in heads):
             raise InputError("The logits carry no gradient. Call unfreeze() on the module, or pass extract=.")
@@ -90,7 +89,7 @@ class ParameterGroups:
         unused = {
             name: p for (name, p), gradient in zip(parameters.items(), gradients, strict=True) if gradient is None
         }
-        passed_over = [*untracked, *(layer for layer in leaves.values() if calls[layer])]
+        passed_over = [layer for layer in leaves.values() if calls[layer]]
         for_good = {id(parameter) for layer in passed_over for parameter in layer.parameters(recurse=False)}
         for parameter in unused.values():
             parameter.requires_grad_(id(parameter) not in for_good)
@@ -103,21 +102,6 @@ class ParameterGroups:
         alone = [calls[layer][0][1] for layer in factored.values()] if len(layers) == 1 and not rest else []
         linear = len(heads) == 1 and any(_same_classes(output, heads[0]) for output in alone)
         return cls(factored, layered, rest, unused, idle, batch.size > 1, linear)
-
-
-@contextmanager
-def _run_without_gradients(module: nn.Module) -> Iterator[list[nn.Module]]:
-    """Collects the layers that are called under `no_grad`."""
-    found: list[nn.Module] = []
-
-    def note(layer: nn.Module, inputs: Any) -> None:
-        found.extend([] if torch.is_grad_enabled() else [layer])
-
-    with ExitStack() as hooks:
-        for layer in module.modules():
-            if not isinstance(layer, torch.jit.ScriptModule):
-                hooks.enter_context(layer.register_forward_pre_hook(note))
-        yield found
 
 
 def _can_be_tapped(layer: nn.Module) -> bool:

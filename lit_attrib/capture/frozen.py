@@ -182,14 +182,14 @@ class FrozenPart:
 
     def _require_same_outcome(self, module: nn.Module, step: Step) -> None:
         device = _device_of(module)
-        real, values, length = self.layout.trial(self._columns_on(device), partial(self._compute, device))
-        with seeded(0):
-            expected = step(real)
-        with seeded(0), self.skipping(module, [one.to(device) for one in values], length) as batch:
-            found = step(batch)
-        coarse = any(operation.autocast for operation in self.operations.values())
-        if not expected or len(found) != len(expected) or not all(map(partial(_close, coarse=coarse), found, expected)):
-            raise NotCached("a sample's frozen features depend on the rest of its batch, or reach the step otherwise")
+        close = partial(_close, coarse=any(operation.autocast for operation in self.operations.values()))
+        for real, values, length in self.layout.trials(self._columns_on(device), partial(self._compute, device)):
+            with seeded(0):
+                expected = step(real)
+            with seeded(0), self.skipping(module, [one.to(device) for one in values], length) as batch:
+                found = step(batch)
+            if not expected or len(found) != len(expected) or not all(map(close, found, expected)):
+                raise NotCached("a sample's features depend on the rest of its batch, or reach the step through a hook")
 
 
 class Absent(Tensor):

@@ -5,11 +5,12 @@ The loss is the training step's own. A closed form stands in for it only where i
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lit_attrib.capture.evaluator import Evaluator, depends_on_batch
@@ -270,6 +271,7 @@ def read_loss(evaluator: Evaluator, source: Source, train: Samples, given: PerSa
         except Exception as error:
             failure = error
             continue
+        _freeze_the_untracked(step, probes)
         if plain:
             return _closed_form(step, train, probes) or StepLoss(step, train, "the training step's own")
         failure = None
@@ -298,6 +300,26 @@ def _of_evaluation(evaluator: Evaluator, train: Samples, given: PerSample | None
         raise InputError(f"The module has no training_step, and its {evaluator.step_name} calls no loss. {USE_LOSS}")
     description = f"the {predictions.loss_name} of {evaluator.step_name}, since there is no training_step"
     return OutputLoss(evaluator, description, is_cross_entropy=isinstance(predictions.task, SingleLabel))
+
+
+def _freeze_the_untracked(step: Evaluator, probes: Samples) -> None:
+    """Freeze the layers that the step runs only under `no_grad`, as many do with a backbone."""
+    tracked: dict[nn.Module, bool] = {}
+
+    def note(layer: nn.Module, inputs: Any) -> None:
+        tracked[layer] = tracked.get(layer, False) or torch.is_grad_enabled()
+
+    batch = next(probes.batches())
+    with ExitStack() as hooks, torch.enable_grad():
+        for layer in step.module.modules():
+            if not isinstance(layer, torch.jit.ScriptModule):
+                hooks.enter_context(layer.register_forward_pre_hook(note))
+        loss, _ = step.loss_of(batch.content, 0, batch.size)
+    weights = [p for layer, seen in tracked.items() if not seen for p in layer.parameters() if p.requires_grad]
+    if weights and loss.requires_grad:
+        for weight, gradient in zip(weights, torch.autograd.grad(loss, weights, allow_unused=True), strict=True):
+            weight.requires_grad_(gradient is not None)
+        step.begin()
 
 
 def _is_repeatable(step: Evaluator, samples: Samples) -> bool:

@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 from lit_attrib import compat
 from lit_attrib.capture.callback import Callback
 from lit_attrib.capture.frozen import Unsteady
-from lit_attrib.capture.hooks import TRANSFER_HOOKS, is_a, overrides
+from lit_attrib.capture.hooks import TRANSFER_HOOKS, callback_hooks, is_a, overrides
 from lit_attrib.exceptions import InputError, listed, one_line
 from lit_attrib.isolation import do_nothing
 from lit_attrib.retrain.checks import Checks
@@ -91,7 +91,7 @@ def look_at_training(engine: PlainEngine, design: Design) -> TrainingSetup:
         steered_by=as_text(validation) if steers else "",
     )
     engine = replace(engine, frozen_layers=_frozen_layers(first.module, frozen), read_in_training=role.read_in_training)
-    engine, caching = _with_caches(engine, start)
+    engine, caching = _with_caches(engine, start, [*first.callbacks, *compat.callbacks_of(engine.trainer(_CPU, []))])
     state = compat.weights_by_name(first.module.state_dict())
     own = [value for name, value in state.items() if name not in frozen and isinstance(value, Tensor)]
     return TrainingSetup(
@@ -226,8 +226,9 @@ class _Role(NamedTuple):
 
 
 def _role_of_validation(engine: PlainEngine, start: _Start, step: _Step) -> _Role:
-    """Validation is skipped only if nothing can notice: no hook belongs to it, its step leaves the weights alone, and no
-    training code reads what it logs or keeps.
+    """Validation is skipped only if nothing can notice.
+
+    So no hook belongs to it, its step leaves the weights alone, and no training code reads what it logs or keeps.
     """
     owners = [start.module, *start.callbacks]
     hooks = [getattr(owner, hook) for owner in owners for hook in _VALIDATION_HOOKS if overrides(owner, hook)]
@@ -273,11 +274,11 @@ def _frozen_layers(module: LightningModule, frozen: frozenset[str]) -> frozenset
     return frozenset(found)
 
 
-def _with_caches(engine: PlainEngine, assignment: Assignment) -> tuple[PlainEngine, str]:
+def _with_caches(engine: PlainEngine, assignment: Assignment, callbacks: Sequence[Any]) -> tuple[PlainEngine, str]:
     """With its data and the frozen part of its steps in the cache, as far as that is exact; and that in words."""
     if engine.make_loader is not None:
         return engine, "Nothing is cached, because make_loader builds the loaders."
-    look = _FrozenParts(replace(engine, data=engine.data.with_cache(), validation=_validation_data(engine)))
+    look = _FrozenParts(replace(engine, data=engine.data.with_cache(), validation=_validation_data(engine, callbacks)))
     if engine.frozen_layers:
         look.run(assignment)
     engine = look.engine
@@ -289,14 +290,13 @@ def _with_caches(engine: PlainEngine, assignment: Assignment) -> tuple[PlainEngi
     return engine, "Each augmented sample is read once in each run and epoch." if engine.data.is_shared else ""
 
 
-def _validation_data(engine: PlainEngine) -> TrainingData | None:
-    loader = engine.val_loader
-    if (
-        engine.validate
-        and isinstance(loader, DataLoader)
-        and has_positions(loader)
-        and loader.batch_sampler is not None
-    ):
+def _validation_data(engine: PlainEngine, callbacks: Sequence[Any]) -> TrainingData | None:
+    """A callback that looks at the validation's batches may look at its loader too, and so gets the user's own."""
+    loader, watched = (
+        engine.val_loader,
+        any(hasattr(one, "measuring_only") or "on_validation_batch_end" in callback_hooks(one) for one in callbacks),
+    )
+    if engine.validate and not watched and isinstance(loader, DataLoader) and loader.batch_sampler is not None:
         with suppress(InputError):
             data = TrainingData(loader)
             return data.with_cache() if data.sampling.order == "fixed" and not data.draws else None

@@ -10,7 +10,7 @@ import multiprocessing
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -129,11 +129,12 @@ class Layout:
             (values.shape[1 + column.shape.index(None)] for column, values in shapes if None in column.shape), 0
         )
 
-    def trial(self, columns: Sequence[Column], compute: Compute) -> tuple[Any, list[Tensor], int]:
-        """A real batch of four of the probes, and its `columns` and length as they were computed in other company."""
+    def trials(self, columns: Sequence[Column], compute: Compute) -> Iterator[tuple[Any, list[Tensor], int]]:
+        """Real batches of the probes, each with its `columns` and length as they were computed in other company."""
         indices = torch.cat([probe.indices for probe in self.probes])
-        picked = indices[[2, 0, 3, 1]]
-        return self.samples.read(picked.tolist()), *gather([Table(self.of_only(indices), columns, compute)], picked)
+        table = Table(self.of_only(indices), columns, compute)
+        for picked in (indices[[4, 0, 2]], indices[[1, 0]]):  # with much padding, and with less than the table's
+            yield self.samples.read(picked.tolist()), *gather([table], picked)
 
     def of_only(self, indices: Tensor) -> Self:
         """For a trial, which should not wait for whole chunks of all the samples."""
@@ -141,8 +142,8 @@ class Layout:
 
     def require_exact(self) -> None:
         """Refuse batches that are more than their rows, padded on the right."""
-        real, tensors, _ = self.trial(self.columns, as_they_are)
-        if not self.is_complete or digest(tensors) != digest(tensors_in(real)):
+        trials = self.trials(self.columns, as_they_are)
+        if not self.is_complete or any(digest(tensors) != digest(tensors_in(real)) for real, tensors, _ in trials):
             raise NotCached("a batch is more than the tensors of its samples")
 
     def _with_padding(self, column: Column, place: int) -> Column:

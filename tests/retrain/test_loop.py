@@ -83,7 +83,7 @@ def test_subsets_come_from_the_samplers_rows_and_keep_the_loaders_settings(stack
 
     def collate(rows):
         batches.append([int(x[0]) for x, _ in rows])
-        return default_collate(rows)
+        return [*default_collate(rows), "text, so that no cache takes this function's place"]
 
     data = TensorDataset(torch.arange(300.0)[:, None].expand(300, 5), torch.zeros(300, dtype=torch.long))
     loop = make_loop(
@@ -108,7 +108,7 @@ def test_each_fit_gets_fresh_callbacks_even_after_a_full_fit_used_them():
     bank = make_loop(data=Blobs(), trainer={"max_epochs": 9, "callbacks": [used]}, stack="auto").run()
     assert [len(bank.history(*fit).losses) for fit in bank.fits] == [3, 3, 3]
     assert_same_bank(
-        bank, make_loop(data=Blobs(), path="new", trainer={"max_epochs": 9, "callbacks": [stopper()]}).run()
+        bank, make_loop(data=Blobs(), path="new", trainer={"max_epochs": 9, "callbacks": [stopper()]}, stack=3).run()
     )
 
 

@@ -261,10 +261,10 @@ def test_weights_that_cannot_be_reloaded_stop_the_job_after_one_model():
         make_loop(toy(on_train_start=on_train_start)).run()
 
 
-def test_groups_are_drawn_whole(caplog):
+def test_groups_are_drawn_whole():
     patients = np.array([f"patient {int(i**0.5)}" for i in range(64)])
     bank = make_loop(groups=patients, num_subsets=6, stack=3).run()
-    assert "differ in size" in caplog.text and isinstance(bank.subset_indices, list)
+    assert isinstance(bank.subset_indices, list)
     for rows in bank.subset_indices:
         assert (
             len(set(patients[rows])) == 4

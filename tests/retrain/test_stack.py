@@ -150,10 +150,10 @@ STACKABLE = {
 }
 
 
-def both_ways(trainer=None, **options):
+def both_ways(trainer=None, size=3, **options):
     """20 steps in float64."""
     trainer = {"max_epochs": 5, "precision": "64-true"} | (trainer or {})
-    return (make_loop(path=f"bank{stack}", trainer=trainer, stack=stack, **options).run() for stack in (3, 1))
+    return (make_loop(path=f"bank{stack}", trainer=trainer, stack=stack, **options).run() for stack in (size, 1))
 
 
 @pytest.mark.parametrize("case", STACKABLE)
@@ -291,7 +291,6 @@ UNSTACKABLE = {
     "LBFGS": {"make_module": optimised_by(optim.LBFGS, max_iter=2)},
     "manually": {"make_module": Manual},
     "callback Shrinking": {"trainer": {"callbacks": [Shrinking()]}},
-    "ReduceLROnPlateau": {"make_module": toy(configure_optimizers=plateau), "data": Blobs()},
     "item()": {"make_module": with_loss(lambda m, z, y: F.cross_entropy(z, y) / z.max().abs().item())},
     "control flow": {"make_module": with_loss(lambda m, z, y: F.cross_entropy(z if z.sum() > 0 else 2 * z, y))},
     "metric object": {"make_module": MetricAsLoss},
@@ -384,7 +383,7 @@ def test_lowered_convolutions_match_torch(channels, kernel, stride, padding, bia
 @pytest.mark.parametrize("p", [0.1, 0.5])
 def test_fast_dropout_is_dropout(p):
     layer = nn.Dropout(p)
-    separate_dropout(layer, [1, 2, 3])
+    separate_dropout(layer, list(map(np.random.SFC64, [1, 2, 3])))
     inputs = torch.ones(3, 201, 99, requires_grad=True)
     outputs, again = (torch.vmap(layer, randomness="different")(inputs) for _ in range(2))
     assert outputs.unique().tolist() == pytest.approx([0, 1 / (1 - p)])

@@ -43,7 +43,8 @@ def find_frozen_part(
     trainer: Trainer, module: LightningModule, name: str, samples: Samples, frozen: Collection[str]
 ) -> FrozenPart:
     """Of the step `name`, in a fit that is about to take that step and will then be thrown away."""
-    step, logged = _from_the_loader(trainer, module, name), []
+    step = _from_the_loader(trainer, module, name)
+    logged: list[Tensor] = []
 
     def outcome(batch: Any) -> list[Tensor]:
         """A validation step may return nothing, so what it logs and its last layer's output count too."""

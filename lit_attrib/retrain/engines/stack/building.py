@@ -51,9 +51,12 @@ class _Draws:
         result = operation(*args, **kwargs)
         inputs, outputs = _real_tensors((args, kwargs)), _real_tensors(result)
         drew = torch.Tag.nondeterministic_seeded in operation.tags and outputs
-        if not operation.is_view and (drew or not self._random.isdisjoint(map(_storage, inputs))):
+        copies_nothing = operation.is_view or "empty" in operation.__name__ or operation.__name__.startswith("set_.")
+        if not copies_nothing and (drew or not self._random.isdisjoint(map(_storage, inputs))):
             self.decided |= not outputs
-            self._calls.append((operation, args, kwargs, outputs))
+            # Aliases, because a parameter may be given other memory later.
+            given, rebuild = compat.flatten((args, kwargs, outputs))
+            self._calls.append((operation, *rebuild([one.data if isinstance(one, Tensor) else one for one in given])))
             self._random.update(map(_storage, outputs))
         return result
 

@@ -152,11 +152,14 @@ class _Trace(Callback):
         step = without_dropout(pl_module.training_step, self.dropout)
         compat.patch(pl_module, training_step=step if self._stacker else self._measuring(step, pl_module))
 
-    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         steps_in_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
-        if trainer.current_epoch >= min(_MOST_EPOCHS, trainer.estimated_stepping_batches / steps_in_epoch):
+        self._epochs = min(_MOST_EPOCHS, trainer.estimated_stepping_batches / steps_in_epoch)
+        compat.shorten_epochs(trainer, self._batches)
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.current_epoch >= self._epochs:
             raise SeenEnough
-        trainer.val_check_batch = min(self._batches, trainer.val_check_batch or self._batches)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.logged += [] if self._stacker else [watched_values(trainer, self._watched)]

@@ -1,7 +1,7 @@
 """Validating each copy of a stack, and acting on it as the copy's plain fit would.
 
 Each copy has a module and a real Trainer of its own, with the user's early stopping, checkpoint and plateau schedule.
-That Trainer takes one idle step in each epoch, in which it waits for the stack and takes on the copy's weights. So
+That Trainer takes one idle step in each epoch, before which it waits for the stack and takes on the copy's weights. So
 Lightning itself decides when to validate, stop, save or lower the rate. The Trainers live in threads only so that they
 can wait: no two ever run at once.
 """
@@ -19,7 +19,7 @@ from torchmetrics import Metric
 
 from lit_attrib import compat
 from lit_attrib.capture.callback import Callback
-from lit_attrib.capture.hooks import TRANSFER_HOOKS, callback_hooks, namespace, overrides
+from lit_attrib.capture.hooks import TRANSFER_HOOKS, callback_hooks, is_a, namespace, overrides
 from lit_attrib.isolation import Generators, do_nothing
 from lit_attrib.retrain.designs import Assignment
 from lit_attrib.retrain.engines.plain import HistoryRecorder, PlainEngine, SeenEnough
@@ -47,8 +47,11 @@ def obstacle_to_validating(trainer: Trainer, callbacks: Sequence[Any]) -> str | 
     if trainer.max_steps != -1 or trainer.min_steps:
         return "the fit is validated, and its length is given in steps rather than epochs"
     for callback in filter(watches_validation, callbacks):
-        by_step = hasattr(callback, "best_model_path") and compat.steps_between_checkpoints(callback)
-        if by_step or (callback_hooks(callback) & {*_STEP_HOOKS} and not hasattr(callback, "measuring_only")):
+        if is_a(callback, "ModelCheckpoint"):
+            by_step = compat.steps_between_checkpoints(callback)
+        else:
+            by_step = callback_hooks(callback) & {*_STEP_HOOKS} and not hasattr(callback, "measuring_only")
+        if by_step:
             return f"the callback {type(callback).__name__} follows both the validation and the training steps"
     schedules = trainer.lr_scheduler_configs
     if any(map(is_plateau, schedules)) and (len(schedules) > 1 or schedules[0].interval == "step"):
@@ -204,10 +207,18 @@ class Follower(Callback):
         self._tensors = dict(
             [*pl_module.named_parameters(remove_duplicate=False), *pl_module.named_buffers(remove_duplicate=False)]
         )
-        compat.patch(pl_module, training_step=self._wait_for_the_stack)
+        compat.patch(pl_module, training_step=lambda *_: torch.zeros((), requires_grad=True))
         for owner in (pl_module, compat.datamodule_of(trainer)):
             for hook in (hook for hook in TRANSFER_HOOKS if overrides(owner, hook)):
                 compat.patch(owner, **{hook: _unless_training(trainer, getattr(owner, hook))})
+
+    def on_train_batch_start(self, *_: Any) -> None:
+        """Waits for the stack. Inside the step it could not, because a precision may set torch's default type there."""
+        if not self._closing:
+            self._stacks_turn.release()
+            self._its_turn.acquire()
+        if self._closing:
+            raise SeenEnough
 
     def _fit(self) -> None:
         self._its_turn.acquire()
@@ -225,14 +236,6 @@ class Follower(Callback):
             self._stacks_turn.acquire()
         if self._error is not None:
             raise self._error
-
-    def _wait_for_the_stack(self, batch: Any, batch_idx: int) -> Tensor:
-        if not self._closing:
-            self._stacks_turn.release()
-            self._its_turn.acquire()
-        if self._closing:
-            raise SeenEnough
-        return torch.zeros((), requires_grad=True)
 
     def _levers(self) -> list[Any]:
         groups = [
