@@ -92,6 +92,11 @@ def trainer_options_edited(edit: Callable[[dict[str, Any]], dict[str, Any]]) -> 
         yield
 
 
+def allow_worker_to_grow() -> None:
+    """loky takes 300 MB of growth for a leak and replaces its worker, but a fit's activations are often more."""
+    importlib.import_module("loky.process_executor")._MAX_MEMORY_LEAK_SIZE = float("inf")  # type: ignore[attr-defined]
+
+
 def steps_between_checkpoints(checkpoint_callback: Any) -> int:
     return checkpoint_callback._every_n_train_steps
 

@@ -56,14 +56,31 @@ class Evaluator:
         source: Source,
         extract: Extract | None = None,
         device: torch.device | None = None,
+        progress: hooks.Progress | None = None,
     ) -> None:
         steps = ["test_step", "validation_step"] if source.stage == "test" else ["validation_step", "test_step"]
         step = next((name for name in [*steps, "training_step"] if hooks.overrides(module, name)), "")
         if not step and extract is None:
             raise InputError(f"{type(module).__name__} has no validation, test or training step. Pass extract=.")
         self.module, self._shared = private_copy(module).to(device or module.device), _Shared()
-        self._set_up(module, source, "test" if step == "test_step" else "validate")
+        progress = progress or hooks.Progress.of(compat.trainer_of(module))
+        self._arguments = module, source, extract, device, progress
+        self._set_up(module, source, "test" if step == "test_step" else "validate", progress)
         self._use(source, step, extract)
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        compat.patch(other, **vars(self))
+        return other
+
+    def __reduce__(self) -> Any:
+        """Another process sets up a copy of its own."""
+        frozen = [name for name, weight in self.module.named_parameters() if not weight.requires_grad]
+        return Evaluator, self._arguments, (self._usage, list(map(compat.uncompiled_name, frozen)))
+
+    def __setstate__(self, state: Any) -> None:
+        self._use(*state[0])
+        self.freeze(state[1])
 
     @property
     def weights_version(self) -> int:
@@ -251,9 +268,9 @@ class Evaluator:
             if not torch.equal(table[name], saved):
                 table[name] = saved.clone()
 
-    def _set_up(self, original: LightningModule, source: Source, stage: str) -> None:
+    def _set_up(self, original: LightningModule, source: Source, stage: str, progress: hooks.Progress | None) -> None:
         module = self.module
-        trainer = hooks.attach_idle_trainer(module, "fit", like=compat.trainer_of(original))
+        trainer = hooks.attach_idle_trainer(module, "fit", progress)
         compat.patch(trainer, datamodule=source.datamodule)
         compat.patch(module, log=do_nothing, log_dict=do_nothing, print=do_nothing, manual_backward=_end_step)
         compat.patch(module, toggle_optimizer=do_nothing, untoggle_optimizer=do_nothing)
@@ -283,6 +300,7 @@ class Evaluator:
             datamodule.trainer = self.module.trainer
         self._transfer = hooks.batch_transfer(self.module, datamodule)
         self.step_name, self._extract, self._training = step, extract, training
+        self._usage = source, step, extract, training
         self._step: Callable[..., Any] = getattr(self.module, step, do_nothing)
         self._arity = hooks.step_arity(self._step)
         batch_hook = f"on_{_KINDS.get(step)}_batch_start"

@@ -128,7 +128,7 @@ class FrozenPart:
         return part
 
     def table(self, device: torch.device, view: int = 0, layout: Layout | None = None) -> Table:
-        return Table(layout or self.layout, self._columns_on(device), partial(self._compute, device), view)
+        return Table(layout or self.layout, self._columns_on(device), partial(self.compute, device), view)
 
     def require_as_traced(self, module: nn.Module, *, weights: bool = False) -> None:
         """A hook may unfreeze a skipped layer, give it another mode or setting, or write to its `weights`."""
@@ -174,7 +174,7 @@ class FrozenPart:
     def _columns_on(self, device: torch.device) -> list[Column]:
         return [replace(column, key=f"{column.key} {device.type}") for column in self.columns]
 
-    def _compute(self, device: torch.device, batch: Any, wanted: Sequence[bool]) -> list[Tensor | None]:
+    def compute(self, device: torch.device, batch: Any, wanted: Sequence[bool]) -> list[Tensor | None]:
         extent = Extent(len(tensors_in(batch)[0]), self.layout.length_of(batch))
         asked = [cut for cut, missing in zip(self.cuts, wanted, strict=True) if missing]
         found = dict(zip(asked, self.run(tensors_in(batch), extent, asked, device), strict=True))
@@ -183,7 +183,7 @@ class FrozenPart:
     def _require_same_outcome(self, module: nn.Module, step: Step) -> None:
         device = _device_of(module)
         close = partial(_close, coarse=any(operation.autocast for operation in self.operations.values()))
-        for real, values, length in self.layout.trials(self._columns_on(device), partial(self._compute, device)):
+        for real, values, length in self.layout.trials(self._columns_on(device), partial(self.compute, device)):
             with seeded(0):
                 expected = step(real)
             with seeded(0), self.skipping(module, [one.to(device) for one in values], length) as batch:

@@ -5,7 +5,7 @@ import inspect
 import tempfile
 from collections.abc import Callable, Collection, Mapping
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.loggers.logger import DummyLogger
@@ -79,19 +79,33 @@ def require_module(module: object, what: str) -> None:
         )
 
 
-def attach_idle_trainer(owner: LightningModule | LightningDataModule, stage: str, like: Any = None) -> Trainer:
+class Progress(NamedTuple):
+    """How far a Trainer has come."""
+
+    global_step: int
+    current_epoch: int
+    max_epochs: int | None
+
+    @classmethod
+    def of(cls, trainer: Any) -> "Progress | None":
+        return None if trainer is None else cls(*(getattr(trainer, name) for name in cls._fields))
+
+
+def attach_idle_trainer(
+    owner: LightningModule | LightningDataModule, stage: str, like: Progress | None = None
+) -> Trainer:
     """Give `owner` a Trainer that never runs, for hooks that ask `self.trainer` what is going on.
 
-    It stands where the Trainer `like` took its last step, since a loss may change from epoch to epoch.
+    It stands at the last step of a Trainer that has come as far as `like`, since a loss may change over the epochs.
     """
-    steps = max(1, getattr(like, "global_step", 0)) if like is not None else _SOME_STEPS
+    steps = max(1, like.global_step) if like is not None else _SOME_STEPS
     # The real property would read the training data.
     idle = type("Trainer", (namespace(owner).Trainer,), {"estimated_stepping_batches": steps})
     with quiet_lightning(), IndependentEnvironment.temporarily():
         trainer = idle(
             accelerator="cpu",
             devices=1,
-            max_epochs=getattr(like, "max_epochs", None),
+            max_epochs=like.max_epochs if like else None,
             logger=False,
             enable_checkpointing=False,
             enable_progress_bar=False,

@@ -1,10 +1,15 @@
 """Running every model of a bank on the same samples."""
 
+import time
+import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
 from queue import SimpleQueue
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import torch
 
@@ -18,6 +23,9 @@ from lit_attrib.tasks import Predictions
 
 T = TypeVar("T")
 Reader = Callable[[Fit], T]  # what is wanted of one model
+
+_WORTH_SENDING = 3  # seconds of work
+_GROUP = 16  # models
 
 
 def from_weights(bank: ModelBank, evaluator: Evaluator, evaluate: Callable[[], T]) -> Reader[T]:
@@ -38,7 +46,7 @@ def each_model(bank: ModelBank, readers: Sequence[Reader[T]], title: str) -> Ite
     """The finished, undamaged models, shared out among `readers`. A partial bank gives a warning."""
     missing = []
     with progress_bar(title, len(bank)) as show, seeded(0):
-        for done, (fit, result) in enumerate(zip(bank.fits, _shared_out(bank.fits, readers), strict=True), start=1):
+        for done, (fit, result) in enumerate(zip(bank.fits, _results(bank, readers), strict=True), start=1):
             if result is None:
                 missing.append(fit)
             else:
@@ -49,6 +57,41 @@ def each_model(bank: ModelBank, readers: Sequence[Reader[T]], title: str) -> Ite
     if missing:
         lacking = f"{len(missing)} of {len(bank)} models are missing or damaged, the first being {missing[0]}"
         warnings.warn(f"The bank is partial: {lacking}. Run the retraining again to complete it.", stacklevel=3)
+
+
+@dataclass(frozen=True)
+class _Reading(Generic[T]):
+    """A job for the loop's workers."""
+
+    reader: Reader[T]
+    key: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def run(self, fits: list[Fit], device: torch.device) -> list[T | None]:
+        with seeded(0), warnings.catch_warnings(action="ignore"):  # the first model has given them
+            return list(_shared_out(fits, [self.reader]))
+
+
+def _results(bank: ModelBank, readers: Sequence[Reader[T]]) -> Iterator[T | None]:
+    """In the order of the fits. The loop's warm workers on the CPU take over if the first model shows that it pays."""
+    here, pool = _shared_out(bank.fits, readers), bank.workers
+    yield from islice(here, 2)
+    start = time.perf_counter()
+    yield from islice(here, 1)
+    rest = bank.fits[3:]
+    if pool is None or pool.cpu_workers < 2 or (time.perf_counter() - start) * len(rest) < _WORTH_SENDING:
+        yield from here
+        return
+    groups = [rest[start : start + _GROUP] for start in range(0, len(rest), _GROUP)]
+    done: dict[int, list[T | None]] = {}
+    following = 0
+    with suppress(InputError):  # the module cannot be sent
+        for number, future in pool.each(_Reading(readers[0]), ((n, (group,)) for n, group in enumerate(groups))):
+            # An error is met again here, where it has its traceback.
+            done[number] = list(_shared_out(groups[number], readers)) if future.exception() else future.result()
+            while following in done:
+                yield from done.pop(following)
+                following += 1
+    yield from (result for group in groups[following:] for result in _shared_out(group, readers))
 
 
 def _shared_out(fits: list[Fit], readers: Sequence[Reader[T]]) -> Iterator[T | None]:

@@ -3,6 +3,7 @@
 import gc
 import importlib
 import io
+import math
 import pickle
 import sys
 import time
@@ -92,6 +93,9 @@ class StackingEngine(Engine, Protocol):
     def size(self, design: Design, slot: WorkerSlot, wanted: int | None) -> int:
         """How many fits to train together. 1, with the reason logged, if they cannot be."""
 
+    def plan(self, design: Design, slot: WorkerSlot, wanted: int | None) -> tuple[int, str | None]:
+        """The same, with the reason returned."""
+
 
 @dataclass(frozen=True, eq=False)
 class Job:
@@ -111,12 +115,17 @@ class Job:
         return size
 
     def run(
-        self, sink: ModelSink, assignments: Sequence[Assignment], keep_outputs: bool, device: torch.device
+        self,
+        sink: ModelSink,
+        assignments: Sequence[Assignment],
+        keep_outputs: bool,
+        deadline: float,
+        device: torch.device,
     ) -> Outcome:
         """Train the fits together if possible and one by one if not, storing each model as it finishes."""
         outcome, start = Outcome(), time.perf_counter()
         with fit_environment(self.threads, device), self.numerics.applied(device):
-            for fit, trained in self._train(sink, assignments, device, outcome):
+            for fit, trained in self._train(sink, assignments, deadline, device, outcome):
                 try:
                     self._store(sink, fit, trained, keep_outputs, device, outcome)
                     outcome.finished.append(fit)
@@ -128,11 +137,16 @@ class Job:
         return outcome
 
     def _train(
-        self, sink: ModelSink, assignments: Sequence[Assignment], device: torch.device, outcome: Outcome
+        self,
+        sink: ModelSink,
+        assignments: Sequence[Assignment],
+        deadline: float,
+        device: torch.device,
+        outcome: Outcome,
     ) -> Iterator[tuple[Fit, Trained]]:
         stacked: list[Trained] = []
         too_large = False
-        if self.stacked is not None and len(assignments) > 1:
+        if self.stacked is not None and len(assignments) > 1 and time.time() < deadline:
             try:
                 stacked = self.stacked.train(assignments, device)
             except Exception as error:
@@ -143,12 +157,14 @@ class Job:
             gc.collect()
             middle = len(assignments) // 2
             for half in (assignments[:middle], assignments[middle:]):
-                yield from self._train(sink, half, device, outcome)
+                yield from self._train(sink, half, deadline, device, outcome)
             return
         for place, assignment in enumerate(assignments):
             if sink.holds(assignment.fit):  # a finished file is never rewritten
                 outcome.finished.append(assignment.fit)
                 continue
+            if not stacked and time.time() >= deadline:
+                return
             try:
                 trained = stacked[place] if stacked else self.plain.train([assignment], device)[0]
             except Exception as error:
@@ -189,10 +205,11 @@ class Work:
     shard: Shard = field(default_factory=Shard)
     shared: dict[str, Tensor] = field(default_factory=dict)  # weights that every model will have
     model_bytes: int = 0  # of the rest, if that is known beforehand
+    deadline: float = math.inf  # after which no fit starts, by `time.time`
 
     def own_fits(self) -> list[Fit]:
         """The shard's. Until the bank has a stack size, any fit may be."""
-        if (agreed := self._recorded_stack()) is None:
+        if (agreed := self.recorded_stack()) is None:
             return self.design.fits
         return [fit for group in self.shard.groups(self.design.fits, agreed, agreed) for fit in group]
 
@@ -201,7 +218,7 @@ class Work:
 
     def groups(self, choose_stack: Callable[[int | None], int]) -> list[FitGroup]:
         """Create the bank, and list the unfinished stacks. `choose_stack` gets the size to use, if there is one."""
-        recorded, fits = self._recorded_stack(), self.design.fits
+        recorded, fits = self.recorded_stack(), self.design.fits
         stack = choose_stack(self.stack or recorded)
         # A bank of one model says nothing about the best size for later ones.
         agreed = self.claim(stack if len(fits) > 1 else None).stack or stack
@@ -210,9 +227,9 @@ class Work:
         missing = self.missing()
         return [group for group in self.shard.groups(fits, agreed, stack) if not missing.isdisjoint(group)]
 
-    def arguments(self, group: FitGroup) -> tuple[list[Assignment], bool]:
+    def arguments(self, group: FitGroup) -> tuple[list[Assignment], bool, float]:
         """For `Job.run`, between its sink and its device."""
-        return list(map(self.design.assignment, group)), self.keep_outputs
+        return list(map(self.design.assignment, group)), self.keep_outputs, self.deadline
 
     def claim(self, stack: int | None) -> ModelBank:
         design = self.design
@@ -223,7 +240,7 @@ class Work:
             self.bank.add_subset(subset, self.rows[design.members(subset)])
         return bank
 
-    def _recorded_stack(self) -> int | None:
+    def recorded_stack(self) -> int | None:
         return (self.bank.recorded() or {}).get("stack")
 
 

@@ -1,6 +1,8 @@
 """SubsetRetrainLoop."""
 
 import copy
+import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -25,6 +27,7 @@ from lit_attrib.retrain.engines.plain import MakeLoader, PlainEngine
 from lit_attrib.retrain.engines.stack.engine import StackedEngine, stack_sizes
 from lit_attrib.retrain.engines.trainers import MakeTrainer, on_one_device
 from lit_attrib.retrain.environment import fit_environment
+from lit_attrib.retrain.estimate import Estimate
 from lit_attrib.retrain.executors.local import LocalExecutor
 from lit_attrib.retrain.executors.protocol import Executor
 from lit_attrib.retrain.job import Job
@@ -133,9 +136,19 @@ class SubsetRetrainLoop:
         """The bank's folder. One that holds a bank of another recipe, or of other code, is refused."""
         return self.retrainer.path
 
-    def run(self, *, on_progress: OnProgress | None = None) -> ModelBank:
-        """Train the models that the bank lacks. `on_progress(done, total)` is called as they arrive."""
-        bank = self.retrainer.train(self._shard, on_progress)
+    def estimate(self) -> Estimate:
+        """The time and the disk that `run` will take, and what will be stacked or cached. It stores nothing."""
+        return self.retrainer.estimate(self._shard)
+
+    def run(self, *, on_progress: OnProgress | None = None, time_limit: float | None = None) -> ModelBank:
+        """Train the models that the bank lacks.
+
+        Args:
+            on_progress: Called with (done, total) as they arrive.
+            time_limit: Seconds from now, after which no fit starts. You get the bank so far, and a rerun goes on.
+        """
+        deadline = time.time() + seconds_allowed(time_limit)
+        bank = self.retrainer.train(self._shard, on_progress, deadline)
         bank.datamodule = self.source.datamodule
         return bank
 
@@ -229,6 +242,14 @@ class SubsetRetrainLoop:
         with seeded(0):
             queries = query_source(own if self._queries is None else self._queries, self._make_module())
         return _portable(with_hooks_of(queries, self.source.datamodule))
+
+
+def seconds_allowed(time_limit: Any) -> float:
+    if time_limit is not None and (
+        isinstance(time_limit, bool) or not isinstance(time_limit, int | float) or not time_limit > 0
+    ):
+        raise InputError(f"time_limit must be a number of seconds above 0, or None, not {time_limit!r}.")
+    return math.inf if time_limit is None else float(time_limit)
 
 
 def _portable(source: Source) -> Source:

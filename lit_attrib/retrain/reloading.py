@@ -34,13 +34,20 @@ class Reloader:
         with seeded(0):
             return evaluator.joined_predictions(queries).as_tensors()
 
+    def output_bytes(self, device: torch.device) -> int:
+        """Of one model, going by the first queries."""
+        assert self.queries is not None
+        queries = Samples.of(self.queries.loader)
+        first = self._evaluator(self.queries, device).joined_predictions(queries.select(slice(queries.batch_size)))
+        return (first.logits.nbytes + first.labels.nbytes) * len(queries) // len(first)
+
     def try_out(self, state: dict[str, Tensor], device: torch.device, remarks: dict[str, str]) -> None:
         if self._tried:
             return
         self._tried, evaluator = True, self._evaluator(self.train, device)
         evaluator.load(state, "a subset fit")
         samples = Samples.of(self.train.loader)
-        first = samples.select(slice(samples.batch_size))
+        first = samples.alone(samples.indices[:2])
         try:
             evaluator.for_training_data(self.train, first).joined_predictions(first)
         except Exception as error:  # the weights are sound, and ground_truth may yet be told how to read them

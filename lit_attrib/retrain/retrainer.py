@@ -1,10 +1,13 @@
 """Filling banks: finding the right folder, following the executor, and saying what went wrong."""
 
 import logging
+import math
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import timedelta
 from itertools import count, takewhile
@@ -22,8 +25,10 @@ from lit_attrib.retrain.data import TrainingData
 from lit_attrib.retrain.designs import Assignment, Design, Shard, Stream
 from lit_attrib.retrain.devices import Devices
 from lit_attrib.retrain.environment import fit_environment, signals_as_exceptions
+from lit_attrib.retrain.estimate import Estimate, estimate
+from lit_attrib.retrain.executors.local import LocalExecutor, first_slot
 from lit_attrib.retrain.executors.protocol import Executor, Running
-from lit_attrib.retrain.job import Job, Outcome, Work
+from lit_attrib.retrain.job import Job, Outcome, Work, WorkerSlot
 from lit_attrib.retrain.setup import TrainingSetup
 from lit_attrib.retrain.trajectory import Segment, trajectory
 from lit_attrib.storage.bank import Fit, ModelBank
@@ -72,10 +77,18 @@ class Retrainer:
     def path(self) -> Path:
         return self._bank(self.design, self.dirpath).path
 
-    def train(self, shard: Shard | None = None, on_progress: OnProgress | None = None) -> ModelBank:
-        """Train what the main bank lacks."""
-        work = self._work(self.design, self._bank(self.design, self.dirpath))
-        return self._fill(replace(work, shard=shard or Shard()), "Retraining", on_progress)
+    def train(
+        self, shard: Shard | None = None, on_progress: OnProgress | None = None, deadline: float = math.inf
+    ) -> ModelBank:
+        """Train what the main bank lacks, and start no fit after the `deadline`."""
+        work = replace(self._main_work(shard), deadline=deadline)
+        bank = self._fill(work, "Retraining", on_progress)
+        if time.time() > deadline and (missing := work.missing()):
+            say(f"The time limit has passed with {len(missing):,} models to go. A rerun trains those.")
+        return bank
+
+    def estimate(self, shard: Shard | None = None) -> Estimate:
+        return self._estimate(self._main_work(shard))
 
     def extra_models(self, count: int) -> ModelBank:
         return self._beside(self.design.drawn_from(Stream.EXTRA, count), "extra", "Extra models")
@@ -98,7 +111,20 @@ class Retrainer:
         main = self._bank(self.design, self.dirpath)
         bank = self._bank(design, main.path / folder, ours=True)
         bank.link_shared_with(main)
-        return self._fill(self._work(design, bank), title)
+        work = self._work(design, bank)
+        if work.missing() and isinstance(self.executor, LocalExecutor):
+            with suppress(Exception):  # the fits themselves will report it
+                say(f"{title}: {self._estimate(work)}")
+        return self._fill(work, title)
+
+    def _main_work(self, shard: Shard | None) -> Work:
+        return replace(self._work(self.design, self._bank(self.design, self.dirpath)), shard=shard or Shard())
+
+    def _estimate(self, work: Work) -> Estimate:
+        if isinstance(self.executor, LocalExecutor):
+            return estimate(work, self.setup, first_slot(work, self.devices))
+        found = estimate(work, self.setup, WorkerSlot(Devices().slots()[0]))
+        return replace(found, notes=("That is for one worker like this machine; a cluster's share it.", *found.notes))
 
     def _recipe_of(self, design: Design) -> dict[str, object]:
         own = self.outputs if design.stream == Stream.TRUTH else {}
@@ -183,7 +209,9 @@ class Retrainer:
             with signals_as_exceptions(work.bank.path), self.executor.start(work, self.devices) as running:
                 _Tally(work, running).follow(title, on_progress)
         work.bank.remove_drafts()
-        return work.claim(None)
+        bank = work.claim(None)
+        bank.workers = getattr(self.executor, "pool", None)
+        return bank
 
 
 def has_bank(dirpath: PathLike, recipe: Recipe) -> bool:
@@ -214,7 +242,7 @@ class _Tally:
                 show(self._done)
                 if on_progress is not None:
                     on_progress(self._done, self._total)
-                if (fatal := outcome.fatal) or (number >= _HOPELESS and not self._done):
+                if (fatal := outcome.fatal) or (number >= _HOPELESS and self._failed and not self._done):
                     break
                 self._estimate(outcome)
         if self._failed or fatal:

@@ -18,7 +18,6 @@ from lit_attrib.capture.callback import Callback
 from lit_attrib.capture.frozen import Unsteady
 from lit_attrib.capture.hooks import TRANSFER_HOOKS, callback_hooks, is_a, overrides
 from lit_attrib.exceptions import InputError, listed, one_line
-from lit_attrib.isolation import do_nothing
 from lit_attrib.retrain.checks import Checks
 from lit_attrib.retrain.data import TrainingData
 from lit_attrib.retrain.designs import Assignment, Design
@@ -26,7 +25,7 @@ from lit_attrib.retrain.engines.plain import PlainEngine, SeenEnough
 from lit_attrib.retrain.engines.skipping import find_frozen_part
 from lit_attrib.retrain.engines.stack.check import obstacle, without_dropout
 from lit_attrib.retrain.engines.stack.validation import obstacle_to_validating
-from lit_attrib.retrain.engines.trainers import monitored
+from lit_attrib.retrain.engines.trainers import monitored, mute_callbacks
 from lit_attrib.retrain.inspection import changed_attributes, code_digest, names_in, python_state, user_functions
 from lit_attrib.retrain.recipe import training_recipe
 from lit_attrib.samples.cache import NotCached
@@ -175,7 +174,7 @@ class _Step(Callback):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         compat.patch(pl_module, training_step=without_dropout(pl_module.training_step))
-        _mute_other_callbacks(trainer)
+        mute_callbacks(trainer)
 
     def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
         optimised = {
@@ -205,12 +204,6 @@ class _Step(Callback):
         self.changed_by_validation = {name.partition(".")[0] for name in changed_attributes(before, after)}
         self.steered = _levers(trainer, pl_module) != self._before[1]
         raise SeenEnough
-
-
-def _mute_other_callbacks(trainer: Trainer) -> None:
-    """A trial must not count as one of the user's fits."""
-    for callback in compat.callbacks_of(trainer)[2:]:
-        compat.patch(callback, **{name: do_nothing for name in dir(Callback) if name.startswith("on_")})
 
 
 def _levers(trainer: Trainer, module: LightningModule) -> str:
@@ -314,7 +307,7 @@ class _FrozenParts(_Step):
         self._run(self.engine, assignment)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        _mute_other_callbacks(trainer)
+        mute_callbacks(trainer)
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         self.engine = replace(self.engine, data=self._traced(trainer, pl_module, "training_step", self.engine.data))

@@ -7,6 +7,7 @@ far as there is room.
 import atexit
 import math
 import multiprocessing
+import os
 import shutil
 import tempfile
 import uuid
@@ -89,7 +90,7 @@ class Layout:
         if not pairs or len(lengths) > 1:
             raise NotCached("a batch holds no tensors, or is padded to several lengths")
         first, second = lengths.pop() if lengths else (0, 0)
-        layout = cls(samples, probes, (Extent(2, first), Extent(3, second)), batches[0], home=_own_home())
+        layout = cls(samples, probes, (Extent(2, first), Extent(3, second)), batches[0], home=home())
         label, collate = labels_in(batches[0]), samples.settings["collate_fn"]
         part = _label_part(probes[0], batches[0])
         keys = [digest([collate, *pair]) for pair in pairs]
@@ -324,8 +325,9 @@ def _make_room(path: Path, nbytes: int) -> None:
 
 
 @cache
-def _own_home() -> str:
-    _folder(name := f"{_PREFIX}{uuid.uuid4().hex}")
+def home() -> str:
+    """The name of this process's folder, or of its parent's if it is a worker."""
+    _folder(name := os.environ.get("LIT_ATTRIB_CACHE") or f"{_PREFIX}{uuid.uuid4().hex}")
     return name
 
 

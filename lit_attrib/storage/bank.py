@@ -63,6 +63,7 @@ class ModelBank:
         self.train_size: int | None = manifest["train_size"]
         self.stack: int | None = manifest["stack"]
         self.datamodule: Any = None  # that the models were trained with, if this bank comes straight from its loop
+        self.workers: Any = None  # and that loop's worker processes, which can evaluate it
         self.num_subsets: int = min(num_subsets or manifest["num_subsets"], manifest["num_subsets"])
         self.runs_per_subset: int = min(runs_per_subset or manifest["runs_per_subset"], manifest["runs_per_subset"])
 

@@ -316,7 +316,7 @@ def test_the_cache_is_bounded_and_gives_up_other_samples_first(monkeypatch):
 
 
 def test_the_folders_of_ended_and_of_killed_processes_are_removed(tmp_path):
-    program = "import os, sys; from lit_attrib.samples import cache; cache._own_home(); sys.argv[1:] and os._exit(0)"
+    program = "import os, sys; from lit_attrib.samples import cache; cache.home(); sys.argv[1:] and os._exit(0)"
     run = partial(
         subprocess.run, env={"TMPDIR": str(tmp_path), "PYTHONPATH": str(Path(cache.__file__).parents[2])}, check=True
     )

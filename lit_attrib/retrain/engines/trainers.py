@@ -10,8 +10,10 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lit_attrib import compat
+from lit_attrib.capture.callback import Callback as OurCallback
 from lit_attrib.capture.hooks import NAMESPACES, is_a, namespace, overrides
 from lit_attrib.exceptions import InputError, one_line
+from lit_attrib.isolation import do_nothing
 from lit_attrib.plugins.environment import IndependentEnvironment
 from lit_attrib.retrain.inspection import names_in
 
@@ -85,6 +87,13 @@ def monitored(trainer: Trainer) -> dict[str, str | None]:
         if is_plateau(config):
             found[type(config.scheduler).__name__] = config.monitor
     return found
+
+
+def mute_callbacks(trainer: Trainer) -> None:
+    """Silence the user's, since a trial must not count as one of their fits."""
+    for callback in compat.callbacks_of(trainer):
+        if not isinstance(callback, OurCallback) or hasattr(callback, "measuring_only"):
+            compat.patch(callback, **{name: do_nothing for name in dir(Callback) if name.startswith("on_")})
 
 
 def is_plateau(schedule: Any) -> bool:

@@ -1,15 +1,18 @@
 """Fits on this machine: in this process, or in workers that stay warm."""
 
 import os
+import sys
 import weakref
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from functools import partial
+from multiprocessing import context, get_context
 from typing import Any
 
 import loky
 import torch
+from threadpoolctl import ThreadpoolController
 
 from lit_attrib.exceptions import one_line
 from lit_attrib.retrain.designs import FitGroup
@@ -17,7 +20,9 @@ from lit_attrib.retrain.devices import Devices, seen_alone
 from lit_attrib.retrain.executors import worker
 from lit_attrib.retrain.executors.protocol import Running
 from lit_attrib.retrain.job import Outcome, Work, WorkerSlot, packed
+from lit_attrib.samples import cache
 
+_HARD_PAUSE = 2
 _IDLE = 120  # seconds after which a worker ends, and gives its memory back
 
 
@@ -26,20 +31,18 @@ class LocalExecutor:
 
     def __init__(self, *, keep_out: bool = False) -> None:
         self._keep_out = keep_out
-        self._pool = WorkerPool()
+        self.pool = WorkerPool()
 
     def check(self, devices: Devices) -> None:
         devices.gpus()
 
     @contextmanager
     def start(self, work: Work, devices: Devices) -> Iterator[Running]:
-        every = devices.slots()
-        slots = every[: max(1, len(work.missing()))]
-        slot = WorkerSlot(slots[0], len(every) * work.shard.total, slots.count(slots[0]))
+        slots, slot = devices.slots()[: max(1, len(work.missing()))], first_slot(work, devices)
         apart = len(slots) > 1 or self._keep_out
         try:
             if apart:
-                self._pool.start(slots, devices.threads, work.job)
+                self.pool.start(slots, devices.threads, work.job)
             groups = work.groups(partial(work.job.stack_size, work.design, slot))  # while the workers start
             here = (work.job.run(work.bank, *work.arguments(group), slots[0]) for group in groups)
             yield Running(self._in_workers(work, groups) if apart else here, min(len(slots), len(groups)))
@@ -48,15 +51,20 @@ class LocalExecutor:
             raise
 
     def close(self) -> None:
-        self._pool.close()
+        self.pool.close()
 
     def _in_workers(self, work: Work, groups: Sequence[FitGroup]) -> Iterator[Outcome]:
         calls = ((group, (work.bank, *work.arguments(group))) for group in groups)
-        for group, future in self._pool.each(work.job, calls):
+        for group, future in self.pool.each(work.job, calls):
             if (error := future.exception()) is None:
                 yield future.result()
             else:
                 yield Outcome.lost(work.bank, group, f"its worker process ended ({one_line(error)})")
+
+
+def first_slot(work: Work, devices: Devices) -> WorkerSlot:
+    every = devices.slots()
+    return WorkerSlot(every[0], len(every) * work.shard.total, every[: max(1, len(work.missing()))].count(every[0]))
 
 
 class WorkerPool:
@@ -74,14 +82,17 @@ class WorkerPool:
     def __reduce__(self) -> Any:
         return WorkerPool, ()  # a copy of a loop starts its own
 
+    @property
+    def cpu_workers(self) -> int:
+        return sum(device.type == "cpu" for device, _ in self._slots)
+
     def start(self, slots: Sequence[torch.device], threads: int, job: Any) -> None:
         """Start those of the workers that are not running yet, and let them load `job` meanwhile."""
         self._pack(job)  # first, so that what cannot be sent costs no process
         for device in slots[len(self._workers) :]:
             device, variables = seen_alone(device)
             variables |= {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "MKL", "OPENBLAS")}
-            # loky takes 300 MB of growth for a leak and replaces the worker, but a fit's activations are often more.
-            self._slots.append((device, variables | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}))
+            self._slots.append((device, variables))
             self._workers.append(self._launch(len(self._workers)))
             self._workers[-1].submit(worker.load, *self._pack(job))
 
@@ -123,8 +134,32 @@ class WorkerPool:
             return self._workers[slot].submit(*task)
 
     def _launch(self, slot: int) -> loky.ProcessPoolExecutor:
-        options = {"initializer": worker.start, "initargs": (os.getpid(),), "env": self._slots[slot][1]}
-        return loky.ProcessPoolExecutor(1, timeout=_IDLE, **options)
+        device, variables = self._slots[slot]
+        options = {"context": _Forking()} if device.type == "cpu" and _can_fork() else {"env": variables}
+        arguments = os.getpid(), variables, cache.home()
+        return loky.ProcessPoolExecutor(1, timeout=_IDLE, initializer=worker.start, initargs=arguments, **options)
+
+
+class _Forking(context.BaseContext):
+    """A forked worker has everything imported, which saves each of them the five to ten seconds that this takes."""
+
+    _name = "fork"
+
+    def Process(self, *args: Any, **kwargs: Any) -> Any:
+        # A child would wait for ever on OpenMP's threads, which it does not inherit. Paused, they start anew.
+        for library in _openmp():
+            library.omp_pause_resource_all(_HARD_PAUSE)
+        return get_context("fork").Process(*args, **kwargs)
+
+
+def _can_fork() -> bool:
+    """As a DataLoader does on Linux. Autograd refuses to run in the child of a process that has an accelerator."""
+    alone = sys.platform == "linux" and not torch.accelerator.is_available()
+    return alone and all(hasattr(library, "omp_pause_resource_all") for library in _openmp())
+
+
+def _openmp() -> list[Any]:
+    return [one.dynlib for one in ThreadpoolController().select(user_api="openmp").lib_controllers]
 
 
 def _end(workers: list[loky.ProcessPoolExecutor]) -> None:

@@ -225,7 +225,7 @@ class _Worker:
         return self._job.stack_size(design, WorkerSlot(self._device, placement.workers, placement.sharing), wanted)
 
     def train(
-        self, held: set[Fit], assignments: list[Assignment], keep_outputs: bool
+        self, held: set[Fit], assignments: list[Assignment], keep_outputs: bool, deadline: float
     ) -> tuple[Outcome, dict[Fit, Trained]]:
         parcel = _Parcel(held, self._shared)
-        return self._job.run(parcel, assignments, keep_outputs, self._device), parcel.models
+        return self._job.run(parcel, assignments, keep_outputs, deadline, self._device), parcel.models

@@ -143,6 +143,10 @@ def _watch(work: Work, jobs: list[Any]) -> Iterator[Outcome]:
         if arrived := list(filter(work.bank.holds, missing)):
             missing.difference_update(arrived)
             yield Outcome(arrived)
+        if time.time() > work.deadline and all(job.done() or job.state == "PENDING" for job in jobs):
+            waiting, jobs = [job for job in jobs if not job.done()], [job for job in jobs if job.done()]
+            for job in waiting:
+                job.cancel(check=False)
 
     ending, dead = _reports(jobs)
     missing -= ending.failed.keys()
@@ -157,7 +161,8 @@ def _watch(work: Work, jobs: list[Any]) -> Iterator[Outcome]:
         )
     reason = f"the job {dead[0].job_id} failed; see {dead[0].paths.stdout}" if dead else "its job ended without it"
     lost = Outcome.lost(work.bank, sorted(missing), reason)
-    yield replace(ending, finished=lost.finished, failed=ending.failed | ({} if ending.fatal else lost.failed))
+    excused = ending.fatal or (time.time() > work.deadline and not dead)
+    yield replace(ending, finished=lost.finished, failed=ending.failed | ({} if excused else lost.failed))
 
 
 def _reports(jobs: list[Any]) -> tuple[Outcome, list[Any]]:

@@ -13,15 +13,25 @@ import threading
 import time
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
+from lit_attrib import compat
+
 _jobs: dict[str, Any] = {}
-_KEPT = 2  # jobs; one may train while the other evaluates
+_KEPT = 3  # jobs; one may train while the other evaluates
 
 
 class UnknownJob(Exception):
     """The worker is new, or has dropped the job, and must be sent it."""
 
 
-def start(parent: int) -> None:
+def start(parent: int, variables: dict[str, str], cache_home: str) -> None:
+    gc.freeze()  # a forked worker must not finalise its parent's garbage
+    os.environ.update(variables, LIT_ATTRIB_CACHE=cache_home)
+    threadpool_limits(int(variables["OMP_NUM_THREADS"]))
+    compat.allow_worker_to_grow()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    _jobs.clear()
     # Ctrl-C reaches the whole process group. The parent alone acts on it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # loky has made itself the default, and a DataLoader cannot start its workers that way.

@@ -59,23 +59,27 @@ class StackedEngine:
         return [trained[place] for place in range(len(assignments))]
 
     def size(self, design: Design, slot: WorkerSlot, wanted: int | None) -> int:
+        size, obstacle = self.plan(design, slot, wanted)
+        if size > 1:
+            log.info("Training %d models in each fit.", min(size, len(design.fits)))
+        elif obstacle and obstacle not in self._said:
+            self._said.add(obstacle)
+            log.warning("Using one plain fit per model: %s.", obstacle)
+        return size
+
+    def plan(self, design: Design, slot: WorkerSlot, wanted: int | None) -> tuple[int, str | None]:
         fits = len(design.fits)
         if wanted == 1 or fits == 1:
-            return 1
+            return 1, None
         try:
             if self.obstacle:
                 raise NotStackable(self.obstacle)
             if wanted is None:
                 _most(slot, self.model_bytes, 0)  # spares a large model the trial
             trial = self._trial(design, slot.device)
-            size = wanted or self._fitting(trial, fits, slot)
+            return wanted or self._fitting(trial, fits, slot), None
         except NotStackable as error:
-            if (reason := str(error).rstrip(".")) not in self._said:
-                self._said.add(reason)
-                log.warning("Using one plain fit per model: %s.", reason)
-            return 1
-        log.info("Training %d models in each fit.", min(size, fits))
-        return size
+            return 1, str(error).rstrip(".")
 
     def _trial(self, design: Design, device: torch.device) -> Trial:
         if device.type not in self._trials:

@@ -50,7 +50,7 @@ def obstacle_to_validating(trainer: Trainer, callbacks: Sequence[Any]) -> str | 
         if is_a(callback, "ModelCheckpoint"):
             by_step = compat.steps_between_checkpoints(callback)
         else:
-            by_step = callback_hooks(callback) & {*_STEP_HOOKS} and not hasattr(callback, "measuring_only")
+            by_step = bool(callback_hooks(callback) & {*_STEP_HOOKS}) and not hasattr(callback, "measuring_only")
         if by_step:
             return f"the callback {type(callback).__name__} follows both the validation and the training steps"
     schedules = trainer.lr_scheduler_configs
@@ -153,7 +153,7 @@ class Follower(Callback):
         self._its_turn, self._stacks_turn = threading.Semaphore(0), threading.Semaphore(0)
         self._thread: threading.Thread | None = None
         self._error: BaseException | None = None
-        self._closing = False
+        self._closing, self._threads = False, torch.get_num_threads()
         self.state: dict[str, Tensor] | None = None
         self.scales, self.step_size_sum = [1.0], 0.0
         self.losses: list[float] = []
@@ -222,6 +222,7 @@ class Follower(Callback):
 
     def _fit(self) -> None:
         self._its_turn.acquire()
+        torch.set_num_threads(self._threads)
         try:
             best = self._engine.run(self._trainer, self._module, [torch.zeros(1)], trial=self._trial)
             self.state = self._module.state_dict() if best is None else best
