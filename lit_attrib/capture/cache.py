@@ -64,6 +64,14 @@ class StepCache(Generic[T]):
                 self._entries[samples] = None
         return self._step(batch.content, number, batch.size)
 
+    def touched_bytes(self, batch: Batch) -> tuple[int, int]:
+        """Of the inputs and of the weights that a step really works on."""
+        entry = self._entries.get(batch.samples.whole)
+        inputs = gather([entry.table], torch.tensor(batch.indices))[0] if entry else tensors_in(batch.content)
+        skipped = {id(p) for layer in (entry.part.layers.values() if entry else ()) for p in layer.parameters()}
+        weights = (weight for weight in self._module.parameters() if id(weight) not in skipped)
+        return sum(tensor.nbytes for tensor in inputs), sum(weight.nbytes for weight in weights)
+
     @torch.no_grad()
     def _entry(self, samples: Samples) -> _Entry | None:
         def outcome(content: Any) -> Sequence[Tensor]:

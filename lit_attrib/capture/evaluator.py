@@ -1,6 +1,7 @@
 """Running a module's own steps on batches of our choosing, as a Trainer would."""
 
 import copy
+import math
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
@@ -25,12 +26,15 @@ from lit_attrib.tasks import USE_EXTRACT, Predictions, Regression, SingleLabel, 
 
 _KINDS = {"validation_step": "validation", "test_step": "test", "training_step": "train"}
 
+_SMALL, _MOST_MERGED = 2**21, 16  # bytes of weights or of a batch; batches
+
 
 @dataclass
 class _Shared:
     """What all evaluators of one copy have in common."""
 
     state: Mapping[str, Tensor] = field(default_factory=dict)  # as it was last loaded
+    dtypes: set[torch.dtype] = field(default_factory=set)  # of that
     loads: int = 0
     frozen_changes: int = 0  # how many of those changed weights that take no gradient
     active: "Evaluator | None" = None  # whose hooks ran last
@@ -117,9 +121,10 @@ class Evaluator:
     def load(self, state: Mapping[str, Tensor], origin: object) -> None:
         """Take on other weights, and their precision. `origin` names them if they do not fit."""
         dtypes = {value.dtype for value in state.values() if value.is_floating_point()}
-        if len(dtypes) == 1:
-            self.module.to(dtypes.pop())
-        shared, own = self._shared, compat.weights_by_name(self.module.state_dict(keep_vars=True))
+        if len(dtypes) == 1 and dtypes != self._shared.dtypes:
+            self.module.to(*dtypes)
+        self._shared.dtypes = dtypes
+        shared, own = self._shared, compat.weights_by_name(dict(self.module.named_parameters(remove_duplicate=False)))
         # The models of a bank have their frozen tensors in common, and those need loading only once.
         kept = {name for name, value in state.items() if shared.state.get(name) is value and not shared.disturbed}
         kept = {
@@ -178,6 +183,22 @@ class Evaluator:
     def joined_predictions(self, samples: Samples) -> Predictions:
         """Those of all `samples`, without gradients."""
         return Predictions.join(list(self.predictions(samples)))
+
+    @torch.no_grad()
+    def for_many_models(self, samples: Samples) -> Samples:
+        """In larger batches, if a small model then predicts the same. Its steps are mostly overhead."""
+        first = next(samples.batches())
+        self.predict_whole(first)
+        batch_bytes, weight_bytes = self._predicting.touched_bytes(first)
+        factor = min(_MOST_MERGED, _SMALL // max(1, batch_bytes), math.ceil(len(samples) / samples.batch_size))
+        if factor < 2 or weight_bytes > _SMALL or samples.batch_size == 1:
+            return samples
+        larger = samples.changed(batch_size=factor * samples.batch_size)
+        with suppress(Exception):  # it may be written for its own batch size
+            own, merged = (self.joined_predictions(one.select(slice(larger.batch_size))) for one in (samples, larger))
+            if torch.allclose(own.logits, merged.logits, rtol=1e-4, atol=1e-5):
+                return larger
+        return samples
 
     def predict_rows(self, batch: Batch, number: int = 0) -> Predictions:
         predictions = self.predict_whole(batch, number)

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from lit_attrib.capture.hooks import require_module
 from lit_attrib.capture.reader import Extract
 from lit_attrib.capture.sources import Data, training_source
 from lit_attrib.causes.labelled import LabelledSamples
-from lit_attrib.datamodeling.outputs import each_model, from_weights
+from lit_attrib.datamodeling.outputs import each_model, predictions_of
 from lit_attrib.datamodeling.truth import BankQueries, as_the_bank_saw, places_for
 from lit_attrib.exceptions import InputError
 from lit_attrib.metrics.luck import verdicts
@@ -85,7 +84,7 @@ def audit(
         Evaluator(module, source, extract, place).for_training_data(source, samples)
         for place in places_for(bank, module, places)
     ]
-    readers = [from_weights(bank, one, partial(one.joined_predictions, samples)) for one in evaluators]
+    readers = [predictions_of(bank, one, samples) for one in evaluators]
     owners = [samples.dataset, asked.samples.dataset, train_data, module]
     labelled, train = _training_samples(bank, each_model(bank, readers, "Training samples"), samples, owners)
     on_queries = _queries(bank, each_model(bank, asked.prediction_readers(), "Queries"), asked.samples, owners)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from queue import SimpleQueue
 from typing import Generic, TypeVar
@@ -17,6 +18,7 @@ from lit_attrib.capture.evaluator import Evaluator
 from lit_attrib.exceptions import InputError
 from lit_attrib.isolation import seeded
 from lit_attrib.reports.progress import progress_bar
+from lit_attrib.samples.samples import Samples
 from lit_attrib.storage.bank import Fit, ModelBank
 from lit_attrib.storage.tensors import Damaged
 from lit_attrib.tasks import Predictions
@@ -36,6 +38,20 @@ def from_weights(bank: ModelBank, evaluator: Evaluator, evaluate: Callable[[], T
         return evaluate()
 
     return read
+
+
+def predictions_of(bank: ModelBank, evaluator: Evaluator, samples: Samples) -> Reader[Predictions]:
+    batched = in_larger_batches(bank, evaluator, samples)
+    return from_weights(bank, evaluator, partial(evaluator.joined_predictions, batched))
+
+
+def in_larger_batches(bank: ModelBank, evaluator: Evaluator, samples: Samples) -> Samples:
+    """Judged on one of the bank's own models, since the module's weights are not to be used."""
+    with seeded(0):
+        for fit in bank.fits:
+            with suppress(Damaged):
+                return from_weights(bank, evaluator, partial(evaluator.for_many_models, samples))(fit)
+    return samples
 
 
 def from_outputs(bank: ModelBank) -> Reader[Predictions]:

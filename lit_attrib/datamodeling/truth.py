@@ -12,8 +12,15 @@ from lit_attrib.capture.evaluator import Evaluator, caveats_of
 from lit_attrib.capture.hooks import overrides, require_module
 from lit_attrib.capture.reader import Extract
 from lit_attrib.capture.sources import Data, Source, query_source, training_source, with_hooks_of
-from lit_attrib.capture.targets import Measure, Target, target_name, target_values
-from lit_attrib.datamodeling.outputs import Reader, each_model, from_outputs, from_weights
+from lit_attrib.capture.targets import STEP_LOSS, Measure, Target, target_name, target_values
+from lit_attrib.datamodeling.outputs import (
+    Reader,
+    each_model,
+    from_outputs,
+    from_weights,
+    in_larger_batches,
+    predictions_of,
+)
 from lit_attrib.exceptions import InputError
 from lit_attrib.isolation import seeded
 from lit_attrib.retrain.checks import require_same_split
@@ -107,16 +114,14 @@ class BankQueries:
         self._evaluators = [Evaluator(module, self._source, extract, place) for place in places]
 
     def prediction_readers(self) -> list[Reader[Predictions]]:
-        readers = [
-            from_weights(self._bank, one, partial(one.joined_predictions, self.samples)) for one in self._evaluators
-        ]
-        return readers or [from_outputs(self._bank)]
+        return [predictions_of(self._bank, one, self.samples) for one in self._evaluators] or [from_outputs(self._bank)]
 
     def target_readers(self, target: Target) -> list[Reader[Tensor]]:
         measures = [Measure.of(target, evaluator, self._source) for evaluator in self._evaluators]
         if not measures:
             return [lambda fit: target_values(from_outputs(self._bank)(fit), target).cpu()]
         arranged = measures[0].arranged(self.samples)
+        arranged = arranged if target == STEP_LOSS else in_larger_batches(self._bank, measures[0].evaluator, arranged)
         return [from_weights(self._bank, one.evaluator, partial(one.of_all, arranged)) for one in measures]
 
     def caveats(self) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
+from torchmetrics import Metric
 
 from lit_attrib import compat
 from lit_attrib.capture.callback import Callback
@@ -144,6 +145,7 @@ class _Step(Callback):
         numbers: Its loss, and two sums of each gradient. None if the step fails, which the fits themselves report.
         trained: The names of the weights that it trains.
         changed_by_validation: The module's attributes that the validation changed.
+        changed_beside_metrics: Those that are no metric objects. A stack mutes those, and so sees any use of them.
         steered: Whether that changed weights, a learning rate or the decision to stop.
     """
 
@@ -154,6 +156,7 @@ class _Step(Callback):
         self.trained: set[str] = set()
         self.tensors: dict[str, Tensor] = {}
         self.changed_by_validation: set[str] = set()
+        self.changed_beside_metrics: set[str] = set()
         self.steered = False
 
     @classmethod
@@ -201,7 +204,10 @@ class _Step(Callback):
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         after = {name: [digest(values)] for name, values in python_state(pl_module).items() if values}
         before = {name: value for name, value in self._before[0].items() if value != [digest([])]}
-        self.changed_by_validation = {name.partition(".")[0] for name in changed_attributes(before, after)}
+        changed = changed_attributes(before, after)
+        metrics = tuple(f"{path}." for path, layer in pl_module.named_modules() if isinstance(layer, Metric))
+        self.changed_by_validation = {name.partition(".")[0] for name in changed}
+        self.changed_beside_metrics = {name.partition(".")[0] for name in changed if not name.startswith(metrics)}
         self.steered = _levers(trainer, pl_module) != self._before[1]
         raise SeenEnough
 
@@ -240,7 +246,7 @@ def _role_of_validation(engine: PlainEngine, start: _Start, step: _Step) -> _Rol
     validates = engine.validate or bool(start.monitors) or (has_data and (noticed or bool(hooks)))
     in_steps = names_in(map(methods.__getitem__, reached))
     obstacle = start.obstacle_to_validating
-    if kept := sorted(in_steps & (_LOGGED_VALUES | step.changed_by_validation)):
+    if kept := sorted(in_steps & (_LOGGED_VALUES | step.changed_beside_metrics)):
         obstacle = f"the training code reads {kept[0]}, which each model's own validation changes"
     return _Role(validates, validates and steers, obstacle if validates else None, frozenset(in_steps))
 

@@ -80,7 +80,7 @@ class Layout:
         samples = samples.whole
         if samples.batch_size == 1 or not samples.is_repeatable or len(spread := samples.spread(_PROBES)) < 5:
             raise NotCached("the samples are too few, or cannot be read twice alike")
-        by_size = np.argsort([_size(samples.read([index])) for index in spread.indices.tolist()], kind="stable")
+        by_size = np.argsort(list(map(_size, samples.read_apart(spread.indices.tolist()))), kind="stable")
         probes = spread.select(by_size[:2]), spread.select(by_size[[len(by_size) // 2, -2, -1]])
         batches = [samples.read(probe.indices.tolist()) for probe in probes]
         pairs = list(zip(*map(tensors_in, batches), strict=False))
@@ -213,7 +213,8 @@ class Table:
 
     def _lengths(self) -> Tensor:
         def alone(rows: slice, wanted: Sequence[bool]) -> list[Tensor | None]:
-            return [torch.tensor([self._layout.length_of(self._read(one)) for one in self._indices[rows, None]])]
+            batches = self._layout.samples.read_apart(self._indices[rows].tolist(), self._view)
+            return [torch.tensor(list(map(self._layout.length_of, batches)))]
 
         padded = next(column for column in self._layout.columns if None in column.shape)
         file = self._file(Column(f"lengths {padded.key}", (), torch.int64, reads_label=padded.reads_label), [])

@@ -93,6 +93,10 @@ class Samples:
     def changed(self, **changes: Any) -> Self:
         return replace(self, origin=self.whole, **changes)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the batches that are kept, and the reader, which has found this process's generators."""
+        return {name: value for name, value in vars(self).items() if name not in ("_kept", "_reader")}
+
     def __len__(self) -> int:
         return len(self.indices)
 
@@ -114,9 +118,14 @@ class Samples:
         for number, (rows, indices) in enumerate(zip(self._cuts, self._batch_indices, strict=True)):
             yield Batch(self, rows, indices, partial(read, number))
 
-    def read(self, indices: list[int], view: int = 0, collate: Callable[..., Any] | None = None) -> Any:
+    def read(self, indices: list[int], view: int = 0) -> Any:
         """One batch of any samples of the dataset. Each `view` has other draws of its augmentation."""
-        return _SeededReader(self.dataset, collate or self.settings["collate_fn"], view)[indices]
+        return self._reader.batch(indices, self.settings["collate_fn"], view)
+
+    def read_apart(self, indices: list[int], view: int = 0) -> list[Any]:
+        """A batch of one for each."""
+        collate = self.settings["collate_fn"]
+        return self._reader.batch(indices, lambda samples: [collate([sample]) for sample in samples], view)
 
     def stream(self, batches: list[list[int]], view: int, *, inline: bool) -> Iterator[Any]:
         """Many such batches, by the loader's worker processes unless they are read `inline`."""
@@ -125,7 +134,7 @@ class Samples:
 
     def raw(self) -> list[Any]:
         """The samples as the dataset gives them."""
-        return self.read(self.indices.tolist(), collate=list)
+        return self._reader.batch(self.indices.tolist(), list, 0)
 
     @property
     def loader(self) -> DataLoader[Any]:
@@ -154,6 +163,10 @@ class Samples:
     def overlap(self, identities: np.ndarray) -> Tensor:
         """Which of these samples are among those with the `identities`."""
         return torch.from_numpy(np.isin(self.identities, identities))
+
+    @cached_property
+    def _reader(self) -> "_SeededReader":
+        return _SeededReader(self.dataset, self.settings["collate_fn"], 0)
 
     @cached_property
     def _front(self) -> list[int]:
@@ -223,18 +236,21 @@ class _SeededReader(Dataset[Any]):
         self._generators, self._draws = Generators(dataset, collate, accelerator=False), False
 
     def __getitem__(self, indices: list[int]) -> Any:
+        return self.batch(indices, self._collate, self._view)
+
+    def batch(self, indices: list[int], collate: Callable[..., Any], view: int) -> Any:
         with self._generators.preserved() as generators:
             if not self._draws:
                 before = generators.state()
-                batch = self._collate(read_samples(self.dataset, indices))
+                batch = collate(read_samples(self.dataset, indices))
                 if generators.state() == before:
                     return batch
                 self._draws = True
             samples = []
             for index, source in zip(indices, source_indices(self.dataset, torch.tensor(indices)), strict=True):
-                generators.seed((2 * int(source) + self._view) % 2**32)
+                generators.seed((2 * int(source) + view) % 2**32)
                 samples += read_samples(self.dataset, [index])
-            return self._collate(samples)
+            return collate(samples)
 
 
 def read_samples(dataset: Any, indices: list[int]) -> list[Any]:

@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 import time
+import warnings
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -65,7 +66,8 @@ def run(key: str, message: bytes | None, folder: str, *arguments: Any) -> Any:
 def unpacked(message: bytes) -> Any:
     path, content = pickle.loads(message)
     sys.path += [entry for entry in path if entry not in sys.path]
-    return pickle.loads(content)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # torch's, about its own pytree classes
+        return pickle.loads(content)
 
 
 def _exit_with(parent: int) -> None:
