@@ -1,4 +1,4 @@
-"""Results in TensorBoard."""
+"""Results as scalars, tables and pictures."""
 
 import hashlib
 import re
@@ -17,6 +17,7 @@ from lit_attrib.behavior import tables
 from lit_attrib.behavior.excerpts import said, shown_examples
 from lit_attrib.behavior.files import STORED_NAME
 from lit_attrib.behavior.results import Results
+from lit_attrib.behavior.scored import ScoredTest
 from lit_attrib.reports.writer import ReportWriter
 
 _MOST_LISTED = 50  # cases; TensorBoard shows 100 rows, and every failing test should have some of them
@@ -24,13 +25,20 @@ _MOST_DRAWN = 20  # tests; a figure takes a fifth of a second
 
 
 def scalars(results: Results) -> dict[str, float]:
-    tests, keys = results.tests.values(), tag_names(results.tests)
+    tests, keys = list(results.tests.values()), tag_names(results.tests)
     return {
-        "behavior/failure_rate": results.failure_rate,
+        "behavior/failure_rate": _not_passed(tests),
         "behavior/failed_tests": sum(test.status in ("failed", "errored") for test in tests),
         "behavior/errored_cases": sum(test.errored for test in tests),
-        **{f"behavior_tests/{keys[test.id]}": test.failure_rate for test in tests},
+        **{f"behavior_tests/{keys[test.id]}": _not_passed([test]) for test in tests},
     }
+
+
+def _not_passed(tests: Sequence[ScoredTest]) -> float:
+    """These rates pick checkpoints, so a case that could not be judged, as after a NaN output, counts as failed."""
+    bad = sum(test.failed + test.errored for test in tests)
+    cases = bad + sum(test.passed for test in tests)
+    return bad / cases if cases else np.nan
 
 
 def write_tables(results: Results, writer: ReportWriter, worst: int) -> None:

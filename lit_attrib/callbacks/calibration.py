@@ -8,8 +8,14 @@ import numpy as np
 from lit_attrib.callbacks.monitor import Monitor
 from lit_attrib.callbacks.passes import Pass
 from lit_attrib.exceptions import InputError
-from lit_attrib.metrics.calibration import Bins, calibration, ece_by_chance, positive_class_bins
-from lit_attrib.metrics.ranks import defined_mean
+from lit_attrib.metrics.calibration import (
+    Bins,
+    at_worst,
+    calibration,
+    ece_by_chance,
+    mean_over_labels,
+    positive_class_bins,
+)
 from lit_attrib.options import whole_number
 from lit_attrib.reports.classifier import pooled, reliability_figure
 from lit_attrib.reports.findings import on_calibration
@@ -44,16 +50,21 @@ class CalibrationMonitor(Monitor):
                 bins = positive_class_bins(graded, self._num_bins)
                 figures |= {"positive_class_ece": bins.ece(), "positive_class_mce": bins.mce()}
         self._figures[done.suffix] = parts
-        return {f"calibration/{name}": value for name, value in _means(parts).items()}
+        return {f"calibration/{name}": value for name, value in mean_over_labels(self._of_all_rows(done)).items()}
+
+    def _of_all_rows(self, done: Pass) -> list[dict[str, float]]:
+        """The diagram's figures are those of the rows that have a prediction."""
+        by_label = zip(self._figures[done.suffix], done.graded, strict=True)
+        return [at_worst(figures, graded.invalid_share) for figures, graded in by_label]
 
     def _write(self, done: Pass, folder: Path) -> None:
         if done.table.task == "multilabel":
-            parts = self._figures[done.suffix]
+            parts = self._of_all_rows(done)
             rows = ([name, *figures.values()] for name, figures in zip(done.table.class_names, parts, strict=True))
             write_csv(folder / "calibration_per_label.csv", ["class", *parts[0]], rows)
 
     def _draw(self, done: Pass, writer: ReportWriter) -> None:
-        figures = _means(self._figures[done.suffix])
+        figures = mean_over_labels(self._figures[done.suffix])
         note = (
             "ECE {ece:.3f} (noise floor {ece_floor:.3f})\nMCE {mce:.3f} (from {mce_count:.0f} samples)\n"
             "temperature {temperature:.2f}: held-out ECE {ece_after_temperature:.3f}"
@@ -62,13 +73,9 @@ class CalibrationMonitor(Monitor):
         writer.figure("calibration/reliability", reliability_figure(done.title("Reliability"), *pooled(top), note))
         if done.table.task == "multilabel":
             del figures["temperature"]  # each label has its own, so their mean is no advice
-        writer.say("calibration", *on_calibration(figures, ece_by_chance(top)))
+        lead = ["Calibration is judged here on the rows that have a prediction."] if done.table.invalid else []
+        writer.say("calibration", *lead, *on_calibration(figures, ece_by_chance(top)))
         if self._positive_class:
             bins = pooled([positive_class_bins(part, self._num_bins) for part in done.graded])
             note = "positive-class ECE {positive_class_ece:.3f}".format(**figures)
             writer.figure("calibration/positive_class", reliability_figure(done.title("Positive class"), *bins, note))
-
-
-def _means(parts: list[dict[str, float]]) -> dict[str, float]:
-    """Over the labels of a multi-label model."""
-    return {name: float(defined_mean(np.array([figures[name] for figures in parts], dtype=float))) for name in parts[0]}

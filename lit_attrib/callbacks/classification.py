@@ -1,5 +1,6 @@
 """ClassificationMonitor."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -29,11 +30,9 @@ class ClassificationMonitor(Monitor):
 
     def _measure(self, done: Pass) -> dict[str, float]:
         table, parts = done.table, done.graded
-        per_class = (
-            classification.per_label(parts) if table.task == "multilabel" else classification.per_class(parts[0])
-        )
-        self._per_class[done.suffix] = per_class
-        figures = {"accuracy": classification.accuracy(parts)} | classification.macro_means(per_class)
+        per_class = self._per_class[done.suffix] = classification.per_class(parts)
+        figures = {"accuracy": classification.accuracy(parts)}
+        figures |= classification.macro_means(per_class, table.ignored_classes)
         if table.task == "binary":
             figures |= {f"positive_class_{name}": per_class[name][1] for name in classification.PER_CLASS}
         figures |= {"samples": len(table), "invalid": table.invalid}
@@ -46,22 +45,25 @@ class ClassificationMonitor(Monitor):
         writer.table("classification/per_class", ["class", *per_class], list(zip(names, *columns, strict=True)))
         drawable = np.flatnonzero(~np.isnan(per_class["auroc"]))
         weakest = np.sort(drawable[np.argsort(per_class["average_precision"][drawable], kind="stable")][:_MOST_CURVES])
-        curves = []
-        for k in weakest.tolist():
-            graded, column = (done.graded[k], 1) if done.table.task == "multilabel" else (done.graded[0], k)
-            scores = graded.logits[:, column].numpy() - graded.log_total
-            curves.append((names[k], *classification.curves(scores, graded.labels == column)))
+        curves = [(names[k], *own) for k, own in _curves(done, weakest.tolist())]
         if curves:
             subject = "Each class against the rest" if len(weakest) == len(drawable) else "The weakest classes"
             writer.figure("classification/curves", curves_figure(done.title(subject), curves))
+
+
+def _curves(done: Pass, classes: list[int]) -> Iterator[tuple[int, tuple[np.ndarray, ...]]]:
+    for k in classes:
+        graded, column = (done.graded[k], 1) if done.table.task == "multilabel" else (done.graded[0], k)
+        if 0 < (positive := graded.labels == column).sum() < len(graded):
+            yield k, classification.curves(next(graded.rankings(slice(column, column + 1))), positive)
 
 
 def _findings(done: Pass, per_class: dict[str, np.ndarray]) -> list[str]:
     table, accuracy = done.table, classification.accuracy(done.graded)
     # The labels or positions of one sample are not independent, which the interval would assume.
     independent = table.task != "multilabel" and table.position is None
-    interval = wilson_interval(round(accuracy * len(table)), len(table)) if independent else None
-    sentences = on_accuracy(accuracy, interval, table.invalid)
+    rows = len(table) + table.invalid
+    sentences = [on_accuracy(accuracy, wilson_interval(round(accuracy * rows), rows) if independent else None)]
     recall = np.nan_to_num(per_class["recall"], nan=1)
     if recall[k := recall.argmin()] < 1:
         sentences.append(on_weakest_class(table.class_names[k], recall[k], per_class["support"][k]))

@@ -28,6 +28,11 @@ class ConfusionMonitor(Monitor):
         if done.table.task == "multiclass":
             return {}
         (_, false_positives), (false_negatives, _) = _counts(done).reshape(-1, 2, 2).sum(axis=0)
+        invalid = np.concatenate([graded.invalid_labels for graded in done.graded])
+        false_positives, false_negatives = (
+            false_positives + (invalid == 0).sum(),
+            false_negatives + (invalid == 1).sum(),
+        )
         return {"confusion/false_positives": false_positives, "confusion/false_negatives": false_negatives}
 
     def _draw(self, done: Pass, writer: ReportWriter) -> None:

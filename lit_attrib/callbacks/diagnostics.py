@@ -1,9 +1,11 @@
-"""Diagnostics."""
+"""Diagnostics: the four monitors of a classifier in one, for a Trainer or for a saved table."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, cast
 
+from PIL import Image, ImageOps
 from torch import Tensor
 
 from lit_attrib.callbacks.calibration import CalibrationMonitor
@@ -12,16 +14,29 @@ from lit_attrib.callbacks.confusion import ConfusionMonitor
 from lit_attrib.callbacks.false_positives import FalsePositiveWriter
 from lit_attrib.callbacks.monitor import Monitor
 from lit_attrib.callbacks.passes import Pass
-from lit_attrib.callbacks.report import Report, SourcePictures
 from lit_attrib.exceptions import InputError
 from lit_attrib.mistakes.history import table_path
 from lit_attrib.reports.card import CAVEATS
 from lit_attrib.reports.events import standalone_writer
 from lit_attrib.reports.findings import on_caveats
 from lit_attrib.reports.writer import ReportWriter
-from lit_attrib.storage.files import PathLike
-from lit_attrib.storage.results import new_folder
+from lit_attrib.storage.files import Format, PathLike
+from lit_attrib.storage.results import new_folder, write_figures
 from lit_attrib.storage.table import PredictionTable
+
+FORMAT = Format("lit_attrib.report", 1)
+
+
+@dataclass(frozen=True)
+class Report:
+    """`figures` has what a Trainer would have logged, under keys such as `calibration/ece`."""
+
+    folder: Path
+    figures: dict[str, float]
+    findings: list[str]
+
+    def __str__(self) -> str:
+        return "\n".join(self.findings)
 
 
 class Diagnostics(Monitor):
@@ -63,20 +78,20 @@ class Diagnostics(Monitor):
         """
         if not isinstance(table, PredictionTable):
             table = PredictionTable.load(table_path(table))
-        if not len(table):
+        if not len(table) and not table.invalid:
             raise InputError("The table holds no labelled sample, so there is nothing to report. Evaluate again.")
-        done = Pass(table, inputs=cast(Any, SourcePictures(table)))
+        done = Pass(table, inputs=cast(Any, _SourcePictures(table)))
         self._passes = {0: done}
         figures = {name: float(value) for name, value in self._measure(done).items()}
         with standalone_writer(new_folder(dirpath)) as writer:
             writer.heading = done.title("Predictions")
-            writer.say(CAVEATS, *on_caveats({"partial": table.partial}))
+            writer.say(CAVEATS, *on_caveats({"partial": table.partial}), *table.caveats)
             writer.scalars(figures)
             self._write(done, writer.folder)
-            self._draw(done, writer)
-        report = Report(writer.folder, figures, writer.said)
-        report._save()
-        return report
+            if len(table):
+                self._draw(done, writer)
+        write_figures(writer.folder / "report.json", FORMAT, {"figures": figures, "findings": writer.said})
+        return Report(writer.folder, figures, writer.said)
 
     def _measure(self, done: Pass) -> dict[str, float]:
         self._confusion._passes = self._passes
@@ -89,3 +104,20 @@ class Diagnostics(Monitor):
     def _draw(self, done: Pass, writer: ReportWriter) -> None:
         for part in self._parts:
             part._draw(done, writer)
+
+
+class _SourcePictures:
+    """In place of the dataset, which a table does not hold: those of its files that are still there as pictures."""
+
+    def __init__(self, table: PredictionTable) -> None:
+        self._paths = dict(zip(table.index.tolist(), table.sources or (), strict=False))
+
+    def get(self, index: int) -> Image.Image | None:
+        path = Path(self._paths.get(index, ""))
+        try:
+            if not path.is_file():
+                return None
+            with Image.open(path) as picture:
+                return ImageOps.exif_transpose(picture)
+        except OSError:
+            return None

@@ -10,7 +10,7 @@ import numpy as np
 from lit_attrib.callbacks.monitor import Monitor
 from lit_attrib.callbacks.passes import Pass
 from lit_attrib.exceptions import InputError
-from lit_attrib.metrics.mistakes import Mistakes
+from lit_attrib.metrics.classification import Mistakes
 from lit_attrib.options import whole_number
 from lit_attrib.reports.samples import as_picture, grid_figure, save_sample
 from lit_attrib.reports.writer import ReportWriter

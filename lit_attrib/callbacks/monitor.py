@@ -7,13 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-import torch
 from lightning.pytorch import LightningModule, Trainer
 
-from lit_attrib.callbacks.fingerprint import fingerprint
 from lit_attrib.callbacks.passes import Pass
 from lit_attrib.callbacks.prediction import PredictionCallback
 from lit_attrib.isolation import seeded
+from lit_attrib.metrics.calibration_errors import as_figure
 from lit_attrib.options import whole_number
 from lit_attrib.reports.writer import ReportWriter
 
@@ -73,17 +72,16 @@ class Monitor(PredictionCallback):
                 self._draw_passes(trainer)
 
     def _report(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        dtype = torch.float32 if pl_module.device.type == "mps" else torch.float64
         for done in self._passes.values():
             for name, value in self._measure(done).items():
-                figure = torch.tensor(value, dtype=dtype, device=pl_module.device)
+                figure = as_figure(value, pl_module.device)
                 # All ranks have the same figure. Syncing it only spares the user Lightning's advice to do so.
                 pl_module.log(done.tag(name), figure, sync_dist=trainer.world_size > 1, add_dataloader_idx=False)
         if self._silent or not trainer.is_global_zero:
             return
         for done in self._passes.values():
             if done.table.fingerprint is None:
-                done.table = replace(done.table, fingerprint=fingerprint(done, read_dataset=self._recorder.keep_inputs))
+                done.table = replace(done.table, fingerprint=done.fingerprint(read_dataset=self._recorder.keep_inputs))
         self._written.append([done.folder(self._root) for done in self._passes.values()])
         for done in self._passes.values():
             self._write(done, done.folder(self._root))

@@ -1,5 +1,6 @@
 """A finished pass over one loader, as the callbacks see it."""
 
+import hashlib
 import logging
 import warnings
 from dataclasses import dataclass, field, replace
@@ -7,21 +8,40 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
 
-from lit_attrib.callbacks import collection
+from lit_attrib.callbacks.ranks import Gathered, gather
 from lit_attrib.callbacks.recorder import Recorder
-from lit_attrib.callbacks.rows import Rows
+from lit_attrib.callbacks.rows import Evidence, Rows, caveats_of, settled, tabulate
 from lit_attrib.compat import datamodule_of
-from lit_attrib.exceptions import InputError
+from lit_attrib.isolation import seeded
 from lit_attrib.metrics.graded import Graded, grade
 from lit_attrib.samples import batches
+from lit_attrib.storage.describe import digest
 from lit_attrib.storage.results import TABLE, new_folder
 from lit_attrib.storage.table import PredictionTable
 
 log = logging.getLogger(__name__)
+
+_FINGERPRINTED = 8  # samples
+_BYTES = 2**20  # of each one's file, which may be a video
+
+_NO_SAMPLES = "No labelled sample was evaluated, so the figures are NaN."
+_NO_INDICES = (
+    "The rows that the step scores are not the loader's samples in order. The figures are those of the scored rows, "
+    "whose index is -1 and whose inputs are not saved."
+)
+_MISSED_SAMPLES = (
+    "The ranks took their shares from different orders of a random sampler, so some samples were never evaluated. "
+    "Seed all ranks alike with seed_everything, or evaluate in a fixed order."
+)
+_SOFTMAX_TWICE = (
+    "The step passes softmax output to cross-entropy, which expects logits and applies softmax again. Remove the "
+    "softmax from the loss's input. The figures are those of the model's own probabilities."
+)
 
 
 @dataclass(eq=False)
@@ -32,7 +52,7 @@ class Pass:
     epoch: int = 0
     step: int = 0
     dataset: Any = None
-    inputs: dict[int, Any] | None = None  # for a stream, in place of the dataset
+    inputs: dict[int, Any] | None = None  # in place of a dataset that cannot be read again here
     features: Tensor | None = None  # a row for each of the table's, if a callback asked and they could be had
     features_from: str | None = None
     _folders: dict[Path, Path] = field(default_factory=dict)
@@ -63,67 +83,84 @@ class Pass:
             self.table.save(self._folders[root] / TABLE)
         return self._folders[root]
 
+    def fingerprint(self, *, read_dataset: bool) -> str | None:
+        """`kind:digest` of a few evenly spread samples, which tells apart tables with equal indices and labels.
+
+        Files come first, since no preprocessing changes them.
+        """
+        table = self.table.whole()
+        if not len(table) or self.inputs is not None or (table.index < 0).any():
+            return None
+        _, first_rows = np.unique(table.source_index.numpy(), return_index=True)
+        rows = first_rows[np.unique(np.linspace(0, len(first_rows) - 1, _FINGERPRINTED).astype(int))].tolist()
+        try:
+            if table.sources and all(Path(table.sources[row]).is_file() for row in rows):
+                return f"files:{digest(_start_of(Path(table.sources[row])) for row in rows)}"
+            if not read_dataset:
+                return None
+            with seeded(0):
+                parts = [part for row in rows for part in batches.leaves(self.input(int(table.index[row])))]
+            kind = f"{getattr(parts[0], 'dtype', type(parts[0]).__name__)}{list(getattr(parts[0], 'shape', ()))}"
+            return f"{kind}:{digest(parts)}"
+        except Exception:  # some datasets can be read only by a loader's workers, which is no reason to end a fit
+            return None
+
+
+def _start_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.sha256(file.read(_BYTES)).hexdigest()
+
 
 def finish(recorder: Recorder, trainer: Trainer) -> dict[int, Pass]:
     """Turn what all ranks recorded into a pass per loader."""
     name, passes = recorder.recording.name, {}
     prefix = ("test" if trainer.testing else "val") + (f"_{name}" if name else "")
     for number, loader in recorder.loaders.items():
-        merged = collection.gather(recorder.collections.pop(number), trainer.global_rank, trainer.world_size)
+        own = recorder.collections.pop(number)
+        gathered = gather(own, loader, trainer.global_rank, trainer.world_size)
         dataset = getattr(loader, "dataset", None)
-        table = _table(recorder, merged, [dataset, datamodule_of(trainer), trainer.lightning_module])
-        if not merged.streamed:
-            source_index = batches.source_indices(dataset, table.index)
-            table = replace(table, source_index=source_index, sources=batches.source_paths(dataset, source_index))
+        table, features = _table(recorder, gathered, [dataset, datamodule_of(trainer), trainer.lightning_module])
+        table = replace(table, caveats=[*table.caveats, *own.caveats])
+        for caveat in table.caveats if trainer.is_global_zero else ():
+            warnings.warn(caveat, stacklevel=1)
         suffix = f"/dataloader_idx_{number}" if len(recorder.loaders) > 1 else ""
-        inputs = merged.inputs if merged.streamed else None
-        features = _features(merged, bool(recorder.probabilities))
         when = trainer.current_epoch, trainer.global_step
-        passes[number] = Pass(table, prefix, suffix, *when, dataset, inputs, features, merged.features_from)
+        passes[number] = Pass(table, prefix, suffix, *when, dataset, gathered.inputs, features, gathered.features_from)
     return passes
 
 
-def _table(recorder: Recorder, merged: collection.Collection, name_owners: list[Any]) -> PredictionTable:
-    options = recorder.recording
-    rows = merged.batches[0] if merged.batches else _no_rows(len(options.class_names or "ab"))
-    if recorder.probabilities is None and len(rows.labels):
-        recorder.probabilities = _decide(rows, merged)
-    table = collection.tabulate(rows, bool(recorder.probabilities), options.threshold)
-    classes = len(table.class_names)
-    names = options.class_names or batches.class_names(name_owners, classes) or table.class_names
-    if len(names) != classes:
-        raise InputError(f"class_names has {len(names)} names, and the model has {classes} classes. Give one for each.")
-    table = replace(table, class_names=[str(name) for name in names], partial=recorder.partial)
-    if table.invalid:
-        warnings.warn(f"{table.invalid} rows have a NaN or infinite logit, and are left out.", stacklevel=1)
-    elif not len(table) and not recorder.partial:
-        warnings.warn("No labelled sample was evaluated, so the figures are NaN.", stacklevel=1)
-    if not merged.matched:
-        warnings.warn(
-            "The model's output rows are not the loader's samples in order, so their index is -1 and no inputs are "
-            "saved. To keep one row per sample, pass extract=.",
-            stacklevel=1,
-        )
+def _table(recorder: Recorder, gathered: Gathered, name_owners: list[Any]) -> tuple[PredictionTable, Tensor | None]:
+    """With the features of its valid rows."""
+    recording = recorder.recording
+    rows = _no_rows(len(recording.class_names or "ab")) if gathered.rows is None else gathered.rows
+    # A model does not change what it gives, so what one pass rules out stays so.
+    kind = rows.task, rows.outputs.shape[1]
+    before = recorder.evidence.get(kind, Evidence())
+    evidence = recorder.evidence[kind] = before.updated(rows)
+    rows = settled(rows, evidence, recording)
+    probabilities = evidence.shows_probabilities(rows.task, recording)
+    if evidence != before:
+        log.info("Diagnostics: reading %s outputs as %s.", rows.task, "probabilities" if probabilities else "logits")
+
+    table = tabulate(rows, recording)
+    names = None if recording.class_names else batches.class_names(name_owners, len(table.class_names))
+    sources = [gathered.paths[index] for index in table.source_index.tolist()] if gathered.paths else None
+    table = replace(table, class_names=names or table.class_names, sources=sources, partial=recorder.partial)
+    if not gathered.matched:
         table = replace(table, index=torch.full_like(table.index, -1), source_index=torch.full_like(table.index, -1))
-    return table
+    features = None if rows.features is None else rows.features[table.valid]
+    table = table.with_invalid_apart()
 
-
-def _features(merged: collection.Collection, probabilities: bool) -> Tensor | None:
-    return collection.valid_rows(merged.batches[0], probabilities).features if merged.features_from else None
-
-
-def _decide(rows: Rows, merged: collection.Collection) -> bool:
-    probabilities = collection.holds_probabilities(rows, merged.may_be_probabilities)
-    log.info("Diagnostics: reading the %s outputs as %s.", rows.task, "probabilities" if probabilities else "logits")
-    if probabilities and merged.loss_name == "cross_entropy":
-        warnings.warn(
-            "The step passes softmax output to cross-entropy, which expects logits and applies softmax again. Remove "
-            "the softmax from the loss's input. The figures are those of the model's own probabilities.",
-            stacklevel=1,
-        )
-    return probabilities
+    applies = {
+        _NO_SAMPLES: not len(rows) and not recorder.partial,
+        _NO_INDICES: not gathered.matched,
+        _MISSED_SAMPLES: gathered.orders_differ,
+        _SOFTMAX_TWICE: probabilities and len(table) and rows.loss_name == "cross_entropy",
+    }
+    caveats = [*caveats_of(table, from_probabilities=probabilities), *filter(applies.get, applies)]
+    return replace(table, caveats=caveats), features
 
 
 def _no_rows(classes: int) -> Rows:
     nothing = torch.empty(0, dtype=torch.int64)
-    return Rows("multiclass", torch.empty(0, classes), nothing, nothing, None)
+    return Rows("multiclass", torch.empty(0, classes), nothing, nothing)

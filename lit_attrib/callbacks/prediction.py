@@ -1,20 +1,19 @@
 """The base of our callbacks: their common options, and how they share a recorder."""
 
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
 
-from lit_attrib.callbacks.collection import Outputs
 from lit_attrib.callbacks.passes import Pass, finish
-from lit_attrib.callbacks.recorder import Recorder, Recording
+from lit_attrib.callbacks.recorder import Recorder
+from lit_attrib.callbacks.rows import Outputs, Recording, TaskOption
 from lit_attrib.capture.callback import Callback
 from lit_attrib.capture.reader import Extract
 from lit_attrib.compat import callbacks_of
-from lit_attrib.exceptions import InputError
 from lit_attrib.isolation import seeded
-from lit_attrib.options import one_of, plain_name, whole_number
+from lit_attrib.options import plain_name, whole_number
 from lit_attrib.storage.table import PredictionTable
 
 
@@ -25,10 +24,11 @@ class PredictionCallback(Callback):
         extract: A function (module, batch, step_output) -> (logits, labels), for when they cannot be told.
         name: Tells apart callbacks on different heads; keys become `val_<name>_calibration/ece`.
         dataloaders: The numbers of the loaders to look at; all by default.
-        class_names: In place of those of the dataset, the datamodule or the module.
+        class_names: In place of those of the dataset, the datamodule or the module. Numbers may be the labels.
         threshold: The probability above which a binary or multi-label output says yes.
         ignore_index: A label to leave out, besides negative ones, NaN and the loss's own `ignore_index`.
         outputs: Whether the model gives logits (log-probabilities are logits) or probabilities.
+        task: For labels that would be misread, such as a multi-label model's that all happen to be one-hot.
     """
 
     skip_in_subset_fits = True
@@ -41,20 +41,25 @@ class PredictionCallback(Callback):
         extract: Extract | None = None,
         name: str | None = None,
         dataloaders: int | Sequence[int] | None = None,
-        class_names: Sequence[str] | None = None,
+        class_names: Sequence[str | int] | None = None,
         threshold: float = 0.5,
         ignore_index: int | None = None,
         outputs: Outputs = "auto",
+        task: TaskOption = "auto",
     ) -> None:
-        name = None if name is None else plain_name("name", name)
-        if not 0 < threshold < 1:
-            raise InputError(f"threshold is a probability between 0 and 1, not {threshold!r}.")
-        one_of("outputs", outputs, get_args(Outputs))
         if dataloaders is not None:
             numbers = [dataloaders] if isinstance(dataloaders, int) else list(dataloaders) or [-1]
             dataloaders = sorted({whole_number("each of dataloaders", number, least=0) for number in numbers})
-        names = None if class_names is None else list(class_names)
-        self._recording = Recording(extract, name, dataloaders, names, threshold, ignore_index, outputs)
+        self._recording = Recording(
+            extract=extract,
+            name=None if name is None else plain_name("name", name),
+            dataloaders=dataloaders,
+            class_names=None if class_names is None else list(class_names),
+            threshold=threshold,
+            ignore_index=ignore_index,
+            outputs=outputs,
+            task=task,
+        )
         self._recorder = Recorder(self._recording)
         self._leader = self
         self._passes: dict[int, Pass] = {}
@@ -81,13 +86,22 @@ class PredictionCallback(Callback):
             self._recorder.attach(trainer)
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        Recorder.detach(trainer)
+        self._detach(trainer)
         self._recorder.loaders = {}
         for done in self._passes.values():
             done.dataset = done.inputs = done.features = None
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        Recorder.detach(trainer)
+        self._detach(trainer)
+
+    def _detach(self, trainer: Trainer) -> None:
+        # Each recorder has wrapped the steps of those before it, so they must let go from the last to the first.
+        for recorder in reversed(self._recorders(trainer)):
+            recorder.detach()
+
+    @staticmethod
+    def _recorders(trainer: Trainer) -> list[Recorder]:
+        return [c._recorder for c in callbacks_of(trainer) if isinstance(c, PredictionCallback) and c._leader is c]
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._leader is self:

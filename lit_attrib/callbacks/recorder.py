@@ -1,40 +1,63 @@
 """The one recorder: logits, labels and indices from a Trainer's own evaluation steps."""
 
 import copy
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, nullcontext
+from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
+from torch.utils.data import BatchSampler
 
-from lit_attrib.callbacks.collection import Collection, Outputs
-from lit_attrib.callbacks.rows import Rows, rows_of
+from lit_attrib.callbacks.ranks import Collection, Origin, from_all_ranks, real_draws
+from lit_attrib.callbacks.rows import Evidence, Recording, Rows, rows_of
 from lit_attrib.capture.features import FeatureTap
-from lit_attrib.capture.reader import Extract, PredictionReader, step_reorders
+from lit_attrib.capture.reader import PredictionReader, step_reorders
+from lit_attrib.compat import patched, with_batch_sampler
 from lit_attrib.exceptions import InputError
 from lit_attrib.samples import sampling
 from lit_attrib.samples.batches import collate_reorders, input_of, leaves
+from lit_attrib.storage.describe import digest
 from lit_attrib.tasks import TASKS
 
 _STEPS = ("validation_step", "test_step")
 _KEPT_INPUT_BYTES = 2**27
 
 
-@dataclass(frozen=True)
-class Recording:
-    """What to record. Callbacks that agree on it share a recorder."""
+class BatchOrder(sampling.IndexLog):
+    """Notes the batches that a loader draws, and can be told to deal out the samples of the later ones at random."""
 
-    extract: Extract | None
-    name: str | None
-    dataloaders: Sequence[int] | None
-    class_names: Sequence[str] | None
-    threshold: float
-    ignore_index: int | None
-    outputs: Outputs
+    def __init__(self, batch_sampler: Any) -> None:
+        super().__init__(batch_sampler)
+        # Any other batch sampler groups its samples for a reason, such as their lengths.
+        self.plain = type(batch_sampler) is BatchSampler
+        self._source, self._shuffle_until = batch_sampler, 0
+
+    def shuffle_until(self, batches: int) -> int:
+        """Returns the number of the first batch that will be random. Workers have already drawn those before it."""
+        self._shuffle_until = batches
+        return len(self.batches)
+
+    def __iter__(self) -> Iterator[Any]:
+        self.batches, self._shuffle_until = [], 0
+        for batch in self._dealt(iter(self._source)):
+            self.batches.append(copy.copy(batch))
+            yield batch
+
+    def _dealt(self, batches: Iterator[Any]) -> Iterator[Any]:
+        for batch in batches:
+            if len(self.batches) >= self._shuffle_until:
+                yield batch
+                continue
+            rest = [batch, *islice(batches, self._shuffle_until - len(self.batches) - 1)]
+            *samples, last = (sample for one in rest for sample in one)  # padding is told by being the last
+            dealt = iter([*(samples[n] for n in np.random.default_rng(0).permutation(len(samples))), last])
+            yield from (list(islice(dealt, len(one))) for one in rest)
 
 
 class Recorder:
@@ -46,12 +69,13 @@ class Recorder:
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
         self.keep_inputs = self.keep_features = False
-        self.probabilities = {"auto": None, "logits": False, "probabilities": True}[recording.outputs]
         self.loaders: dict[int, Any] = {}
         self.collections: dict[int, Collection] = {}
+        self.evidence: dict[tuple[str, int], Evidence] = {}  # of all passes so far, by task and width
         self.partial: str | None = None
         self._readers: dict[tuple[bool, int], tuple[PredictionReader, FeatureTap]] = {}
         self._place = 0, 0
+        self._undo = ExitStack()
 
     def attach(self, trainer: Trainer) -> None:
         strategy = trainer.strategy
@@ -59,15 +83,13 @@ class Recorder:
 
         def process_dataloader(loader: Any) -> Any:
             # The last moment before a loader's workers start drawing indices, and after Lightning has sharded it.
-            return process(loader if trainer.training or trainer.predicting else sampling.with_index_log(loader))
+            return process(loader if trainer.training or trainer.predicting else _with_batch_order(loader))
 
-        vars(strategy)["process_dataloader"] = process_dataloader
-        vars(strategy).update({name: partial(self._step, trainer, getattr(strategy, name)) for name in _STEPS})
+        steps = {name: partial(self._step, trainer, getattr(strategy, name)) for name in _STEPS}
+        self._undo.enter_context(patched(strategy, process_dataloader=process_dataloader, **steps))
 
-    @staticmethod
-    def detach(trainer: Trainer) -> None:
-        for name in ("process_dataloader", *_STEPS):
-            vars(trainer.strategy).pop(name, None)
+    def detach(self) -> None:
+        self._undo.close()
 
     def start(self, trainer: Trainer) -> None:
         loaders = _flattened(trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders)
@@ -75,7 +97,7 @@ class Recorder:
         if max(wanted) >= len(loaders) > 1:
             raise InputError(f"dataloaders={list(wanted)}, but the loaders are numbered 0 to {len(loaders) - 1}.")
         self.loaders = {number: loaders[number] for number in wanted if number < len(loaders)}
-        self.collections = {n: Collection(matched=not _hides_its_samples(own)) for n, own in self.loaders.items()}
+        self.collections = {number: _collection(own, trainer.world_size) for number, own in self.loaders.items()}
         self.partial = None
 
     def expect(self, batch_idx: int, dataloader_idx: int) -> None:
@@ -83,51 +105,81 @@ class Recorder:
 
     def _step(self, trainer: Trainer, step: Callable[..., Any], batch: Any, *args: Any) -> Any:
         batch_idx, number = self._place
-        if number not in self.collections:
+        if number not in self.collections or _is_padding(loader := self.loaders[number], batch_idx):
             return step(batch, *args)
         module, collection = trainer.lightning_module, self.collections[number]
         reader, tap = self._readers.setdefault(
             (trainer.testing, number), (PredictionReader(self.recording.extract), FeatureTap())
         )
-        loader = self.loaders[number]
         index = sampling.batch_indices(loader, batch_idx)
         size = _length(batch) if index is None else len(index)
+        if index is None and not batch_idx and trainer.world_size > 1:
+            collection.opening = digest(leaves(batch))
         with tap.attached(module) if self.keep_features else nullcontext(), reader.watch(module, batch, size) as watch:
             output = step(batch, *args)
         predictions = reader.read(module, batch, output, watch)
-        rows, outputs = rows_of(predictions, self.recording.ignore_index), len(predictions.logits)
+        rows, outputs = rows_of(predictions, self.recording), len(predictions.logits)
         if self.keep_features and (features := tap.read(predictions.logits, batch)) is not None:
             # A sequence has a row per position, and nothing reads features for those.
             rows = replace(rows, features=None if rows.are_sequences else features[rows.sample])
             collection.features_from = tap.source
-        collection.loss_name, collection.streamed = predictions.loss_name, index is None
-        collection.may_be_probabilities = predictions.may_be_probabilities
-        collection.ignored_class = predictions.ignored_class
+        collection.streamed = index is None
         if index is None:
             index = collection.seen + torch.arange(outputs)
             collection.matched &= not sampling.has_positions(loader)
         collection.matched &= outputs == len(index) and not step_reorders(predictions, batch)
-        if collection.matched and collection.streamed and self.keep_inputs:
-            self._keep_mistakes(collection, rows, input_of(batch), len(index))
-        collection.add(rows, index, outputs, sampling.real_samples(loader))
+        if collection.matched and (collection.streamed or collection.private) and self.keep_inputs:
+            self._keep_mistakes(collection, rows, input_of(batch), index)
+        # Where a batch sampler regroups the samples, the padding is not last. Its index tells it later.
+        by_place = is_plain(loader) or not (collection.matched or collection.streamed)
+        collection.add(rows, index, outputs, real_draws(loader) if by_place else np.inf)
         return output
 
-    def _keep_mistakes(self, collection: Collection, rows: Rows, inputs: Any, size: int) -> None:
-        if not isinstance(inputs, Tensor | list | tuple) or len(inputs) != size:
+    def _keep_mistakes(self, collection: Collection, rows: Rows, inputs: Any, index: Tensor) -> None:
+        if not isinstance(inputs, Tensor | list | tuple) or len(inputs) != len(index) or not len(rows):
             return
-        # Whether outputs are logits is decided after the pass, so keep what would be a mistake either way.
-        wrong = TASKS[rows.task].decide(rows.outputs, self.recording.threshold) != rows.labels
-        if rows.task != "multiclass":
-            wrong |= (rows.outputs > self.recording.threshold).view_as(wrong) != rows.labels
-        for sample in rows.sample[wrong.nonzero()[:, 0]].unique().tolist():
+        for sample in rows.sample[_may_be_wrong(rows, self.recording.threshold)].unique().tolist():
             value = inputs[sample]
             if len(collection.inputs) * max(getattr(value, "nbytes", 0), 4096) < _KEPT_INPUT_BYTES:
                 kept = value.to("cpu", copy=True) if isinstance(value, Tensor) else copy.copy(value)
-                collection.inputs[collection.seen + sample] = kept
+                collection.inputs[int(index[sample])] = kept
 
 
-def _hides_its_samples(loader: Any) -> bool:
-    return sampling.has_positions(loader) and loader.batch_sampler is not None and collate_reorders(loader)
+def _may_be_wrong(rows: Rows, threshold: float) -> Tensor:
+    """How the rows are read is settled after the pass, so this has the mistakes under any reading."""
+    answers = [TASKS[rows.task].decide(rows.outputs, threshold)]
+    answers += [] if rows.task == "multiclass" else [(rows.outputs > threshold).view_as(rows.labels)]
+    wrong = [(own != rows.labels).view(len(rows), -1).any(dim=1) for own in answers]
+    if rows.classes is not None:
+        wrong += [
+            own != rows.classes for own in ([rows.outputs.argmax(dim=1)] if rows.task == "multilabel" else answers)
+        ]
+    return torch.stack(wrong).any(dim=0)
+
+
+def is_plain(loader: Any) -> bool:
+    """Whether its batches are its sampler's samples in their order, and could be dealt out in another."""
+    order = getattr(loader, "batch_sampler", None)
+    return isinstance(order, BatchOrder) and order.plain
+
+
+def _with_batch_order(loader: Any) -> Any:
+    logged = sampling.with_index_log(loader)
+    if logged is not loader:
+        with_batch_sampler(logged, BatchOrder(loader.batch_sampler))
+    return logged
+
+
+def _collection(loader: Any, world_size: int) -> Collection:
+    batched = sampling.has_positions(loader) and loader.batch_sampler is not None
+    origin = Origin.of(loader) if world_size > 1 else Origin()
+    private = len(set(from_all_ranks(origin, world_size))) > 1
+    return Collection(origin, private, matched=not (batched and collate_reorders(loader)))
+
+
+def _is_padding(loader: Any, batch_idx: int) -> bool:
+    """With `batch_size=None` a sampler draws whole batches, and pads with those."""
+    return getattr(loader, "batch_sampler", None) is None and batch_idx >= real_draws(loader)
 
 
 def _length(batch: Any) -> int | None:

@@ -1,26 +1,26 @@
 """Judging one loader's figures while its pass is still running."""
 
+import math
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 import torch
 from lightning.pytorch import Trainer
 
-from lit_attrib.callbacks import collection
-from lit_attrib.callbacks.one_measure import measure
-from lit_attrib.callbacks.recorder import Recorder
-from lit_attrib.callbacks.rows import Rows
+from lit_attrib.callbacks.rows import Evidence, Recording, Rows, join, settled, tabulate
 from lit_attrib.compat import computed_locally, logged_results
 from lit_attrib.exceptions import InputError
 from lit_attrib.metrics import calibration, classification
-from lit_attrib.metrics.graded import grade
+from lit_attrib.metrics.graded import Graded, grade
 from lit_attrib.metrics.sequential import MeanBelow
 from lit_attrib.storage.table import PredictionTable
 
 Direction = Literal["floor", "ceiling"]
 BOUNDED = ("accuracy", "brier", "ece")
+_BINS = 15
 _OURS = dict.fromkeys(calibration.MEASURES, "calibration") | dict.fromkeys(
     ("accuracy", *classification.PER_CLASS), "classification"
 )
@@ -60,81 +60,19 @@ def direction_of(metric: str) -> Direction:
     return found[0]
 
 
-class RunningJudge:
-    """Holds the limits against what one rank has seen of one loader. `alpha` is its allowance for false alarms."""
-
-    def __init__(
-        self, limits: list[Limit], alpha: float | None, min_samples: int, recorder: Recorder, number: int
-    ) -> None:
-        self._recorder, self._number, self._min_samples = recorder, number, min_samples
-        bounded = [limit for limit in limits if alpha and limit.measure in BOUNDED]
-        self._plain = [limit for limit in limits if limit not in bounded]
-        self._tests = {limit: _tests(limit, (alpha or 0) / len(bounded)) for limit in bounded}
-        self._read, self._next_look = 0, min_samples
-        self._probabilities = True
-
-    def broken(self, trainer: Trainer) -> Limit | None:
-        seen = self._recorder.collections[self._number]
-        for rows in seen.batches[self._read :]:
-            self._probabilities &= not len(rows.labels) or collection.holds_probabilities(
-                rows, seen.may_be_probabilities
-            )
-            if self._tests:
-                self._bet_on(rows)
-        self._read = len(seen.batches)
-        for limit, tests in self._tests.items():
-            if any(test.shown for test in tests):
-                return limit
-        if not self._plain or not seen.batches or seen.seen < self._min_samples:
-            return None
-        values = self._running_measures(seen)
-        for limit in self._plain:
-            value = values.get(limit.measure, np.nan) if limit.measure else _logged(trainer, limit.metric, self._number)
-            if limit.broken_by(value):
-                return limit
-        return None
-
-    def _table(self, rows: Rows) -> PredictionTable:
-        known, threshold = self._recorder.probabilities, self._recorder.recording.threshold
-        return collection.tabulate(rows, self._probabilities if known is None else known, threshold)
-
-    def _bet_on(self, rows: Rows) -> None:
-        table = self._table(rows)
-        if not len(table):
-            return
-        parts = grade(table)
-        # The labels or positions of one sample are not independent, so each sample is one weighted value.
-        _, sample = np.unique(table.index.numpy()[np.concatenate([part.rows for part in parts])], return_inverse=True)
-        counts = np.bincount(sample)
-        gap = np.concatenate([(1 + part.top_correct - part.top_confidence) / 2 for part in parts])
-        values = {
-            "accuracy": [np.concatenate([part.labels == part.predictions for part in parts])],
-            "brier": [1 - np.concatenate([part.brier for part in parts]) / 2],
-            "ece": [gap, 1 - gap],
-        }
-        for limit, tests in self._tests.items():
-            for test, own in zip(tests, values[str(limit.measure)], strict=True):
-                test.add(np.bincount(sample, own) / counts, counts / counts.max())
-
-    def _running_measures(self, seen: collection.Collection) -> dict[str, float]:
-        """Ours need all rows so far. Looking each time that they have grown by a tenth keeps the cost linear."""
-        if seen.seen < self._next_look or not any(limit.measure for limit in self._plain):
-            return {}
-        self._next_look = int(1.1 * seen.seen)
-        table = self._table(collection.join([replace(rows, features=None) for rows in seen.batches]))
-        parts = grade(table)
-        return {limit.measure: measure(limit.measure, table, parts) for limit in self._plain if limit.measure}
+def measure(name: str, table: PredictionTable, parts: list[Graded]) -> float:
+    """One figure as the monitors log it by default, without the cost of the others. `parts` is the graded table."""
+    if name == "accuracy":
+        return classification.accuracy(parts)
+    if name in classification.PER_CLASS:
+        return classification.macro_means(classification.per_class(parts), table.ignored_classes)[name]
+    index = table.index.numpy() if (table.index >= 0).all() else np.arange(len(table))
+    figures = ((calibration.calibration(part, _BINS, index[part.rows], [name]), part) for part in parts)
+    return calibration.mean_over_labels([calibration.at_worst(own, part.invalid_share) for own, part in figures])[name]
 
 
-def _tests(limit: Limit, alpha: float) -> list[MeanBelow]:
-    """Each limit as "a mean of values in [0, 1] is too low". ECE is at least |mean(correct - confidence)|."""
-    if limit.measure == "ece":
-        return [MeanBelow((1 - limit.threshold) / 2, alpha / 2) for _ in ("too sure", "too unsure")]
-    return [MeanBelow(limit.threshold if limit.measure == "accuracy" else 1 - limit.threshold / 2, alpha)]
-
-
-def _logged(trainer: Trainer, key: str, loader: int) -> float:
-    """The mean so far of what the module's step logs. Lightning publishes it only once the epoch has ended."""
+def logged_so_far(trainer: Trainer, key: str, loader: int) -> float:
+    """This rank's mean of what the module's step logs. Lightning publishes it only once the epoch has ended."""
     results = [result for result in logged_results(trainer) if result.meta.dataloader_idx in (None, loader)]
     for result in results:
         if key in (result.meta.name, result.meta.name.partition("/dataloader_idx_")[0]):
@@ -143,3 +81,114 @@ def _logged(trainer: Trainer, key: str, loader: int) -> float:
             return float(computed_locally(result.value))
     known = sorted({*_OURS, *(result.meta.name for result in results)})
     raise InputError(f"The step logs no {key!r} to hold against a threshold. There are: {', '.join(known)}.")
+
+
+@dataclass(frozen=True)
+class Progress:
+    """One rank's news: its latest batches, and over its whole pass so far the samples and the logged means."""
+
+    batches: list[Rows]
+    seen: int
+    logged: dict[str, float]
+
+
+class RunningJudge:
+    """Holds the limits against what all ranks see of one loader, from the moment `since`.
+
+    Args:
+        alpha: Its allowance for false alarms.
+        shares: Of the data, by rank. One rank's may be harder than another's, so they count by these.
+    """
+
+    def __init__(
+        self,
+        limits: list[Limit],
+        alpha: float | None,
+        min_samples: int,
+        recording: Recording,
+        shares: Sequence[float],
+        since: Sequence[Progress] | None = None,
+    ) -> None:
+        self._limits, self._alpha, self._min_samples, self._recording = limits, alpha, min_samples, recording
+        self._shares, self._since = shares, since or [Progress([], 0, {})] * len(shares)
+        self._bounded = [limit for limit in limits if alpha and limit.measure in BOUNDED]
+        self._measures = {limit.measure for limit in limits if limit.measure and limit not in self._bounded}
+        self._batches: list[list[Rows]] = [[] for _ in shares]
+        self._evidence, self._tests = Evidence(), self._new_tests()
+        self._values: dict[str, float] = {}
+        self._next_look = min_samples
+
+    def broken(self, news: Sequence[Progress]) -> list[Limit]:
+        self._take([rank.batches for rank in news])
+        seen = max(now.seen - then.seen for now, then in zip(news, self._since, strict=True))
+        if seen >= self._min_samples:
+            self._values |= {key: self._logged_since(key, news) for key in news[0].logged}
+        # Our measures need all rows so far. Looking each time that they have grown by a tenth keeps the cost linear.
+        if self._measures and seen >= self._next_look:
+            self._next_look = int(1.1 * seen)
+            self._values |= self._running_measures()
+        return list(filter(self._is_broken, self._limits))
+
+    def _is_broken(self, limit: Limit) -> bool:
+        if limit in self._tests:
+            return any(test.shown for test in self._tests[limit])
+        return limit.broken_by(self._values.get(limit.measure or limit.metric, math.nan))
+
+    def _take(self, latest: list[list[Rows]]) -> None:
+        before = self._evidence
+        for earlier, batches in zip(self._batches, latest, strict=True):
+            earlier += batches
+            for rows in batches:
+                self._evidence = self._evidence.updated(rows)
+        if self._evidence != before:  # the earlier rows may have been misread
+            self._tests, latest = self._new_tests(), self._batches
+        for share, batches in zip(self._shares, latest, strict=True):
+            for rows in batches if self._tests else ():
+                self._bet_on(self._table(rows), share)
+
+    def _new_tests(self) -> dict[Limit, list[MeanBelow]]:
+        return {limit: _tests(limit, (self._alpha or 0) / len(self._bounded)) for limit in self._bounded}
+
+    def _table(self, rows: Rows) -> PredictionTable:
+        return tabulate(settled(rows, self._evidence, self._recording), self._recording).with_invalid_apart()
+
+    def _bet_on(self, table: PredictionTable, share: float) -> None:
+        if not len(table) and not table.invalid:
+            return
+        parts = grade(table)
+        gap = np.concatenate([(1 + part.top_correct - part.top_confidence) / 2 for part in parts])
+        values = {
+            "accuracy": [np.concatenate([part.labels == part.predictions for part in parts])],
+            "brier": [1 - np.concatenate([part.brier for part in parts]) / 2],
+            "ece": [gap, 1 - gap],
+        }
+        # The labels or positions of one sample are not independent, so each sample is one weighted value.
+        rows = np.concatenate([*(part.rows for part in parts), *(part.invalid_rows for part in parts)])
+        _, sample = np.unique(table.whole().index.numpy()[rows], return_inverse=True)
+        counts = np.bincount(sample)
+        for limit, tests in self._tests.items():
+            for test, own in zip(tests, values[str(limit.measure)], strict=True):
+                sums = np.bincount(sample[: len(own)], own, len(counts))  # a row without a prediction adds 0, the worst
+                test.add(sums / counts, counts / counts.max(), share)
+
+    def _running_measures(self) -> dict[str, float]:
+        # Ranks go in step, so one with less data has shown more of it than its share.
+        by_rank = zip(self._shares, self._batches, strict=True)
+        fair = [rows for share, own in by_rank for rows in own[: math.ceil(len(own) * share / max(self._shares))]]
+        table = self._table(join(fair))
+        parts = grade(table)
+        return {name: measure(name, table, parts) for name in self._measures}
+
+    def _logged_since(self, key: str, news: Sequence[Progress]) -> float:
+        means = [
+            (now.seen * now.logged[key] - then.seen * then.logged.get(key, 0)) / max(now.seen - then.seen, 1)
+            for now, then in zip(news, self._since, strict=True)
+        ]
+        return float(np.dot(means, self._shares))
+
+
+def _tests(limit: Limit, alpha: float) -> list[MeanBelow]:
+    """Each limit as "a mean of values in [0, 1] is too low". ECE is at least |mean(correct - confidence)|."""
+    if limit.measure == "ece":
+        return [MeanBelow((1 - limit.threshold) / 2, alpha / 2) for _ in ("too sure", "too unsure")]
+    return [MeanBelow(limit.threshold if limit.measure == "accuracy" else 1 - limit.threshold / 2, alpha)]

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from lightning.pytorch import LightningModule, Trainer
 
-from lit_attrib.callbacks import slice_views
 from lit_attrib.callbacks.monitor import Monitor
 from lit_attrib.callbacks.passes import Pass
-from lit_attrib.mistakes.clusters import FEWEST_SAMPLES, Reduction, check_options
+from lit_attrib.mistakes.clusters import FEWEST_SAMPLES, Reduction, check_options, tsne
 from lit_attrib.mistakes.slice_summaries import (
     SAMPLE_COLUMNS,
     SLICE_COLUMNS,
@@ -21,13 +20,20 @@ from lit_attrib.mistakes.slice_summaries import (
     sample_rows,
     slice_rows,
 )
-from lit_attrib.mistakes.slices import ErrorSlices, find_slices
+from lit_attrib.mistakes.slices import ErrorSlices, Slice, find_slices
+from lit_attrib.reports.projector import project, thumbnail
+from lit_attrib.reports.samples import as_picture
+from lit_attrib.reports.slices import exemplars_figure, map_figure
 from lit_attrib.reports.writer import ReportWriter
+from lit_attrib.samples.batches import normalisation
 from lit_attrib.storage.table import PredictionTable
 from lit_attrib.storage.text import write_csv
 from lit_attrib.tasks import two_sided
 
 _TABLED = 20  # slices in TensorBoard; the file has them all
+_MAPPED = 1000  # errors; t-SNE takes seconds for each thousand
+_PROJECTED = 2000
+_SLICES_SHOWN = 6
 
 
 class ErrorSliceMonitor(Monitor):
@@ -64,7 +70,12 @@ class ErrorSliceMonitor(Monitor):
         return bool(re.match(r"val_[\w-]*slices/", key))
 
     def _report(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._found = {done: self._find(done) for done in self._passes.values() if _can_be_sliced(done.table)}
+        self._found = {}
+        for done in self._passes.values():
+            if obstacle := _obstacle(done.table):
+                warnings.warn(obstacle, stacklevel=1)
+            else:
+                self._found[done] = self._find(done)
         super()._report(trainer, pl_module)
 
     def _find(self, done: Pass) -> ErrorSlices:
@@ -85,7 +96,8 @@ class ErrorSliceMonitor(Monitor):
         )
 
     def _measure(self, done: Pass) -> dict[str, float]:
-        found = self._found.get(done)
+        # Rows without a prediction are in no slice, so a model would gain by failing outright where it is weak.
+        found = None if done.table.invalid else self._found.get(done)
         weak, gain = (len(found.weak), found.repair.gain) if found else (math.nan, math.nan)
         return {"slices/weak": weak, "slices/repair_gain": gain}
 
@@ -95,16 +107,18 @@ class ErrorSliceMonitor(Monitor):
             write_csv(folder / "slices_samples.csv", SAMPLE_COLUMNS, sample_rows(found))
 
     def _draw(self, done: Pass, writer: ReportWriter) -> None:
+        if obstacle := _obstacle(done.table):
+            writer.say("slices", obstacle)
         if found := self._found.get(done):
             writer.say("slices", *describe_slices(found))
             header, *rows = brief_table(found.slices[:_TABLED])
             writer.table("slices/weakest", header, rows, as_file=False)
-            slice_views.draw_map(found, done, writer, self._seed)
-            slice_views.draw_exemplars(found, done, writer)
-            slice_views.send_features(found, done, writer, self._seed)
+            _draw_map(found, done, writer, self._seed)
+            _draw_exemplars(found, done, writer)
+            _send_features(found, done, writer, self._seed)
 
 
-def _can_be_sliced(table: PredictionTable) -> bool:
+def _obstacle(table: PredictionTable) -> str | None:
     if table.task == "multilabel" or table.position is not None:
         reason = "they need one label per sample. Choose one with extract="
     elif (table.index < 0).any():
@@ -112,6 +126,76 @@ def _can_be_sliced(table: PredictionTable) -> bool:
     elif len(table.index.unique()) < FEWEST_SAMPLES:
         reason = f"they need at least {FEWEST_SAMPLES} labelled samples. Evaluate more"
     else:
-        return True
-    warnings.warn(f"There are no error slices, because {reason}.", stacklevel=1)
-    return False
+        return None
+    return f"There are no error slices, because {reason}."
+
+
+def _draw_map(found: ErrorSlices, done: Pass, writer: ReportWriter, seed: int) -> None:
+    errors = np.flatnonzero(found.labels != found.predictions)
+    rows = _some(errors, _MAPPED, seed)
+    if len(rows) < FEWEST_SAMPLES:
+        return
+    points, labels, homes = found.clusters.points[rows], found.labels[rows], found.clusters.assignment[rows]
+    commonest = np.argsort(-np.bincount(labels), kind="stable")[: min(10, len(np.unique(labels)))]
+    by_class = [(found.class_names[label], labels == label) for label in sorted(commonest.tolist())]
+    by_slice = [(_slice_name(one), homes == one.number) for one in _worst(found)]
+    count = f"{len(rows):,} of {len(errors):,}" if len(rows) < len(errors) else f"all {len(errors):,}"
+    flat = points if points.shape[1] == 2 else tsne(points, seed)
+    title = done.title(f"t-SNE map of {count} errors")
+    writer.figure("slices/map", map_figure(title, flat, by_class, by_slice, weak=bool(found.weak)))
+
+
+def _draw_exemplars(found: ErrorSlices, done: Pass, writer: ReportWriter) -> None:
+    shown = _worst(found)[:_SLICES_SHOWN]
+    undo, pictures, texts = normalisation(done.dataset), [], []
+    for one in shown:
+        tiles = []
+        for index, _, _, label, prediction, _ in sample_rows(found, np.searchsorted(found.index, one.exemplars)):
+            sample = done.input(index)
+            if isinstance(sample, str):
+                texts.append((one.number, index, label, prediction, sample[:300]))
+            elif picture := as_picture(sample, undo):
+                tiles.append((picture, index, label, prediction))
+        if tiles:
+            heading = f"Slice {one.number}\n{one.errors:,} of {one.size:,} wrong\n{one.lift:.1f} times the average"
+            pictures.append((heading, tiles))
+    if pictures:
+        subject = "Errors of the weakest slices" if found.weak else "No slice is weak; errors of the worst"
+        writer.figure("slices/exemplars", exemplars_figure(done.title(subject), pictures))
+    if texts:
+        writer.table("slices/exemplars", ["slice", "index", "label", "prediction", "text"], texts)
+
+
+def _send_features(found: ErrorSlices, done: Pass, writer: ReportWriter, seed: int) -> None:
+    """Errors get up to half of the places, however rare they are."""
+    wrong = found.labels != found.predictions
+    errors = _some(np.flatnonzero(wrong), max(_PROJECTED // 2, _PROJECTED - int((~wrong).sum())), seed)
+    rows = np.union1d(errors, _some(np.flatnonzero(~wrong), _PROJECTED - len(errors), seed))
+    undo, weak = normalisation(done.dataset), {one.number for one in found.weak}
+
+    def details() -> tuple[list[Any], list[Any]]:
+        facts, thumbnails = [], []
+        for (index, number, _, label, prediction, _), row in zip(sample_rows(found, rows), rows, strict=True):
+            sample = done.input(index)
+            picture = as_picture(sample, undo)
+            thumbnails.append(picture and thumbnail(picture))
+            verdict, text = "wrong" if wrong[row] else "right", sample if isinstance(sample, str) else ""
+            facts.append((label, prediction, verdict, number, f"slice {number}" if number in weak else "", index, text))
+        return facts, thumbnails
+
+    header = ["label", "prediction", "verdict", "slice", "weak_slice", "index", "text"]
+    # A pass's folder has a name that no other has, while repeated calls of validate share their step.
+    project(writer, writer.folder.name, done.step, found.clusters.points[rows], header, details)
+
+
+def _worst(found: ErrorSlices) -> list[Slice]:
+    return [one for one in found.weak or found.slices if one.errors]
+
+
+def _slice_name(one: Slice) -> str:
+    label, prediction, _ = one.confusion or ("", "", 0)
+    return f"slice {one.number}: {label[:12]} as {prediction[:12]}"
+
+
+def _some(rows: np.ndarray, most: int, seed: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(seed).permutation(rows)[:most])

@@ -1,6 +1,6 @@
 """Whether a classifier's confidence can be trusted: binned errors, their noise floor, and temperature scaling."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
@@ -12,9 +12,15 @@ from scipy import fft, optimize, stats
 from torch import Tensor
 
 from lit_attrib.metrics.graded import Graded, blocks
+from lit_attrib.metrics.ranks import defined_mean
 
 # A confidence that is exactly an edge may come back from its logits a last bit above it.
 _SLACK = 1e-14
+
+
+def bin_of(confidence: np.ndarray, num_bins: int) -> np.ndarray:
+    """Among bins of equal width."""
+    return ((confidence - _SLACK) * num_bins).astype(np.int64).clip(0, num_bins - 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +37,7 @@ class Bins:
 
     @classmethod
     def equal_width(cls, confidence: np.ndarray, correct: np.ndarray, num_bins: int) -> Self:
-        places = ((confidence - _SLACK) * num_bins).astype(np.int64).clip(0, num_bins - 1)
-        return cls._summed(places, confidence, correct, num_bins)
+        return cls._summed(bin_of(confidence, num_bins), confidence, correct, num_bins)
 
     @classmethod
     def equal_mass(cls, confidence: np.ndarray, correct: np.ndarray, num_bins: int) -> Self:
@@ -154,14 +159,15 @@ _GRID = 4096
 def calibration(
     graded: Graded, num_bins: int, samples: np.ndarray, names: Sequence[str] = MEASURES
 ) -> dict[str, float]:
-    """The measures `names`, for the top label. `samples` tells which rows belong together, and must not be split."""
+    """The measures `names`, for the top label of the rows that have one. Rows of equal `samples` are never split."""
     if not len(graded):
         return dict.fromkeys(names, np.nan)
     confidence, correct = graded.top_confidence, graded.top_correct
     by_width = cache(lambda: Bins.equal_width(confidence, correct, num_bins))
     by_mass = cache(lambda: Bins.equal_mass(confidence, correct, num_bins))
     scaled = cache(lambda: temperature_scaling(graded, num_bins, samples))
-    by_class = (Bins.equal_width(p, graded.labels == k, num_bins).ece() for k, p in enumerate(graded.columns()))
+    scored = ((k, p) for k, p in enumerate(graded.columns()) if k not in graded.ignored_classes)
+    by_class = (Bins.equal_width(p, graded.labels == k, num_bins).ece() for k, p in scored)
     unscaled: dict[str, Callable[[], float]] = {
         "ece": lambda: by_width().ece(),
         "ece_floor": lambda: by_width().ece_floor(),
@@ -177,6 +183,32 @@ def calibration(
         "overconfidence": lambda: float((confidence - correct).mean()),
     }
     return {name: unscaled[name]() if name in unscaled else scaled()[name] for name in names}
+
+
+def at_worst(figures: Mapping[str, float], share: float) -> dict[str, float]:
+    """The figures of some rows, after adding rows that have no prediction and make up `share` of the whole.
+
+    Each of those is a certain mistake in a bin of its own, where it cannot make up for under-confidence elsewhere.
+
+    >>> at_worst({"ece": 0.2, "mce": 0.3, "temperature": 2.0}, 0.5)
+    {'ece': 0.6, 'mce': 1.0, 'temperature': 2.0}
+    """
+
+    def with_them(name: str, value: float) -> float:
+        words, rest = name.split("_"), 0.0 if share == 1 else value
+        if name in ("ece_floor", "mce_count", "temperature"):  # which describe, and do not judge
+            return value
+        if "mce" in words:
+            return 1.0
+        if "rms" in words:
+            return ((1 - share) * rest**2 + share) ** 0.5
+        return (1 - share) * rest + share * (np.inf if "nll" in words else 2 if name == "brier" else 1)
+
+    return {name: with_them(name, value) if share else value for name, value in figures.items()}
+
+
+def mean_over_labels(parts: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    return {name: float(defined_mean(np.array([figures[name] for figures in parts], dtype=float))) for name in parts[0]}
 
 
 def positive_class_bins(graded: Graded, num_bins: int) -> Bins:

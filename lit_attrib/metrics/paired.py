@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse, stats
 
-from lit_attrib.metrics.calibration import Bins
+from lit_attrib.metrics.calibration import bin_of
 from lit_attrib.metrics.graded import Graded
 from lit_attrib.metrics.ranks import defined_mean
 
@@ -30,22 +30,30 @@ class Difference:
 class Tally:
     """One model's sums by sample, so that the figures of any resample take one sparse product.
 
-    `samples` numbers the sample of each of the table's rows, from 0 and with no gaps.
+    `samples` numbers the sample of each of the whole table's rows, from 0 and with no gaps.
     """
 
     def __init__(self, parts: Sequence[Graded], samples: np.ndarray, num_bins: int) -> None:
-        self.size, self._width = int(samples.max()) + 1, 3 + num_bins
-        self._sums = sparse.vstack([self._by_sample(part, samples[part.rows]) for part in parts], format="csr")
+        self.size, self._num_bins, self._width = int(samples.max()) + 1, num_bins, 4 + num_bins
+        self._sums = sparse.vstack([self._by_sample(part, samples) for part in parts], format="csr")
 
     def _by_sample(self, part: Graded, samples: np.ndarray) -> sparse.coo_array:
-        """A line each for rows, mistakes and loss, and then one for each bin's residuals."""
-        counts = Bins.equal_width(part.top_confidence, part.top_correct, self._width - 3).counts
-        bin_of_row = np.empty(len(part), dtype=np.int64)
-        bin_of_row[np.argsort(part.top_confidence)] = np.repeat(np.arange(len(counts)), counts)
-        lines = [*(np.full(len(part), line) for line in range(3)), 3 + bin_of_row]
-        residuals = part.top_correct - part.top_confidence
-        values = np.concatenate([np.ones(len(part)), part.labels != part.predictions, part.loss, residuals])
-        return sparse.coo_array((values, (np.concatenate(lines), np.tile(samples, 4))), (self._width, self.size))
+        """A line each for rows, mistakes and loss, and then one for each bin's residuals.
+
+        A row without a prediction is a certain mistake in a bin of its own, as in the figures that are logged.
+        """
+        invalid = np.ones(len(part.invalid_rows))
+        samples = samples[np.r_[part.rows, part.invalid_rows]]
+        bins = np.r_[bin_of(part.top_confidence, self._num_bins), np.full(len(invalid), self._num_bins)]
+        lines = [*(np.full(len(samples), line) for line in range(3)), 3 + bins]
+        values = [
+            np.ones(len(samples)),
+            np.r_[part.labels != part.predictions, invalid],
+            np.r_[part.loss, np.inf * invalid],
+            np.r_[part.top_correct - part.top_confidence, -invalid],
+        ]
+        places = np.concatenate(lines), np.tile(samples, 4)
+        return sparse.coo_array((np.concatenate(values), places), (self._width, self.size))
 
     @property
     def mistakes(self) -> np.ndarray:

@@ -19,9 +19,12 @@ class MeanBelow:
         self._bets = _STAKES / max(1 - level, 1e-6)
         self._log_wealth = np.zeros(len(_STAKES))
 
-    def add(self, values: np.ndarray, weights: np.ndarray) -> None:
-        """Independent values, with weights in [0, 1]."""
-        self._log_wealth += np.log1p(np.outer(self._bets, weights * (self._level - values))).sum(axis=1)
+    def add(self, values: np.ndarray, weights: np.ndarray, share: float = 1) -> None:
+        """Independent values, with weights in [0, 1], from a source that holds `share` of the data.
+
+        The wealth is the sources' weighted geometric mean, which stays fair also if they repeat each other.
+        """
+        self._log_wealth += share * np.log1p(np.outer(self._bets, weights * (self._level - values))).sum(axis=1)
 
     @property
     def shown(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -21,6 +21,9 @@ from lit_attrib.storage.results import new_folder, write_figures
 from lit_attrib.storage.table import PredictionTable
 from lit_attrib.storage.text import write_csv
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 FORMAT = Format("lit_attrib.comparison", 1)
 _BINS, _RESAMPLES = 15, 2000
 
@@ -36,17 +39,18 @@ class Comparison:
     accuracy: Difference
     ece: Difference
     nll: Difference
-    _tables: tuple[PredictionTable, PredictionTable] = field(repr=False)
+    caveats: list[str] = field(repr=False)
+    _tables: tuple[PredictionTable, PredictionTable] = field(repr=False)  # whole, and row by row alike
 
     def __str__(self) -> str:
         figures = {"accuracy": self.accuracy, "ECE": self.ece, "NLL": self.nll}
         text = comparison_text(self.samples, len(self.fixed), len(self.broken), self.p_value, figures)
-        unchecked = "\nThe samples were matched by index and label alone; their inputs could not be compared."
-        return text if inputs_comparable(*self._tables) else text + unchecked
+        return "\n".join([text, *self.caveats])
 
     def figure(self) -> Figure:
         """Both reliability diagrams in one."""
-        bins = ([Bins.equal_width(p.top_confidence, p.top_correct, _BINS) for p in grade(t)] for t in self._tables)
+        graded = (grade(table.with_invalid_apart()) for table in self._tables)
+        bins = ([Bins.equal_width(part.top_confidence, part.top_correct, _BINS) for part in own] for own in graded)
         names = [f"A, ECE {self.ece.a:.3f}", f"B, ECE {self.ece.b:.3f}"]
         return overlaid_reliability_figure(
             f"Reliability, {self.samples:,} samples", dict(zip(names, bins, strict=True))
@@ -58,15 +62,15 @@ class Comparison:
         ReportWriter([], folder).figure("reliability", self.figure())
         header, *rows = self._changes()
         write_csv(folder / "changes.csv", header, rows)
-        figures = {name: getattr(self, name) for name in ("samples", "p_value", "fixed", "broken")}
+        figures = {name: getattr(self, name) for name in ("samples", "p_value", "fixed", "broken", "caveats")}
         figures |= {name: asdict(getattr(self, name)) for name in ("accuracy", "ece", "nll")}
         write_figures(folder / "comparison.json", FORMAT, figures)
         return folder
 
     def _changes(self) -> Iterator[list[Any]]:
         """A header, then each row or label that one model has right and the other wrong, the largest change first."""
-        a, b = (table.to_frame() for table in self._tables)
-        names = np.array(["no", "yes"] if "class" in a else self._tables[0].class_names, dtype=object)
+        a, b = map(_frame, self._tables)
+        names = np.array([*(["no", "yes"] if "class" in a else self._tables[0].class_names), "NaN"], dtype=object)
         changes = a.filter(["source_index", "position", "class", "source"]).assign(
             change=np.where(b.prediction == b.label, "fixed", "broken"),
             label=names[a.label],
@@ -78,6 +82,18 @@ class Comparison:
         changed = (a.prediction == a.label) != (b.prediction == b.label)
         yield list(changes)
         yield from changes.loc[(b.loss - a.loss)[changed].abs().sort_values(ascending=False).index].to_numpy().tolist()
+
+
+def _frame(table: PredictionTable) -> "pd.DataFrame":
+    """In which a row without a prediction has the prediction -1."""
+    frame, valid = table.to_frame(), table.valid.numpy()
+    valid = valid[np.nonzero(table.labels.numpy() >= 0)[0]]  # a multi-label row has a line for each known label
+    return frame.assign(prediction=np.where(valid, frame.prediction, -1), loss=np.where(valid, frame.loss, np.inf))
+
+
+def _tally(table: PredictionTable, index: np.ndarray) -> Tally:
+    table = table.with_invalid_apart()
+    return Tally(grade(table), np.searchsorted(index, table.whole().source_index.numpy()), _BINS)
 
 
 def compare(
@@ -96,8 +112,12 @@ def compare(
         one if isinstance(one, PredictionTable) else PredictionTable.load(table_path(one)) for one in (a, b)
     )
     tables = paired(first, second, same_samples=same_samples)
-    index, sample_of_row = np.unique(tables[0].source_index.numpy(), return_inverse=True)
-    before, after = (Tally(grade(table), sample_of_row, _BINS) for table in tables)
+    index = np.unique(tables[0].source_index.numpy())
+    before, after = (_tally(table, index) for table in tables)
     fixed, broken = index[after.mistakes < before.mistakes].tolist(), index[after.mistakes > before.mistakes].tolist()
     accuracy, ece, nll = differences(before, after, resamples=_RESAMPLES, seed=seed)
-    return Comparison(len(index), fixed, broken, mcnemar(len(fixed), len(broken)), accuracy, ece, nll, tables)
+    caveats = [f"{name}: {caveat}" for name, table in zip("AB", tables, strict=True) for caveat in table.caveats]
+    if not inputs_comparable(*tables):
+        caveats.append("The samples were matched by index and label alone; their inputs could not be compared.")
+    p_value = mcnemar(len(fixed), len(broken))
+    return Comparison(len(index), fixed, broken, p_value, accuracy, ece, nll, caveats, tables)

@@ -1,7 +1,5 @@
 """Matching the rows of two prediction tables, or saying why they are not of the same samples."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 
@@ -12,7 +10,8 @@ _REMEDY = "Evaluate both models on the same data, split with the same seed."
 
 
 def paired(a: PredictionTable, b: PredictionTable, *, same_samples: bool) -> tuple[PredictionTable, PredictionTable]:
-    """Both tables, with the same sample in each row. With `same_samples`, their inputs may differ."""
+    """Both whole tables, with the same sample in each row. With `same_samples`, their inputs may differ."""
+    a, b = a.whole(), b.whole()
     for name, table in [("A", a), ("B", b)]:
         if not len(table):
             raise InputError(f"{name} holds no labelled sample. {_REMEDY}")
@@ -74,6 +73,4 @@ def _keys(table: PredictionTable) -> np.ndarray:
 
 
 def _sorted(table: PredictionTable) -> PredictionTable:
-    order = np.lexsort(_keys(table))
-    columns = {name: value[order] for name, value in vars(table).items() if isinstance(value, torch.Tensor)}
-    return replace(table, **columns, sources=table.sources and [table.sources[row] for row in order])  # type: ignore[arg-type]
+    return table.picked(torch.from_numpy(np.lexsort(_keys(table))))

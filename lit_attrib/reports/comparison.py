@@ -21,7 +21,7 @@ def comparison_text(samples: int, fixed: int, broken: int, p_value: float, figur
         low, high = figure.interval
         cells = [f"{figure.a:.4f}", f"{figure.b:.4f}", f"{figure.difference:+.4f}", f"{low:+.4f} to {high:+.4f}"]
         if np.isnan(low):
-            rows.append([name, *cells[:2], "n/a", "n/a", "a true class has probability 0"])
+            rows.append([name, *cells[:2], "n/a", "n/a", "the loss of some rows is infinite"])
         elif name == "accuracy":  # by the exact test, which on few changes is stricter than the interval
             rows.append([name, *cells, _verdict(p_value < 0.05, fixed > broken)])
         else:

@@ -15,10 +15,9 @@ def on_caveats(results: Mapping[str, Any]) -> list[str]:
     return [f"{lead}{results[key]}." for key, lead in leads.items() if results.get(key)]
 
 
-def on_accuracy(accuracy: float, interval: tuple[float, float] | None, invalid: int) -> list[str]:
+def on_accuracy(accuracy: float, interval: tuple[float, float] | None) -> str:
     spread = "" if interval is None else " (95% interval {:.1%} to {:.1%})".format(*interval)
-    left_out = [f"{invalid:,} rows have a NaN or infinite logit, and are left out."] if invalid else []
-    return [f"Accuracy is {accuracy:.1%}{spread}.", *left_out]
+    return f"Accuracy is {accuracy:.1%}{spread}."
 
 
 def on_weakest_class(name: str, recall: float, support: int) -> str:

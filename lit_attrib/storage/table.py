@@ -1,9 +1,9 @@
 """The prediction table: one pass over a loader, from which every diagnostic can be redone."""
 
 import json
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 import numpy as np
 import torch
@@ -17,13 +17,16 @@ from lit_attrib.tasks import TASKS, two_sided
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT = Format("lit_attrib.predictions", 1)
+FORMAT = Format("lit_attrib.predictions", 2)
 TaskName = Literal["multiclass", "binary", "multilabel"]
 
 
 @dataclass(frozen=True, eq=False)
 class PredictionTable:
-    """A row per labelled sample, or per labelled position of a sequence, in the order of the dataset."""
+    """A row per labelled sample, or per labelled position of a sequence, in the order of the dataset.
+
+    A row whose logits are NaN or infinite has no prediction. Such rows are kept apart, in `invalid_rows`.
+    """
 
     task: TaskName
     logits: Tensor = field(repr=False)  # (rows, classes); binary: (rows, 1)
@@ -34,12 +37,47 @@ class PredictionTable:
     position: Tensor | None = field(default=None, repr=False)  # within the sequence
     sources: list[str] | None = field(default=None, repr=False)  # each row's file
     threshold: float = 0.5  # the probability above which a binary or multi-label output says yes
-    invalid: int = 0  # rows left out because a logit was NaN or infinite
+    invalid: int = 0  # how many rows are kept apart
     partial: str | None = None  # why the pass ended early
     fingerprint: str | None = field(default=None, repr=False)  # of a few samples' inputs, as kind:digest
+    ignored_classes: list[int] = field(default_factory=list, repr=False)  # which have a logit, but are never scored
+    caveats: list[str] = field(default_factory=list, repr=False)  # what to know before trusting its figures
+    invalid_rows: "PredictionTable | None" = field(default=None, repr=False)  # format 1 has only their number
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def valid(self) -> Tensor:
+        """Which rows have a prediction."""
+        if self.task == "multiclass":  # in which minus infinity is a masked class
+            return self.logits.amax(dim=1).isfinite()
+        return (self.logits.isfinite() | (self.labels < 0).view_as(self.logits)).all(dim=1)
+
+    def picked(self, rows: Tensor) -> Self:
+        """The rows with these numbers."""
+        columns: dict[str, Any] = {name: column[rows] for name, column in self._tensors().items()}
+        return replace(self, **columns, sources=self.sources and [self.sources[row] for row in rows.tolist()])
+
+    def with_invalid_apart(self) -> Self:
+        valid = self.valid
+        if valid.all():
+            return self
+        apart = self.picked((~valid).nonzero()[:, 0])
+        return replace(self.picked(valid.nonzero()[:, 0]), invalid=len(apart), invalid_rows=apart)
+
+    def whole(self) -> Self:
+        """With the invalid rows at its end."""
+        if (apart := self.invalid_rows) is None:
+            return self
+        columns: dict[str, Any] = {
+            name: torch.cat([own, getattr(apart, name)]) for name, own in self._tensors().items()
+        }
+        sources = None if apart.sources is None else [*(self.sources or ()), *apart.sources]
+        return replace(self, **columns, sources=sources, invalid=0, invalid_rows=None)
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
 
     @property
     def predictions(self) -> Tensor:
@@ -74,10 +112,10 @@ class PredictionTable:
 
     def save(self, path: PathLike) -> None:
         """Write a .safetensors file."""
-        content = {item.name: getattr(self, item.name) for item in fields(self)}
-        tensors = {name: value for name, value in content.items() if isinstance(value, Tensor)}
+        whole = self.whole()
+        tensors = whole._tensors()
         # As bytes rather than metadata, which a million paths would overflow.
-        text = json.dumps({name: value for name, value in content.items() if name not in tensors})
+        text = json.dumps({name: value for name, value in vars(whole).items() if name not in tensors})
         tensors["details"] = torch.frombuffer(bytearray(text, "ascii"), dtype=torch.uint8)
         write_tensors(_table_file(path), tensors, {"format": str(FORMAT)})
 
@@ -89,9 +127,9 @@ class PredictionTable:
         try:
             table = cls(**json.loads(tensors.pop("details").numpy().tobytes()), **tensors)
             table._check()
-        except (LookupError, TypeError, ValueError) as error:
+            return table.with_invalid_apart()
+        except (LookupError, TypeError, ValueError, RuntimeError) as error:
             raise Damaged(f"{path} is no whole prediction table ({one_line(error)}). Save it again.") from error
-        return table
 
     def _check(self) -> None:
         rows, width = self.logits.shape

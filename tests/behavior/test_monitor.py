@@ -103,7 +103,9 @@ def test_pictures_own_judges_and_mixed_precision():
     trainer = Trainer(callbacks=monitor, precision="bf16-mixed", **QUIET | {"logger": TensorBoardLogger(".", "", "tb")})
     with pytest.warns(UserWarning, match="test_own, in the judge, TypeError"):
         (logged,) = trainer.validate(Toy(), loader(8), verbose=False)
-    assert [logged[f"val_behavior/{key}"] for key in ("failure_rate", "failed_tests", "errored_cases")] == [0.5, 2, 1]
+    assert [
+        logged[f"val_behavior/{key}"] for key in ("failure_rate", "failed_tests", "errored_cases")
+    ] == pytest.approx([2 / 3, 2, 1])
     assert EventAccumulator("tb").Reload().Tags()["images"] == ["val_behavior_worst/test_a_test_flip", "0_summary/card"]
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 from scipy.integrate import trapezoid
 from sklearn import metrics as sk
 from torch.nn import functional as F
@@ -21,7 +21,9 @@ from lit_attrib import (
     Diagnostics,
     ExpectedCalibrationError,
     MaximumCalibrationError,
+    prediction_table,
 )
+from lit_attrib.exceptions import InputError
 from tests.callbacks.helpers import Echo, no_loss, overconfident, read_csv, rows, validate
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -110,7 +112,8 @@ def test_no_figure_depends_on_batch_size_or_order():
 
 def test_a_confidence_of_one_is_in_the_last_bin():
     data = rows(torch.tensor([[0.95, 0.05], [1, 0]], dtype=torch.float64), [0, 1])
-    assert validate(CalibrationMonitor(10), data, Echo(no_loss))["ece"] == pytest.approx(0.475)
+    with pytest.warns(UserWarning, match="probability of exactly 0"):
+        assert validate(CalibrationMonitor(10), data, Echo(no_loss))["ece"] == pytest.approx(0.475)
 
 
 def test_a_confidence_on_an_edge_is_in_the_bin_below():
@@ -184,13 +187,78 @@ def test_an_empty_stream():
     assert monitor.matrix.tolist() == [[0] * 3] * 3
 
 
-def test_a_nan_logit_is_left_out_and_reported():
-    z = Z.clone()
-    z[0, 1] = math.nan
-    with pytest.warns(UserWarning, match="1 rows have a NaN"):
-        found = validate(Diagnostics(), rows(z, Y))
-    assert (found["invalid"], found["samples"]) == (1, 299)
-    assert found["ece"] == validate(Diagnostics(), rows(Z[1:], Y[1:]))["ece"]
+@pytest.mark.parametrize("scale", [1, 40, 1000])
+def test_large_logits_keep_their_order(scale):
+    z, y = 60 + scale * (Z[:, 1] - Z[:, 0]), (Y == 1).double()
+    binary = validate(ClassificationMonitor(), rows(z, y, 100), Echo(F.binary_cross_entropy_with_logits))
+    assert binary["auroc"] == pytest.approx(sk.roc_auc_score(y, z), abs=1e-12)
+    assert binary["positive_class_average_precision"] == pytest.approx(sk.average_precision_score(y, z), abs=1e-12)
+    z = scale * Z.numpy()
+    log_odds = np.transpose([z[:, k] - special.logsumexp(np.delete(z, k, 1), axis=1) for k in range(4)])
+    found = validate(ClassificationMonitor(), rows(z, Y, 100))
+    assert found["auroc"] == pytest.approx(sk.roc_auc_score(F.one_hot(Y), log_odds), abs=1e-12)
+    assert found["average_precision"] == pytest.approx(sk.average_precision_score(F.one_hot(Y), log_odds), abs=1e-12)
+
+
+def test_equal_probabilities_tie_whatever_the_other_classes_have():
+    votes = (1 + np.random.default_rng(0).multinomial(6, P.numpy())) / 10
+    found = Diagnostics().report(prediction_table(votes, Y)).figures
+    assert found["classification/auroc"] == pytest.approx(sk.roc_auc_score(Y, votes, multi_class="ovr"), abs=1e-12)
+    assert found["classification/average_precision"] == pytest.approx(sk.average_precision_score(F.one_hot(Y), votes))
+
+
+@pytest.mark.parametrize("route", ["loss", "option", "table"])
+def test_an_ignored_class_is_in_no_mean_over_classes(route):
+    if route == "table":
+        prediction_table(Z, Y, ignore_index=0).save("table.safetensors")
+        found = {key.partition("/")[2]: v for key, v in Diagnostics().report("table.safetensors").figures.items()}
+    elif route == "loss":
+        found = validate(Diagnostics(), rows(Z, Y), Echo(torch.nn.CrossEntropyLoss(ignore_index=0)))
+    else:
+        found = validate(Diagnostics(ignore_index=0), rows(Z, Y), Echo(no_loss))
+    p, y = P[Y > 0], Y[Y > 0]
+    expected = sk.precision_recall_fscore_support(y, p.argmax(1), labels=[1, 2, 3], average="macro")[:3]
+    assert [found[name] for name in ("precision", "recall", "f1")] == pytest.approx(expected)
+    by_class = [binary_calibration_error(p[:, k].contiguous(), (k == y).long(), 15).item() for k in (1, 2, 3)]
+    assert found["classwise_ece"] == pytest.approx(np.mean(by_class), abs=1e-6)
+
+
+def test_a_nan_logit_counts_as_the_worst_answer_and_is_reported():
+    z, monitor = Z.clone(), Diagnostics()
+    z[:30, 1] = math.nan
+    with pytest.warns(UserWarning, match="30 rows have a NaN or infinite logit .at index 0, 1, 2 and 27 more"):
+        found = validate(monitor, rows(z, Y))
+    assert (found["invalid"], found["samples"], found["nll"], found["mce"]) == (30, 270, math.inf, 1)
+    said = torch.cat([torch.full((30,), -1), P.argmax(1)[30:]])
+    assert found["accuracy"] == pytest.approx(sk.accuracy_score(Y, said))
+    assert found["recall"] == pytest.approx(sk.recall_score(Y, said, labels=range(4), average="macro"))
+    assert found["auroc"] == pytest.approx(
+        sk.roc_auc_score(F.one_hot(Y), torch.cat([2 - 3 * F.one_hot(Y)[:30], P[30:]]))
+    )
+    assert found["ece"] == pytest.approx(0.1 + 0.9 * multiclass_calibration_error(P[30:], Y[30:], 4).item(), abs=1e-6)
+    assert ExpectedCalibrationError()(z, Y).item() == pytest.approx(found["ece"], abs=1e-12)
+    assert MaximumCalibrationError()(z, Y).item() == 1
+    redone = Diagnostics().report("diagnostics")
+    assert redone.figures == {key: found[f"val_{key}"] for key in redone.figures}
+    assert redone.findings[0] == monitor.table.caveats[0]
+
+
+HIGH_IS_GOOD = ("accuracy", "precision", "recall", "f1", "auroc")
+LOW_IS_GOOD = ("ece", "mce", "rms", "brier", "nll", "overconfidence", "false_positives", "false_negatives")
+
+
+@pytest.mark.filterwarnings("ignore:.*NaN or infinite logit")
+@pytest.mark.parametrize("lost", ["mistakes", "right answers", "a class", "all"])
+@pytest.mark.parametrize("task", ["multiclass", "binary", "multilabel"])
+def test_nan_outputs_improve_no_figure(task, lost):
+    z = Z / 4  # under-confident, which a confident mistake could offset
+    logits, labels = {"multiclass": (z, Y), "binary": (z[:, 0], Y == 0), "multilabel": (z, Z.flip(0) + Z > 0)}[task]
+    wrong = (prediction_table(logits, labels).predictions != labels).view(300, -1).any(dim=1)
+    broken = logits.clone()
+    broken[{"mistakes": wrong, "right answers": ~wrong, "a class": Y == 0, "all": ...}[lost]] = math.nan
+    before, after = (validate(Diagnostics(), rows(own, labels, 150), Echo(no_loss)) for own in (logits, broken))
+    assert [name for name in (*HIGH_IS_GOOD, "average_precision") if not after[name] <= before[name]] == []
+    assert [name for name in LOW_IS_GOOD if name in before and not after[name] >= before[name]] == []
 
 
 def test_a_masked_class_changes_nothing():
@@ -210,3 +278,22 @@ def test_the_torchmetrics_classes_at_any_batch_size(batch_size):
     assert found["ece"].item() == pytest.approx(multiclass_calibration_error(P, Y, 4, 15).item(), abs=1e-6)
     assert found["mce"].item() == pytest.approx(multiclass_calibration_error(P, Y, 4, 15, "max").item(), abs=1e-6)
     assert found["ece"].item() == pytest.approx(ExpectedCalibrationError()(Z, Y).item(), abs=1e-12)
+
+
+def test_the_torchmetrics_classes_read_labels_as_the_callbacks_do():
+    ece, z, y = ExpectedCalibrationError, Z[:, 0], Y == 0
+    expected = multiclass_calibration_error(P, Y, 4, 15).item()
+    assert ece()(Z, 0.9 * F.one_hot(Y) + 0.025).item() == pytest.approx(expected, abs=1e-6)
+    expected = multiclass_calibration_error(P, Y, 4, 15, ignore_index=2).item()
+    assert ece(ignore_index=2)(Z, Y).item() == pytest.approx(expected, abs=1e-6)
+    expected = multiclass_calibration_error(torch.stack([-z, z], 1).sigmoid(), y.long(), 2, 15).item()
+    assert ece()(z, 0.1 + 0.8 * y).item() == pytest.approx(expected, abs=1e-6)
+    with pytest.raises(InputError, match=r"label 4 is none of the model's classes.*ignore_index="):
+        ece()(Z, Y + 1)
+
+
+def test_one_batch_of_one_hot_rows_does_not_make_a_multi_label_metric_multiclass():
+    labels, metric = torch.cat([F.one_hot(Y[:100]), (Z[100:] > 1).long()]), ExpectedCalibrationError()
+    for z, y in zip(Z.split(100), labels.split(100), strict=True):
+        metric.update(z, y)
+    assert metric.compute() == ExpectedCalibrationError()(Z.flatten(), labels.flatten())

@@ -1,5 +1,6 @@
 """Two real gloo processes. They run all cases once, because starting them takes longer than any case."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -7,11 +8,22 @@ import sys
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from lightning.pytorch.overrides.distributed import UnrepeatedDistributedSampler
+from sklearn import metrics as sk
 from torch.nn import functional as F
-from torch.utils.data import DataLoader, IterableDataset, TensorDataset, default_collate
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    Dataset,
+    IterableDataset,
+    Subset,
+    SubsetRandomSampler,
+    TensorDataset,
+    default_collate,
+)
 
 from lit_attrib import Diagnostics, ErrorSliceMonitor, ExpectedCalibrationError, ThresholdStopping
 from lit_attrib.mistakes.slice_summaries import sample_rows
@@ -20,6 +32,7 @@ from tests.callbacks.helpers import Echo, overconfident, rows, validate
 
 Z, Y = overconfident(101)
 SEVEN = 5 * torch.eye(4)[[1, 2, 0, 0, 0, 0, 0]], [0, 2, 0, 0, 0, 0, 0]  # sample 0 is wrong; only rank 1 sees class 2
+CALLS = itertools.count()
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
 
@@ -60,11 +73,63 @@ def unnamed_cases():
     }
 
 
+class Own(Dataset):
+    """Rows of a rank's own, with their files' names. If `hidden`, it cannot be read twice alike."""
+
+    def __init__(self, rows, hidden=False):
+        self.rows, self.hidden, self.paths = rows, hidden, [f"{row}.png" for row in rows]
+
+    def __len__(self):
+        return len(self.rows)
+
+    def __getitem__(self, index):
+        return Z[self.rows[index]] + self.hidden * 1e-15 * next(CALLS), Y[self.rows[index]]
+
+
+class OwnStream(IterableDataset):
+    def __init__(self, rows):
+        self.rows = rows
+
+    def __iter__(self):
+        return zip(Z[self.rows], Y[self.rows], strict=True)
+
+
+class Sorted(BatchSampler):
+    """Moves the padding, a second sample 0, from the end to the start."""
+
+    def __iter__(self):
+        return iter(BatchSampler(sorted(self.sampler), self.batch_size, False))
+
+
+def shardings(rank):
+    """Ways in which two ranks cover the first 100 rows without Lightning's help."""
+    whole, half = TensorDataset(Z[:100], Y[:100]), list(range(50 * rank, 50 * rank + 50))
+    overlapping, shuffled = list(range(40 * rank, 40 * rank + 60)), np.random.default_rng(rank).permutation(100)
+    return {
+        "equal datasets": DataLoader(Own(half), 8),
+        "unequal datasets": DataLoader(Own([range(70), range(70, 100)][rank]), 8),
+        "unreadable datasets": DataLoader(Own(half, hidden=True), 8),
+        "one unreadable dataset": DataLoader(Own(range(100), hidden=True), 8),
+        "subsets": DataLoader(Subset(whole, half), 8),
+        "overlapping subsets": DataLoader(Subset(whole, overlapping), 8),
+        "overlapping samplers": DataLoader(whole, 8, sampler=overlapping),
+        "one rank idle": DataLoader(whole, 8, sampler=[range(100), [0]][rank]),
+        "own streams": DataLoader(OwnStream(half), 8),
+        "one stream in two orders": DataLoader(OwnStream(shuffled), 8),
+    }
+
+
+def noisy(logits, labels):
+    return F.cross_entropy(logits + torch.distributed.get_rank() * 0.1 * torch.randn_like(logits), labels)
+
+
 def run_cases():
     def case(name, data, module=Echo, extra=(), **options):
         monitor = Diagnostics(dirpath=name)
         figures = validate([*extra, monitor], data, module(), devices=2, strategy="ddp", **options)
-        found[name] = {"figures": figures, "matrix": monitor.matrix.tolist(), "index": monitor.table.index.tolist()}
+        table = monitor.table
+        found[name] = {"figures": figures, "matrix": monitor.matrix.tolist(), "index": table.index.tolist()}
+        found[name] |= {"source": table.source_index.tolist(), "paths": table.sources, "caveats": table.caveats}
 
     found = {}
     case("padded", rows(Z, Y, 8))
@@ -83,7 +148,17 @@ def run_cases():
     case("metric", rows(Z[:100], Y[:100]), Synced)
     z, y = overconfident(800)
     y[::2], y[1::2] = z.argmax(1)[::2], (z.argmax(1)[1::2] + 1) % 4  # only rank 1 sees a reason to stop
-    case("stopped", rows(z, y), Synced, [ThresholdStopping({"accuracy": 0.6})])
+    case("stopped", rows(z, y), Synced, [ThresholdStopping({"accuracy": 0.8})])
+    case("not stopped", rows(z, y), Synced, [ThresholdStopping({"accuracy": 0.4, "f1": 0.3})])
+    rank = torch.distributed.get_rank()
+    for name, data in shardings(rank).items():
+        case(name, data, use_distributed_sampler=False)
+    case("dropout", rows(Z, Y), lambda: Echo(noisy), use_distributed_sampler=False)
+    case("dropout stream", DataLoader(Stream(), 8), lambda: Echo(noisy))
+    case("regrouped", DataLoader(TensorDataset(Z, Y), batch_sampler=Sorted(range(101), 8, False)))
+    case("whole batches", DataLoader(list(zip(Z.split(40), Y.split(40), strict=True)), None))
+    torch.manual_seed(rank)
+    case("unequal seeds", rows(Z, Y, sampler=SubsetRandomSampler(range(101))))
     for name, (data, module) in unnamed_cases().items():
         case(name, data, module)
     slicer = ErrorSliceMonitor(dirpath="sliced")
@@ -108,7 +183,7 @@ def found(folder):
     return json.loads(first)
 
 
-@pytest.mark.parametrize("name", ["padded", "unsharded", "stream"])
+@pytest.mark.parametrize("name", ["padded", "unsharded", "stream", "regrouped"])
 def test_two_ranks_give_the_figures_of_one(name, found):
     assert found[name]["index"] == list(range(101))
     assert found[name]["figures"] == pytest.approx(validate(Diagnostics(), rows(Z, Y)), abs=1e-12)
@@ -146,8 +221,31 @@ def test_the_metric_class_syncs(found):
     assert found["metric"]["figures"]["ece_metric"] == pytest.approx(found["metric"]["figures"]["ece"], abs=1e-12)
 
 
-def test_ranks_stop_together(found):
-    assert len(found["stopped"]["index"]) == 32
+@pytest.mark.parametrize("name", shardings(0))
+def test_each_sample_counts_once_however_the_user_has_sharded(name, found):
+    assert found[name]["matrix"] == sk.confusion_matrix(Y[:100], Z[:100].argmax(1)).tolist()
+    assert found[name]["figures"]["nll"] == pytest.approx(F.cross_entropy(Z[:100], Y[:100]).item())
+    assert sorted(found[name]["source"]) == list(range(100)) and len(set(found[name]["index"])) == 100
+
+
+def test_another_ranks_own_samples_keep_their_files_and_inputs(found, folder):
+    assert found["unequal datasets"]["paths"] == [f"{row}.png" for row in range(100)]
+    saved = {int(path.stem): np.load(path) for path in (folder / "unequal datasets").rglob("*.npy")}
+    assert max(saved) >= 70 and all(np.array_equal(sample, Z[index]) for index, sample in saved.items())
+
+
+@pytest.mark.parametrize("name", ["dropout", "dropout stream", "whole batches"])
+def test_unsharded_data_under_random_outputs_and_padding_by_whole_batches_count_once(name, found):
+    assert found[name]["matrix"] == sk.confusion_matrix(Y, Z.argmax(1)).tolist()
+
+
+def test_samples_that_differently_seeded_ranks_miss_are_reported(found):
+    index, (caveat,) = found["unequal seeds"]["index"], found["unequal seeds"]["caveats"]
+    assert len(set(index)) == len(index) < 101 and "never evaluated" in caveat
+
+
+def test_ranks_stop_together_and_by_all_their_data(found):
+    assert len(found["stopped"]["index"]) < 400 and len(found["not stopped"]["index"]) == 800
 
 
 if __name__ == "__main__":

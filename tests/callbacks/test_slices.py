@@ -189,11 +189,18 @@ def test_training_stays_bit_identical():
         (rows(X[:3], Y[:3]), F.cross_entropy, "at least 4"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:The model's output rows")
+@pytest.mark.filterwarnings("ignore:The rows that the step scores")
 def test_what_cannot_be_sliced_is_named_and_the_evaluation_goes_on(data, loss, reason):
     monitor = ErrorSliceMonitor()
     with pytest.warns(UserWarning, match=reason):
         assert np.isnan(validate(monitor, data, Echo(loss))["repair_gain"]) and monitor.result is None
+
+
+def test_a_model_cannot_lose_its_weak_slices_to_nan_outputs():
+    z, y = overconfident(200)
+    z[z.argmax(1) != y] = torch.nan
+    with pytest.warns(UserWarning, match="NaN or infinite logit"):
+        assert np.isnan(validate(ErrorSliceMonitor().measuring_only(), rows(z, y))["weak"])
 
 
 @pytest.mark.parametrize("options", [{"n_clusters": 0}, {"n_clusters": 2.5}, {"reduction": "umap"}, {"seed": -1}])

@@ -103,10 +103,25 @@ def test_multi_label_figures_are_those_that_a_trainer_logs(few_resamples, no_pic
 
 
 def test_a_certain_mistake_has_a_large_but_finite_loss(few_resamples):
-    found = compare(*(prediction_table(p, [0, 1]) for p in ([[1.0, 0], [1, 0]], [[0.9, 0.1], [0.2, 0.8]])))
+    with pytest.warns(UserWarning, match="probability of exactly 0"):
+        found = compare(*(prediction_table(p, [0, 1]) for p in ([[1.0, 0], [1, 0]], [[0.9, 0.1], [0.2, 0.8]])))
     assert found.fixed == [1] and np.isfinite(found.nll.interval).all()
     saved = json.loads((found.save("out") / "comparison.json").read_text())
     assert saved["nll"]["a"] == pytest.approx(-np.log(np.finfo(np.float32).tiny) / 2)
+    assert saved["caveats"][0].startswith("A: Some labels have a probability of exactly 0")
+
+
+def test_rows_with_nan_outputs_are_broken_rather_than_dropped(few_resamples):
+    logits, right = Z.copy(), Z.argmax(1) == Y
+    logits[:40] = np.nan
+    with pytest.warns(UserWarning, match="40 rows have a NaN"):
+        prediction_table(logits, Y).save("b.safetensors")
+    found = compare(A, "b.safetensors")
+    assert (found.samples, found.fixed, found.broken) == (400, [], np.flatnonzero(right[:40]).tolist())
+    assert [found.accuracy.b, found.ece.b] == pytest.approx([0, 0.1] + 0.9 * figures(Z[40:], Y[40:])[:2])
+    assert found.nll.b == np.inf and "B: 40 rows have a NaN" in str(found)
+    found.save("out")
+    assert [line["prediction_b"] for line in read_csv("changes.csv")] == ["NaN"] * len(found.broken)
 
 
 @pytest.mark.parametrize(

@@ -50,8 +50,7 @@ def test_unknown_labels_and_broken_rows_are_left_out_and_keep_their_indices():
         [0, 1],
         1,
     )
-    with pytest.warns(UserWarning, match="If they are one-hot"):
-        prediction_table(Z, np.eye(4)[Y])
+    assert table.invalid_rows.index.tolist() == [8]
 
 
 @pytest.mark.parametrize(
@@ -60,7 +59,10 @@ def test_unknown_labels_and_broken_rows_are_left_out_and_keep_their_indices():
         (Z, Y[:-1], {}, r"\(40, 4\) with labels \(39,\) fit no task. Give logits"),
         (Z, Y + 1, {}, "label 4 is none of the model's classes 0 to 3. Give logits"),
         (Y, Y, {}, "look like predicted classes"),
-        ([0.5, -2.0], [1, -1], {}, "Give them as 0 and 1"),
+        ([0.5, -2.0], [-1, -1], {}, "All labels are negative"),
+        (Z, Y, {"class_names": [3, 2, 1, 0]}, "a name or a position"),
+        (Z, torch.arange(40) % 5, {"class_names": [1, 2, 3, 4]}, "label 4 is none of the model's classes"),
+        (Z, Y, {"task": "multilabel"}, "does not fit 4 outputs with 1 labels"),
         (list(Z.split(16)), Y, {}, "Concatenate batches"),
         ([], [], {}, "holds no samples"),
         (None, Y, {}, "logits is no array of numbers"),
@@ -125,7 +127,7 @@ def test_a_bad_table_ends_in_one_message(name, message, command):
     for stem, kind in {
         "weights": "pt",
         "hollow": "lit_attrib.predictions/1",
-        "later": "lit_attrib.predictions/2",
+        "later": "lit_attrib.predictions/3",
     }.items():
         write_tensors(f"{stem}.safetensors", {"logits": Z}, {"format": kind})
     for arguments in (f"report {name}", f"compare good.safetensors {name}"):
