@@ -1,6 +1,7 @@
 false_positives:
   _target_: lit_attrib.FalsePositiveWriter
   dirpath: ${output_dir}/diagnostics
-  keep: 3
+  max_bytes: 100000000  # for the fit's passes; the best and the last always stay
+  keep: null  # or in place of that, how many of the latest passes stay
   every_n_epochs: 10
   per_class: 5  # or all

@@ -1,7 +1,8 @@
 slices:
   _target_: lit_attrib.ErrorSliceMonitor
   dirpath: ${output_dir}/diagnostics
-  keep: 3
+  max_bytes: 100000000  # for the fit's passes; the best and the last always stay
+  keep: null  # or in place of that, how many of the latest passes stay
   every_n_epochs: 10
   n_clusters: ${n_clusters}
   reduction: pca  # or tsne

@@ -16,9 +16,7 @@ from lit_attrib.callbacks.monitor import Monitor
 from lit_attrib.callbacks.passes import Pass
 from lit_attrib.exceptions import InputError
 from lit_attrib.mistakes.history import table_path
-from lit_attrib.reports.card import CAVEATS
 from lit_attrib.reports.events import standalone_writer
-from lit_attrib.reports.findings import on_caveats
 from lit_attrib.reports.writer import ReportWriter
 from lit_attrib.storage.files import Format, PathLike
 from lit_attrib.storage.results import new_folder, write_figures
@@ -85,11 +83,9 @@ class Diagnostics(Monitor):
         figures = {name: float(value) for name, value in self._measure(done).items()}
         with standalone_writer(new_folder(dirpath)) as writer:
             writer.heading = done.title("Predictions")
-            writer.say(CAVEATS, *on_caveats({"partial": table.partial}), *table.caveats)
             writer.scalars(figures)
             self._write(done, writer.folder)
-            if len(table):
-                self._draw(done, writer)
+            self._show(done, writer)
         write_figures(writer.folder / "report.json", FORMAT, {"figures": figures, "findings": writer.said})
         return Report(writer.folder, figures, writer.said)
 

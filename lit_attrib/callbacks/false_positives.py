@@ -70,9 +70,9 @@ class FalsePositiveWriter(Monitor):
             if rank < _GRID:
                 tiles.append((picture, sample, rank, index))
         self._write(done, writer.folder, files)
-        self._show(done, writer, mistakes, tiles)
+        self._show_worst(done, writer, mistakes, tiles)
 
-    def _show(self, done: Pass, writer: ReportWriter, mistakes: Mistakes, tiles: list[Any]) -> None:
+    def _show_worst(self, done: Pass, writer: ReportWriter, mistakes: Mistakes, tiles: list[Any]) -> None:
         rows = [
             (index, *mistakes.verdict(rank), sample[:300] if isinstance(sample, str) else "")
             for _, sample, rank, index in tiles

@@ -2,18 +2,21 @@
 
 import copy
 import re
-import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 from lightning.pytorch import LightningModule, Trainer
 
+from lit_attrib.callbacks.folders import MAX_BYTES, PassFolders
 from lit_attrib.callbacks.passes import Pass
 from lit_attrib.callbacks.prediction import PredictionCallback
 from lit_attrib.isolation import seeded
 from lit_attrib.metrics.calibration_errors import as_figure
+from lit_attrib.metrics.classification import accuracy
 from lit_attrib.options import whole_number
+from lit_attrib.reports.card import CAVEATS
+from lit_attrib.reports.findings import on_caveats
 from lit_attrib.reports.writer import ReportWriter
 
 
@@ -22,20 +25,25 @@ class Monitor(PredictionCallback):
 
     Args:
         dirpath: Where the passes' folders go; by default `diagnostics` in the Trainer's log folder.
-        keep: How many of its own latest passes to leave on disk; all by default.
+        max_bytes: What one fit's passes may take up. Past that the oldest go, but never the best or the last.
+        keep: In place of that rule, how many of its own latest passes to leave on disk.
         every_n_epochs: How often to draw during `fit`. Its last pass is always drawn, as are `validate` and `test`.
     """
 
     _charts: tuple[str, ...] = ()  # its subjects in the Custom Scalars tab
 
     def __init__(
-        self, *, dirpath: str | Path | None = None, keep: int | None = None, every_n_epochs: int = 10, **options: Any
+        self,
+        *,
+        dirpath: str | Path | None = None,
+        max_bytes: int | None = MAX_BYTES,
+        keep: int | None = None,
+        every_n_epochs: int = 10,
+        **options: Any,
     ) -> None:
         super().__init__(**options)
-        self._dirpath = dirpath
-        self._keep = keep if keep is None else whole_number("keep", keep, least=1)
+        self._folders = PassFolders("diagnostics", dirpath, keep, max_bytes)
         self._every_n_epochs = whole_number("every_n_epochs", every_n_epochs, least=1)
-        self._written: list[list[Path]] = []
         self._undrawn, self._silent = False, False
 
     def may_log(self, key: str) -> bool:
@@ -45,6 +53,7 @@ class Monitor(PredictionCallback):
         """A copy that writes no files, for a subset fit in which something monitors one of our keys."""
         twin = copy.copy(self)
         twin._silent, twin._undrawn, twin._passes = True, False, {}
+        twin._folders = PassFolders("diagnostics", None, None, None)
         return twin
 
     def _measure(self, done: Pass) -> dict[str, float]:
@@ -59,17 +68,26 @@ class Monitor(PredictionCallback):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
-        # Asked here, on every rank, because log_dir is a collective call.
-        default = Path(trainer.log_dir or trainer.default_root_dir, "diagnostics")
-        self._root = Path(self._dirpath or default).expanduser().absolute()
-        if trainer.is_global_zero and not self._silent:
+        self._folders.setup(trainer)
+        if self._writes(trainer):
             # A run has one layout, the last written. This early, a user's own still replaces ours.
-            ReportWriter(trainer.loggers, self._root).charts(*self._charts)
+            with self._folders.writing():
+                ReportWriter(trainer.loggers, self._folders.root).charts(*self._charts)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._folders.prune(trainer)
+
+    def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._folders.prune(trainer)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._undrawn:
             with seeded(0):
                 self._draw_passes(trainer)
+            self._folders.prune(trainer)
+
+    def _writes(self, trainer: Trainer) -> bool:
+        return trainer.is_global_zero and not self._silent
 
     def _report(self, trainer: Trainer, pl_module: LightningModule) -> None:
         for done in self._passes.values():
@@ -77,17 +95,17 @@ class Monitor(PredictionCallback):
                 figure = as_figure(value, pl_module.device)
                 # All ranks have the same figure. Syncing it only spares the user Lightning's advice to do so.
                 pl_module.log(done.tag(name), figure, sync_dist=trainer.world_size > 1, add_dataloader_idx=False)
-        if self._silent or not trainer.is_global_zero:
+        if not self._writes(trainer) or not self._passes:
             return
+        folders = []
         for done in self._passes.values():
             if done.table.fingerprint is None:
                 done.table = replace(done.table, fingerprint=done.fingerprint(read_dataset=self._recorder.keep_inputs))
-        self._written.append([done.folder(self._root) for done in self._passes.values()])
-        for done in self._passes.values():
-            self._write(done, done.folder(self._root))
-        while self._keep and len(self._written) > self._keep:
-            for folder in self._written.pop(0):
-                shutil.rmtree(folder, ignore_errors=True)
+            with self._folders.writing():
+                folders.append(folder := done.folder(self._folders.root))
+                with folder.draft() as draft:
+                    self._write(done, draft)
+        self._folders.add(folders, accuracy(next(iter(self._passes.values())).graded))
         self._undrawn = True
         if trainer.state.fn != "fit" or (trainer.current_epoch + 1) % self._every_n_epochs == 0:
             self._draw_passes(trainer)
@@ -95,9 +113,14 @@ class Monitor(PredictionCallback):
     def _draw_passes(self, trainer: Trainer) -> None:
         self._undrawn = False
         for done in self._passes.values():
-            if len(done.table):
-                folder, heading = done.folder(self._root), _heading(done)
-                self._draw(done, ReportWriter(trainer.loggers, folder, tag=done.tag, step=done.step, heading=heading))
+            with self._folders.writing(), done.folder(self._folders.root).draft() as draft:
+                writer = ReportWriter(trainer.loggers, draft, tag=done.tag, step=done.step, heading=_heading(done))
+                self._show(done, writer)
+
+    def _show(self, done: Pass, writer: ReportWriter) -> None:
+        writer.say(CAVEATS, *on_caveats({"partial": done.table.partial}), *done.table.caveats)
+        if len(done.table):
+            self._draw(done, writer)
 
 
 def _heading(done: Pass) -> str:

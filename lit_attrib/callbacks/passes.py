@@ -21,7 +21,8 @@ from lit_attrib.isolation import seeded
 from lit_attrib.metrics.graded import Graded, grade
 from lit_attrib.samples import batches
 from lit_attrib.storage.describe import digest
-from lit_attrib.storage.results import TABLE, new_folder
+from lit_attrib.storage.folders import OwnFolder
+from lit_attrib.storage.results import TABLE
 from lit_attrib.storage.table import PredictionTable
 
 log = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ class Pass:
     inputs: dict[int, Any] | None = None  # in place of a dataset that cannot be read again here
     features: Tensor | None = None  # a row for each of the table's, if a callback asked and they could be had
     features_from: str | None = None
-    _folders: dict[Path, Path] = field(default_factory=dict)
+    _folders: dict[Path, OwnFolder] = field(default_factory=dict)
 
     @cached_property
     def graded(self) -> list[Graded]:
@@ -74,13 +75,14 @@ class Pass:
             return self.inputs.get(index)
         return None if index < 0 else batches.input_of(self.dataset[index])
 
-    def folder(self, root: Path) -> Path:
+    def folder(self, root: Path) -> OwnFolder:
         """This pass's own folder under `root`, which holds its table. No earlier one is ever reused."""
         if root not in self._folders:
             partial = "_partial" if self.table.partial else ""
             name = f"{self.prefix}_epoch{self.epoch:03d}_step{self.step}{self.suffix.replace('/', '_')}{partial}"
-            self._folders[root] = new_folder(root / name)
-            self.table.save(self._folders[root] / TABLE)
+            self._folders[root] = OwnFolder(root / name)
+            with self._folders[root].draft() as draft:
+                self.table.save(draft / TABLE)
         return self._folders[root]
 
     def fingerprint(self, *, read_dataset: bool) -> str | None:

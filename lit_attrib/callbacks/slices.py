@@ -11,6 +11,7 @@ from lightning.pytorch import LightningModule, Trainer
 
 from lit_attrib.callbacks.monitor import Monitor
 from lit_attrib.callbacks.passes import Pass
+from lit_attrib.isolation import seeded
 from lit_attrib.mistakes.clusters import FEWEST_SAMPLES, Reduction, check_options, tsne
 from lit_attrib.mistakes.slice_summaries import (
     SAMPLE_COLUMNS,
@@ -55,6 +56,7 @@ class ErrorSliceMonitor(Monitor):
         check_options(n_clusters, reduction, seed)
         self._n_clusters, self._reduction, self._seed = n_clusters, reduction, seed
         self._found: dict[Pass, ErrorSlices] = {}
+        self._unprojected = False
 
     @property
     def results(self) -> dict[int, ErrorSlices]:
@@ -69,6 +71,18 @@ class ErrorSliceMonitor(Monitor):
     def may_log(self, key: str) -> bool:
         return bool(re.match(r"val_[\w-]*slices/", key))
 
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_train_end(trainer, pl_module)
+        self._project(trainer)
+
+    def _project(self, trainer: Trainer) -> None:
+        """TensorBoard keeps these files for good, so of a fit only the last pass gets them."""
+        pending, self._unprojected = self._unprojected and self._writes(trainer), False
+        for done, found in self._found.items() if pending else ():
+            with self._folders.writing(), seeded(0):
+                writer = ReportWriter(trainer.loggers, done.folder(self._folders.root).path)
+                _send_features(found, done, writer, self._seed)
+
     def _report(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._found = {}
         for done in self._passes.values():
@@ -77,6 +91,9 @@ class ErrorSliceMonitor(Monitor):
             else:
                 self._found[done] = self._find(done)
         super()._report(trainer, pl_module)
+        self._unprojected = True
+        if trainer.state.fn != "fit":
+            self._project(trainer)
 
     def _find(self, done: Pass) -> ErrorSlices:
         table, features, source = done.table, done.features, done.features_from
@@ -115,7 +132,6 @@ class ErrorSliceMonitor(Monitor):
             writer.table("slices/weakest", header, rows, as_file=False)
             _draw_map(found, done, writer, self._seed)
             _draw_exemplars(found, done, writer)
-            _send_features(found, done, writer, self._seed)
 
 
 def _obstacle(table: PredictionTable) -> str | None:

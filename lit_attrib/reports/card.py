@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont
 from lit_attrib.reports.style import BLUE
 
 TAG = "0_summary/card"  # TensorBoard sorts by tag
-CAVEATS = "caveats"  # the subject that is shown first
+RUN, CAVEATS = "run", "caveats"  # the subjects that are shown first: the caveats of a run, and of a pass
 
 _SIZE, _LINE = 28, 35  # in pixels
 
@@ -20,16 +20,17 @@ class Card:
     """The latest sentences about each subject. Test data and validation data are one subject, so the later wins."""
 
     def __init__(self) -> None:
-        self._said: dict[str, tuple[str, Sequence[str]]] = {CAVEATS: ("", [])}
+        self._said: dict[str, tuple[str, Sequence[str]]] = {subject: ("", []) for subject in (RUN, CAVEATS)}
 
     def put(self, subject: str, heading: str, sentences: Sequence[str]) -> None:
         self._said[re.sub(r"^(val|test)_", "", subject)] = heading, sentences
 
     def sections(self) -> dict[str, list[str]]:
         """By heading. What concerns the whole run has none, and comes first."""
-        sections: dict[str, list[str]] = {}
+        general = [sentence for heading, sentences in self._said.values() if not heading for sentence in sentences]
+        sections = {"": general}
         for heading, sentences in self._said.values():
-            sections.setdefault(heading, []).extend(sentences)
+            sections.setdefault(heading, []).extend(sentence for sentence in sentences if sentence not in general)
         return {heading: sentences for heading, sentences in sections.items() if sentences}
 
     def markdown(self) -> str:

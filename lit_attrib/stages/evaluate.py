@@ -3,9 +3,9 @@
 import logging
 from typing import Any
 
-import numpy as np
+import torch
 from lightning.pytorch import LightningModule, Trainer, seed_everything
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler
 
 from lit_attrib.callbacks.slices import ErrorSliceMonitor
 from lit_attrib.callbacks.stopping import ThresholdStopping
@@ -71,13 +71,14 @@ def _slice_tables(name: str, found: ErrorSlices) -> list[Rows]:
 
 
 def _shuffled(loader: Any, seed: int) -> Any:
-    """Folders come sorted by class, and an early stop must see a fair sample."""
+    """Folders come sorted by class, and an early stop comes soonest on a fair sample."""
     if isinstance(loader, list | tuple):
         return [_shuffled(one, seed) for one in loader]
     if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset) or not loader.batch_size:
         return loader
     view = Samples.of(loader)
-    return view.select(np.random.default_rng(seed).permutation(len(view))).loader
+    sampler = SubsetRandomSampler(view.indices.tolist(), torch.Generator().manual_seed(seed))
+    return DataLoader(view.dataset, view.batch_size, sampler=sampler, generator=torch.Generator(), **view.settings)
 
 
 class _Weights(Callback):

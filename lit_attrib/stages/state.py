@@ -16,7 +16,7 @@ from lit_attrib.callbacks.prediction import PredictionCallback
 from lit_attrib.capture.hooks import is_a
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.isolation import seeded
-from lit_attrib.reports.card import CAVEATS
+from lit_attrib.reports.card import RUN
 from lit_attrib.reports.findings import on_attributors, on_caveats
 from lit_attrib.reports.summary import Rows, main_figures
 from lit_attrib.reports.writer import ReportWriter
@@ -129,7 +129,7 @@ class Run:
 
     def _sum_up(self) -> None:
         judged, stages = self.results.get("lds", {}), self.settings["stages"]
-        self.writer.say(CAVEATS, *on_caveats(self.results))
+        self.writer.say(RUN, *on_caveats(self.results))
         self.writer.say("lds", *on_attributors(judged))
         if bank := self.results.get("retrain"):
             self.writer.charts("retrain")

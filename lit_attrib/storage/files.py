@@ -26,16 +26,25 @@ def as_path(path: PathLike) -> Path:
 
 
 @contextmanager
+def draft_beside(path: Path) -> Iterator[Path]:
+    """A path with the same name in a hidden folder on the same file system, which is removed after the block."""
+    # In a folder of its own, a draft keeps its name, and a library's temporary files are not left beside the result.
+    draft = path.with_name(f"{_DRAFT}{uuid.uuid4().hex}") / path.name
+    draft.parent.mkdir(parents=True)
+    try:
+        yield draft
+    finally:
+        shutil.rmtree(draft.parent, ignore_errors=True)
+
+
+@contextmanager
 def atomic_write(path: PathLike, *, replace: bool = True) -> Iterator[Path]:
     """Yield a draft to write to, which becomes `path` once the block succeeds.
 
     With `replace=False` an existing file wins, also against another process, and the draft is dropped.
     """
     path = as_path(path)
-    # In a folder of its own, a draft keeps its name, and a library's temporary files are not left beside the result.
-    draft = path.with_name(f"{_DRAFT}{uuid.uuid4().hex}") / path.name
-    draft.parent.mkdir(parents=True)
-    try:
+    with draft_beside(path) as draft:
         yield draft
         with draft.open("r+b") as file:
             os.fsync(file.fileno())
@@ -45,8 +54,6 @@ def atomic_write(path: PathLike, *, replace: bool = True) -> Iterator[Path]:
             # A hard link fails if its name is taken, so it needs no lock, which network file systems get wrong.
             with suppress(FileExistsError):
                 os.link(draft, path)
-    finally:
-        shutil.rmtree(draft.parent, ignore_errors=True)
 
 
 def set_aside(path: Path) -> Path:

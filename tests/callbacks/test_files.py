@@ -1,5 +1,6 @@
 """What the callbacks write, and draw."""
 
+import errno
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,7 +9,8 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from lightning.pytorch import Trainer
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -16,10 +18,18 @@ from tensorboard.plugin_util import markdown_to_safe_html
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, Dataset, Subset, default_collate
 
-from lit_attrib import ConfusionMonitor, Diagnostics, FalsePositiveWriter, PredictionTable
+from lit_attrib import (
+    BehaviorMonitor,
+    ConfusionMonitor,
+    Diagnostics,
+    ErrorSliceMonitor,
+    FalsePositiveWriter,
+    PredictionTable,
+)
 from lit_attrib.storage.text import folder_names
+from tests.behavior.helpers import suite_of
 from tests.callbacks.helpers import Echo, overconfident, read_csv, rows, validate
-from tests.toys import QUIET, Blobs, Toy
+from tests.toys import QUIET, Blobs, Toy, loader
 
 Z, Y = overconfident(40)
 WRONG = [i for i in F.cross_entropy(Z, Y, reduction="none").argsort(descending=True).tolist() if Z[i].argmax() != Y[i]]
@@ -159,3 +169,88 @@ def test_keep_and_every_n_epochs():
     Trainer(callbacks=[ConfusionMonitor(keep=3, every_n_epochs=2)], max_epochs=5, **QUIET).fit(Toy(), Blobs())
     drawn = {path.name[:12]: any(path.glob("*.png")) for path in Path("diagnostics").iterdir()}
     assert drawn == {"val_epoch002": False, "val_epoch003": True, "val_epoch004": True}
+
+
+class Scripted(Toy):
+    """Its logits in each epoch are right for `RIGHT[epoch]` samples, and it logs a loss that is lowest in epoch 3."""
+
+    RIGHT = (10, 30, 20, 10, 10, 10, 10, 20)
+
+    def validation_step(self, batch, batch_idx):
+        said = torch.where(torch.arange(40) < self.RIGHT[self.current_epoch], Y, (Y + 1) % 4)
+        F.cross_entropy(F.one_hot(said, 500) - 0.5, batch[1])
+        self.log("val_loss", abs(self.current_epoch - 3.0))
+
+
+def epochs_left(*callbacks, epochs=8, **options):
+    trainer = Trainer(callbacks=list(callbacks), max_epochs=epochs, **QUIET | options)
+    trainer.fit(Scripted(), loader(8), rows(Z, Y, 40))
+    return [int(path.parent.name[9:12]) for path in sorted(Path("diagnostics").glob("*/predictions.safetensors"))]
+
+
+@pytest.mark.usefixtures("no_pictures")
+@pytest.mark.parametrize(
+    ("max_bytes", "monitor", "left"),
+    [
+        (0, None, [1, 7]),
+        (0, "val_loss", [3, 7]),
+        (360_000, None, [1, 5, 6, 7]),  # a pass takes about 85,000
+        (None, None, list(range(8))),
+    ],
+)
+def test_a_fits_passes_stay_within_their_bytes_and_keep_the_best_and_the_last(max_bytes, monitor, left):
+    callbacks = [ConfusionMonitor(max_bytes=max_bytes), ModelCheckpoint(monitor=monitor)]
+    assert epochs_left(*callbacks, enable_checkpointing=True) == left
+    assert len(list(Path("diagnostics").iterdir())) == len(left)
+    assert not max_bytes or sum(path.stat().st_size for path in Path("diagnostics").glob("*/*")) <= max_bytes
+
+
+def test_the_bytes_of_a_fit_never_cost_the_result_of_another_call(no_pictures):
+    monitor = ConfusionMonitor(max_bytes=0)
+    for _ in range(3):
+        validate(monitor, rows(Z, Y))
+    assert epochs_left(monitor) == [0, 0, 0, 1, 7]
+
+
+@pytest.mark.parametrize("options", [{"keep": 1}, {"max_bytes": 0}])
+def test_a_file_that_the_user_put_or_edited_in_a_pass_is_never_removed_or_replaced(options, no_pictures):
+    first, last = Path("diagnostics/val_epoch000_step1"), Path("diagnostics/val_epoch003_step4")
+    mine = [first / "notes.txt", first / "1/mine.png", first / "false_positives.csv", last / "false_positives.csv"]
+
+    class Reader(Callback):
+        def on_train_epoch_end(self, trainer, pl_module):
+            for path in mine:
+                if path.is_relative_to(first if trainer.current_epoch == 0 else last if last.exists() else "none"):
+                    path.parent.mkdir(exist_ok=True)
+                    path.write_text("mine")
+
+    assert 0 not in epochs_left(FalsePositiveWriter(every_n_epochs=3, **options), Reader(), epochs=4)
+    assert [path.read_text() for path in mine] == ["mine"] * 4 and list(last.glob("*/*.npy"))
+    assert {path for path in first.rglob("*") if path.is_file()} == set(mine[:3])
+
+
+def full_disk(*args, **kwargs):
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
+@pytest.mark.parametrize("failing", ["os.mkdir", "os.fsync", "PIL.Image.Image.save"])
+def test_a_full_disk_never_ends_the_training(failing, monkeypatch):
+    suite = suite_of("unit", [{"data": [0.0] * 5, "label": 0}])
+    callbacks = [ConfusionMonitor(), ErrorSliceMonitor(), BehaviorMonitor(suite)]
+    trainer = Trainer(callbacks=callbacks, max_epochs=2, **QUIET)
+    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="could not be written.*No space left"):
+        patch.setattr(failing, full_disk)
+        trainer.fit(Toy(), Blobs())
+    assert trainer.global_step == 16 and {"val_slices/weak", "val_behavior/failure_rate"} < set(
+        trainer.callback_metrics
+    )
+    passes = list(Path().glob("diagnostics/*"))
+    assert len(passes) == (2 if "PIL" in failing else 0)
+    assert all(len(PredictionTable.load(folder / "predictions.safetensors")) == 10 for folder in passes)
+
+
+def test_a_folder_that_cannot_be_made_costs_no_figure():
+    Path("taken").write_text("mine")
+    with pytest.warns(UserWarning, match="could not be written"):
+        assert validate(Diagnostics(dirpath="taken"), rows(Z, Y))["samples"] == 40
+    assert Path("taken").read_text() == "mine"

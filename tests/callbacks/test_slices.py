@@ -180,6 +180,12 @@ def test_training_stays_bit_identical():
     assert len(list(Path("diagnostics").glob("*/slices.csv"))) == 3
 
 
+def test_of_a_fit_only_the_last_pass_goes_to_the_projector(no_pictures):
+    options = QUIET | {"logger": TensorBoardLogger(".", "", "log")}
+    Trainer(callbacks=[ErrorSliceMonitor(every_n_epochs=1)], max_epochs=3, **options).fit(Toy(), loader(), loader(40))
+    assert [path.parent.name for path in Path("log").rglob("tensors.tsv")] == ["val_epoch002_step24"]
+
+
 @pytest.mark.parametrize(
     ("data", "loss", "reason"),
     [
