@@ -166,3 +166,14 @@ def with_batch_sampler(loader: Any, batch_sampler: Any) -> None:
 
 def add_summary(summary_writer: Any, summary: Any) -> None:
     summary_writer._get_file_writer().add_summary(summary)
+
+
+def evaluate_from_the_start(trainer: Any) -> None:
+    """Have the evaluation that is starting cover all its batches.
+
+    After a checkpoint from inside a validation, Lightning starts the loader anew but counts the earlier batches as
+    done, and so stops short.
+    """
+    loop = trainer._active_loop
+    loop._data_fetcher.fetched -= loop.batch_progress.current.ready
+    loop.batch_progress.reset_on_run()

@@ -18,7 +18,7 @@ from lit_attrib.callbacks.ranks import Collection, Origin, from_all_ranks, real_
 from lit_attrib.callbacks.rows import Evidence, Recording, Rows, rows_of
 from lit_attrib.capture.features import FeatureTap
 from lit_attrib.capture.reader import PredictionReader, step_reorders
-from lit_attrib.compat import patched, with_batch_sampler
+from lit_attrib.compat import evaluate_from_the_start, patched, with_batch_sampler
 from lit_attrib.exceptions import InputError
 from lit_attrib.samples import sampling
 from lit_attrib.samples.batches import collate_reorders, input_of, leaves
@@ -92,6 +92,7 @@ class Recorder:
         self._undo.close()
 
     def start(self, trainer: Trainer) -> None:
+        evaluate_from_the_start(trainer)
         loaders = _flattened(trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders)
         wanted = range(len(loaders)) if self.recording.dataloaders is None else self.recording.dataloaders
         if max(wanted) >= len(loaders) > 1:

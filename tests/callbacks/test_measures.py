@@ -24,6 +24,7 @@ from lit_attrib import (
     prediction_table,
 )
 from lit_attrib.exceptions import InputError
+from lit_attrib.metrics.calibration_errors import as_figure
 from tests.callbacks.helpers import Echo, no_loss, overconfident, read_csv, rows, validate
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -297,3 +298,22 @@ def test_one_batch_of_one_hot_rows_does_not_make_a_multi_label_metric_multiclass
     for z, y in zip(Z.split(100), labels.split(100), strict=True):
         metric.update(z, y)
     assert metric.compute() == ExpectedCalibrationError()(Z.flatten(), labels.flatten())
+
+
+class NoFloat64(torch.overrides.TorchFunctionMode):
+    """Makes the meta device refuse float64 as Apple's GPU does."""
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor) and result.is_meta and result.dtype == torch.float64:
+            raise TypeError("This device has no float64.")
+        return result
+
+
+@pytest.mark.parametrize("kind", [ExpectedCalibrationError, MaximumCalibrationError])
+def test_the_torchmetrics_classes_move_to_a_device_without_float64(kind):
+    with NoFloat64():
+        metric = kind().to("meta")
+        metric.update(Z, Y)
+        assert {state.dtype for state in metric.metric_state.values()} == {torch.int64}
+        assert as_figure(0.5, metric.device).dtype == torch.float32

@@ -259,6 +259,30 @@ def test_checkpoints_and_early_stopping_follow_our_keys():
     assert resumed.global_step == 24
 
 
+class Preempted(Toy):
+    def validation_step(self, batch, batch_idx, dataloader_idx=0):
+        super().validation_step(batch, batch_idx)
+        if batch_idx == 4:
+            self.trainer.save_checkpoint("preempted.ckpt")  # as Lightning does on SLURM's signal
+            raise InterruptedError
+
+
+@pytest.mark.parametrize("options", [{}, {"val_check_interval": 3}])
+def test_a_validation_that_was_interrupted_is_whole_when_it_resumes(options):
+    def fit(module, folder, **how):
+        callbacks = [ConfusionMonitor(dirpath=folder), CalibrationMonitor(dirpath=folder, threshold=0.6)]
+        trainer = Trainer(callbacks=callbacks, max_epochs=2, **QUIET | options)
+        trainer.fit(module, loader(), loader(seed=1), **how)
+
+    module = Preempted()
+    with pytest.raises(InterruptedError):
+        fit(module, "first")
+    fit(Toy(), "resumed", ckpt_path="preempted.ckpt")
+    tables = [PredictionTable.load(path) for path in sorted(Path("resumed").glob("*/predictions.safetensors"))]
+    assert {len(table) for table in tables} == {64}
+    assert_probabilities(tables[0], module(blobs(seed=1).tensors[0]))
+
+
 def test_listed_apart_they_share_a_table_and_can_be_pickled():
     monitors = [CalibrationMonitor(), ConfusionMonitor()]
     trainer = Trainer(callbacks=list(monitors), **QUIET)
