@@ -51,9 +51,33 @@ def atomic_write(path: PathLike, *, replace: bool = True) -> Iterator[Path]:
         if replace:
             draft.replace(path)
         else:
-            # A hard link fails if its name is taken, so it needs no lock, which network file systems get wrong.
-            with suppress(FileExistsError):
-                os.link(draft, path)
+            _place_if_first(draft, path)
+
+
+def _place_if_first(draft: Path, path: Path) -> None:
+    """Without a lock, which network file systems get wrong and a killed process would leave behind."""
+    try:
+        os.link(draft, path)  # which fails if the name is taken
+    except FileExistsError:
+        pass
+    except OSError:  # there are no hard links, as on Google Drive or a FAT disk
+        _place_by_renaming(draft, path)
+
+
+def _place_by_renaming(draft: Path, path: Path) -> None:
+    """A folder cannot be renamed onto one that holds a file, so only one process's draft gets into `claim`.
+
+    Any process then moves that draft into place, so none has to wait for the winner.
+    """
+    claim, own = path.with_name(f"{_DRAFT}for-{path.name}"), draft.rename(draft.with_name(draft.parent.name))
+    with suppress(OSError):  # someone else's is there, or this file system cannot even rename a folder
+        own.parent.rename(claim)
+    with suppress(FileNotFoundError):  # someone else has just moved it
+        # Listed before `path` is looked at: a second draft can get in only once the first has become `path`.
+        winner = next(claim.glob("*"), own)
+        if not path.exists():
+            winner.replace(path)
+    shutil.rmtree(claim, ignore_errors=True)
 
 
 def set_aside(path: Path) -> Path:
