@@ -22,6 +22,7 @@ from lit_attrib.capture.callback import Callback
 from lit_attrib.compat import datamodule_of
 from lit_attrib.isolation import seeded
 from lit_attrib.options import plain_name, whole_number
+from lit_attrib.reports.card import Card
 from lit_attrib.reports.findings import on_behavior
 from lit_attrib.reports.writer import ReportWriter
 from lit_attrib.storage.folders import OwnFolder
@@ -44,7 +45,7 @@ class BehaviorMonitor(Callback):
         predict: A function (module, inputs) -> predictions, for a module that cannot take the inputs itself.
         judges: By test type, a function (module, case) -> whether it passed. It replaces the built-in judge.
         name: Tells apart callbacks with different suites; keys become `val_<name>_behavior/failure_rate`.
-        dirpath: Where the passes' folders go; by default `behavior` in the Trainer's log folder.
+        dirpath: Where the passes' folders go; by default `behavior` in the logger's folder for this run.
         max_bytes: What one fit's passes may take up. Past that the oldest go, but never the best or the last.
         every_n_epochs: How often `fit` saves results and draws pictures. Its last pass always does.
         options: For `behavior.Model`: `prepare`, `class_names`, `outputs` and `batch_size`.
@@ -75,6 +76,7 @@ class BehaviorMonitor(Callback):
         self._unsaved: _When | None = None
         self._silent = False
         self.results: Results | None = None
+        self.cards: list[Card] = []  # the findings of its last saved pass, for a run to gather
 
     def may_log(self, key: str) -> bool:
         return bool(re.match(r"val_[\w-]*behavior(_tests)?/", key))
@@ -152,6 +154,8 @@ class BehaviorMonitor(Callback):
                 writer = self._writer(trainer, when, draft)
                 display.draw_pictures(self.results, writer, _WORST)
                 writer.say("behavior", *on_behavior(list(self.results.tests.values())))
+                writer.flush()
+                self.cards = [writer.card]
 
     def _writer(self, trainer: Trainer, when: _When, folder: Path) -> ReportWriter:
         heading = f"Suite {self._name}" if self._name else ""

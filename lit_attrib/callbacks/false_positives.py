@@ -25,7 +25,7 @@ class FalsePositiveWriter(Monitor):
     """Lists every misclassified sample in `false_positives.csv`, worst first, and saves the worst as files.
 
     Args:
-        dirpath: Where the passes' folders go; by default `diagnostics` in the Trainer's log folder.
+        dirpath: Where the passes' folders go; by default `diagnostics` in the logger's folder for this run.
         per_class: How many samples to save into each `<predicted class>/`, or "all".
         mean: With `std`, the normalisation to undo in pictures, if the dataset's transforms do not show it.
         std: See `mean`.

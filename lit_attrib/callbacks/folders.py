@@ -41,9 +41,8 @@ class PassFolders:
         self.root = Path()
 
     def setup(self, trainer: Trainer) -> None:
-        """On every rank, because `log_dir` is a collective call."""
-        default = Path(trainer.log_dir or trainer.default_root_dir, self._name)
-        self.root = as_path(self._dirpath or default).absolute()
+        if trainer.is_global_zero:  # which alone writes, and alone knows its logger's run
+            self.root = (as_path(self._dirpath) if self._dirpath else _folder_of_run(trainer) / self._name).absolute()
         self._evaluations = self._evaluations if self._keep else []
 
     @contextmanager
@@ -90,6 +89,19 @@ class PassFolders:
         rankings = rankings or [{one: one.merit for one in self._evaluations}]
         defined = [{one: value for one, value in ranking.items() if not math.isnan(value)} for ranking in rankings]
         return [max(ranking, key=ranking.__getitem__) for ranking in defined if ranking]
+
+
+def _folder_of_run(trainer: Trainer) -> Path:
+    """Where Lightning puts a run's checkpoints. With most loggers, `trainer.log_dir` is the folder of all runs."""
+    logger = trainer.logger
+    if logger is None:
+        return as_path(trainer.default_root_dir)
+    if logger.log_dir:
+        return as_path(logger.log_dir)
+    version = f"version_{logger.version}" if isinstance(logger.version, int) else logger.version
+    return as_path(logger.save_dir or trainer.default_root_dir).joinpath(
+        *map(str, filter(None, [logger.name, version]))
+    )
 
 
 def _monitored(trainer: Trainer) -> dict[str, float]:

@@ -15,7 +15,7 @@ from lit_attrib.isolation import seeded
 from lit_attrib.metrics.calibration_errors import as_figure
 from lit_attrib.metrics.classification import accuracy
 from lit_attrib.options import whole_number
-from lit_attrib.reports.card import CAVEATS
+from lit_attrib.reports.card import CAVEATS, Card
 from lit_attrib.reports.findings import on_caveats
 from lit_attrib.reports.writer import ReportWriter
 
@@ -24,7 +24,7 @@ class Monitor(PredictionCallback):
     """A callback that logs figures of each pass, and writes and draws into the pass's folder.
 
     Args:
-        dirpath: Where the passes' folders go; by default `diagnostics` in the Trainer's log folder.
+        dirpath: Where the passes' folders go; by default `diagnostics` in the logger's folder for this run.
         max_bytes: What one fit's passes may take up. Past that the oldest go, but never the best or the last.
         keep: In place of that rule, how many of its own latest passes to leave on disk.
         every_n_epochs: How often to draw during `fit`. Its last pass is always drawn, as are `validate` and `test`.
@@ -46,6 +46,11 @@ class Monitor(PredictionCallback):
         self._every_n_epochs = whole_number("every_n_epochs", every_n_epochs, least=1)
         self._undrawn, self._silent = False, False
 
+    @property
+    def cards(self) -> list[Card]:
+        """The findings of its last passes, for a run to gather."""
+        return [done.findings for done in self._passes.values()]
+
     def may_log(self, key: str) -> bool:
         return bool(re.match(r"val_[\w-]*(calibration|classification|confusion)/", key))
 
@@ -64,7 +69,7 @@ class Monitor(PredictionCallback):
         """The cheap files, after every pass."""
 
     def _draw(self, done: Pass, writer: ReportWriter) -> None:
-        """The figures, and with `writer.say` the sentences of the summary card."""
+        """The figures, and with `writer.say` the sentences of the findings."""
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
@@ -114,13 +119,14 @@ class Monitor(PredictionCallback):
         self._undrawn = False
         for done in self._passes.values():
             with self._folders.writing(), done.folder(self._folders.root).draft() as draft:
-                writer = ReportWriter(trainer.loggers, draft, tag=done.tag, step=done.step, heading=_heading(done))
-                self._show(done, writer)
+                about: dict[str, Any] = {"tag": done.tag, "step": done.step, "heading": _heading(done)}
+                self._show(done, ReportWriter(trainer.loggers, draft, card=done.findings, **about))
 
     def _show(self, done: Pass, writer: ReportWriter) -> None:
         writer.say(CAVEATS, *on_caveats({"partial": done.table.partial}), *done.table.caveats)
         if len(done.table):
             self._draw(done, writer)
+        writer.flush()
 
 
 def _heading(done: Pass) -> str:

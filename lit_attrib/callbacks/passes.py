@@ -19,6 +19,7 @@ from lit_attrib.callbacks.rows import Evidence, Rows, caveats_of, settled, tabul
 from lit_attrib.compat import datamodule_of
 from lit_attrib.isolation import seeded
 from lit_attrib.metrics.graded import Graded, grade
+from lit_attrib.reports.card import Card
 from lit_attrib.samples import batches
 from lit_attrib.storage.describe import digest
 from lit_attrib.storage.folders import OwnFolder
@@ -56,6 +57,7 @@ class Pass:
     inputs: dict[int, Any] | None = None  # in place of a dataset that cannot be read again here
     features: Tensor | None = None  # a row for each of the table's, if a callback asked and they could be had
     features_from: str | None = None
+    findings: Card = field(default_factory=Card)  # of all the callbacks that share this pass
     _folders: dict[Path, OwnFolder] = field(default_factory=dict)
 
     @cached_property

@@ -14,12 +14,11 @@ from lit_attrib.metrics.paired import Difference, Tally, differences, mcnemar
 from lit_attrib.mistakes.history import table_path
 from lit_attrib.mistakes.pairing import inputs_comparable, paired
 from lit_attrib.options import whole_number
-from lit_attrib.reports.comparison import comparison_text, overlaid_reliability_figure
-from lit_attrib.reports.writer import ReportWriter
+from lit_attrib.reports.comparison import comparison_findings, comparison_text, overlaid_reliability_figure
+from lit_attrib.reports.writer import ReportWriter, saved
 from lit_attrib.storage.files import Format, PathLike
-from lit_attrib.storage.results import new_folder, write_figures
+from lit_attrib.storage.results import write_figures
 from lit_attrib.storage.table import PredictionTable
-from lit_attrib.storage.text import write_csv
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,9 +42,12 @@ class Comparison:
     _tables: tuple[PredictionTable, PredictionTable] = field(repr=False)  # whole, and row by row alike
 
     def __str__(self) -> str:
+        return "\n".join([comparison_text(*self._outcome), *self.caveats])
+
+    @property
+    def _outcome(self) -> tuple[int, int, int, float, dict[str, Difference]]:
         figures = {"accuracy": self.accuracy, "ECE": self.ece, "NLL": self.nll}
-        text = comparison_text(self.samples, len(self.fixed), len(self.broken), self.p_value, figures)
-        return "\n".join([text, *self.caveats])
+        return self.samples, len(self.fixed), len(self.broken), self.p_value, figures
 
     def figure(self) -> Figure:
         """Both reliability diagrams in one."""
@@ -58,14 +60,16 @@ class Comparison:
 
     def save(self, dirpath: PathLike) -> Path:
         """Write the figures, the changed samples and the diagram to `dirpath`, or beside it if that is taken."""
-        folder = new_folder(dirpath)
-        ReportWriter([], folder).figure("reliability", self.figure())
+        return saved(self._show, dirpath, None)
+
+    def _show(self, writer: ReportWriter) -> None:
+        writer.say("comparison", *comparison_findings(*self._outcome), *self.caveats)
+        writer.figure("reliability", self.figure())
         header, *rows = self._changes()
-        write_csv(folder / "changes.csv", header, rows)
+        writer.table("changes", header, rows)
         figures = {name: getattr(self, name) for name in ("samples", "p_value", "fixed", "broken", "caveats")}
         figures |= {name: asdict(getattr(self, name)) for name in ("accuracy", "ece", "nll")}
-        write_figures(folder / "comparison.json", FORMAT, figures)
-        return folder
+        write_figures(writer.folder / "comparison.json", FORMAT, figures)
 
     def _changes(self) -> Iterator[list[Any]]:
         """A header, then each row or label that one model has right and the other wrong, the largest change first."""

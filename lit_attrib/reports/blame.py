@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image
 
+from lit_attrib.reports.findings import DOUBTFUL, on_audit, on_blame
 from lit_attrib.reports.frames import show_frame
 from lit_attrib.reports.samples import grid_figure
 from lit_attrib.reports.style import draw_tile
@@ -21,6 +22,7 @@ def show_blame(
     writer: ReportWriter, errors: pd.DataFrame, samples: pd.DataFrame, ranking: pd.DataFrame, query: Look, train: Look
 ) -> None:
     pictured = isinstance(query(int(errors["query"].iloc[0])), Image.Image)
+    writer.say("blame", *on_blame(errors.to_dict("records"), ranking["index"][ranking["score"] < 0].tolist()))
     show_frame(writer, "blame/errors", _with_text(errors, "query", query))
     show_frame(writer, "blame/samples", _with_text(samples, "index", train))
     show_frame(writer, "blame/ranking", ranking)
@@ -29,6 +31,9 @@ def show_blame(
 
 
 def show_audit(writer: ReportWriter, samples: pd.DataFrame, queries: pd.DataFrame, train: Look) -> None:
+    probability = samples["held_out_probability"]
+    doubted, verdicts = samples["index"][probability < DOUBTFUL].tolist(), queries["verdict"].value_counts().to_dict()
+    writer.say("audit", *on_audit(doubted, int(probability.count()), verdicts))
     show_frame(writer, "audit/train", samples)
     show_frame(writer, "audit/queries", queries)
     suspects = samples.dropna().head(_SUSPECTS).to_dict("records")

@@ -1,15 +1,17 @@
-"""The summary card: what was found, in plain words, at the top of TensorBoard."""
+"""The summary card: what was found, in plain words, for findings.md and the top of a logger's page."""
 
 import math
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from matplotlib.font_manager import findfont
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 from lit_attrib.reports.style import BLUE
+from lit_attrib.reports.terminal import printable
 
+FINDINGS = "findings.md"
 TAG = "0_summary/card"  # TensorBoard sorts by tag
 RUN, CAVEATS = "run", "caveats"  # the subjects that are shown first: the caveats of a run, and of a pass
 
@@ -25,6 +27,12 @@ class Card:
     def put(self, subject: str, heading: str, sentences: Sequence[str]) -> None:
         self._said[re.sub(r"^(val|test)_", "", subject)] = heading, sentences
 
+    def adopt(self, other: "Card") -> None:
+        """What `other` says about subjects on which this card is silent."""
+        self._said |= {
+            subject: said for subject, said in other._said.items() if not self._said.get(subject, ("", []))[1]
+        }
+
     def sections(self) -> dict[str, list[str]]:
         """By heading. What concerns the whole run has none, and comes first."""
         general = [sentence for heading, sentences in self._said.values() if not heading for sentence in sentences]
@@ -33,12 +41,16 @@ class Card:
             sections.setdefault(heading, []).extend(sentence for sentence in sentences if sentence not in general)
         return {heading: sentences for heading, sentences in sections.items() if sentences}
 
-    def markdown(self) -> str:
+    def markdown(self, escape: Callable[[str], str]) -> str:
         blocks = []
         for heading, sentences in self.sections().items():
-            blocks += [f"**{as_text(heading)}**"] if heading else []
-            blocks.append("\n".join(f"- {as_text(sentence)}" for sentence in sentences))
+            blocks += [f"**{escape(heading)}**"] if heading else []
+            blocks.append("\n".join(f"- {escape(sentence)}" for sentence in sentences))
         return "\n\n".join(blocks)
+
+    def document(self) -> str:
+        """The text of findings.md."""
+        return f"# Findings\n\n{self.markdown(_as_readable_text) or 'Nothing was measured that has a finding.'}\n"
 
     def picture(self) -> Image.Image:
         """TensorBoard opens on a tab that shows pictures and no text, in a box that a long card would outgrow."""
@@ -68,3 +80,12 @@ class Card:
 def as_text(text: str) -> str:
     """As numeric entities, no character of a user's can become Markdown or HTML."""
     return re.sub(r"[^A-Za-z0-9 ]", lambda match: f"&#{ord(match[0])};", text)
+
+
+def _as_readable_text(text: str) -> str:
+    r"""The same for a file that is also read as it is, so only what has a meaning in Markdown gets a backslash.
+
+    >>> print(_as_readable_text("<b> is 9.5% (of *all*)"))
+    \<b\> is 9.5% (of \*all\*)
+    """
+    return re.sub(r"[\\`*_\[\]<>|&~$]|:(?=//)", r"\\\g<0>", printable(text))

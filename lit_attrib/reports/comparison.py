@@ -20,18 +20,38 @@ def comparison_text(samples: int, fixed: int, broken: int, p_value: float, figur
     for name, figure in figures.items():
         low, high = figure.interval
         cells = [f"{figure.a:.4f}", f"{figure.b:.4f}", f"{figure.difference:+.4f}", f"{low:+.4f} to {high:+.4f}"]
-        if np.isnan(low):
-            rows.append([name, *cells[:2], "n/a", "n/a", "the loss of some rows is infinite"])
-        elif name == "accuracy":  # by the exact test, which on few changes is stricter than the interval
-            rows.append([name, *cells, _verdict(p_value < 0.05, fixed > broken)])
-        else:
-            rows.append([name, *cells, _verdict(low > 0 or high < 0, high < 0)])
-    changes = f"Of {samples:,} samples, B fixes {fixed:,} and breaks {broken:,}"
+        rows.append(
+            [
+                name,
+                *cells[:2],
+                *(["n/a"] * 2 if np.isnan(low) else cells[2:]),
+                _verdict(name, figure, p_value, fixed > broken),
+            ]
+        )
+    return "\n".join([_changes(samples, fixed, broken, p_value), "", *aligned(rows)])
+
+
+def comparison_findings(
+    samples: int, fixed: int, broken: int, p_value: float, figures: Mapping[str, Difference]
+) -> list[str]:
+    sentences = [_changes(samples, fixed, broken, p_value)]
+    for name, figure in figures.items():
+        verdict = _verdict(name, figure, p_value, fixed > broken)
+        sentences.append(f"The {name} is {figure.a:.4f} for A and {figure.b:.4f} for B: {verdict}.")
+    return sentences
+
+
+def _changes(samples: int, fixed: int, broken: int, p_value: float) -> str:
     p = "p < 0.0001" if p_value < 1e-4 else f"p = {p_value:.2g}"
-    return "\n".join([f"{changes} (McNemar's exact test: {p}).", "", *aligned(rows)])
+    return f"Of {samples:,} samples, B fixes {fixed:,} and breaks {broken:,} (McNemar's exact test: {p})."
 
 
-def _verdict(clear: bool, b_wins: bool) -> str:
+def _verdict(name: str, figure: Difference, p_value: float, b_fixes_more: bool) -> str:
+    low, high = figure.interval
+    if np.isnan(low):
+        return "the loss of some rows is infinite"
+    # Accuracy goes by the exact test, which on few changes is stricter than the interval.
+    clear, b_wins = (p_value < 0.05, b_fixes_more) if name == "accuracy" else (low > 0 or high < 0, high < 0)
     return "no clear difference" if not clear else "B is better" if b_wins else "A is better"
 
 

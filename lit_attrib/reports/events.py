@@ -15,21 +15,24 @@ from tensorboard.plugins.text.metadata import create_summary_metadata
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 from tensorboard.util.tensor_util import make_tensor_proto
 
+from lit_attrib.reports.tensorboard import TensorBoard
 from lit_attrib.reports.writer import ReportWriter
 
 
 @contextmanager
 def standalone_writer(folder: Path, tag: Callable[[str], str] = str) -> Iterator[ReportWriter]:
     with closing(EventFileWriter(str(folder))) as events:
-        yield _EventWriter(folder, tag, events)
+        writer = ReportWriter([], folder, tag=tag)
+        writer.add_board(TensorBoard(_SummaryWriter(events)))
+        yield writer
+        writer.flush()
 
 
-class _EventWriter(ReportWriter):
-    """Its own writer, with the three methods of torch's SummaryWriter that scalars, tables and figures need."""
+class _SummaryWriter:
+    """The methods of torch's class that scalars, tables and figures need."""
 
-    def __init__(self, folder: Path, tag: Callable[[str], str], events: EventFileWriter) -> None:
-        super().__init__([], folder, tag=tag)
-        self._writers, self._events = [self], events
+    def __init__(self, events: EventFileWriter) -> None:
+        self._events, self.flush = events, events.flush
 
     def add_scalar(self, tag: str, value: float, step: int) -> None:
         self._add(step, tag=tag, simple_value=value)

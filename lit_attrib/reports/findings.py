@@ -1,4 +1,4 @@
-"""Figures put into plain words, for the summary card."""
+"""Figures put into plain words, for findings.md and the summary card."""
 
 from collections.abc import Mapping, Sequence
 from math import isnan, nan
@@ -8,6 +8,7 @@ from lit_attrib.metrics.calibration import HIGHEST, LOWEST
 from lit_attrib.reports.style import short
 
 _MOST_NAMED = 3
+DOUBTFUL = 0.1  # a label's probability under the models that never saw it
 
 
 def on_caveats(results: Mapping[str, Any]) -> list[str]:
@@ -81,6 +82,29 @@ def on_attributors(judged: Mapping[str, Mapping[str, Any]]) -> list[str]:
     elif not isnan(ceiling):
         sentences.append(f"The noise of retraining would let a perfect one reach about {ceiling:.3f}.")
     return sentences
+
+
+def on_blame(errors: Sequence[Mapping[str, Any]], most_blamed: Sequence[int]) -> list[str]:
+    """Each of `errors` has a `query` and a `confidence`, the worst first. `most_blamed` are training indices."""
+    worst, named = errors[0], ", ".join(map(str, most_blamed[:_MOST_NAMED]))
+    return [
+        f"The worst mistake, of {len(errors):,} that are explained here, is on query {worst['query']}, which the model "
+        f"gets wrong with {worst['confidence']:.0%} confidence.",
+        f"The training samples most to blame are at index {named}."
+        if named
+        else "No training sample is to blame overall.",
+    ]
+
+
+def on_audit(doubted: Sequence[int], judged: int, verdicts: Mapping[str, int]) -> list[str]:
+    """`doubted` are the indices of the likeliest label errors among `judged` samples. `verdicts` counts queries."""
+    named = f" The likeliest label errors are at index {', '.join(map(str, doubted[:_MOST_NAMED]))}." if doubted else ""
+    counts = ", ".join(f"{verdict} ({count:,})" for verdict, count in verdicts.items())
+    return [
+        f"For {len(doubted):,} of {judged:,} training samples, the models that never saw the sample give its label a "
+        f"probability below {DOUBTFUL:.0%}.{named}",
+        f"The {sum(verdicts.values()):,} queries have these verdicts: {counts}.",
+    ]
 
 
 def on_proof(proof: Mapping[str, Mapping[str, float]], errors: int) -> str:

@@ -21,12 +21,12 @@ def project(
     writer: ReportWriter, name: str, step: int, points: np.ndarray, header: Sequence[str], details: Details
 ) -> None:
     """`details` may be slow, and is not called without a TensorBoard logger. `name` must be new at this `step`."""
-    if not writer._writers:
+    if not writer.tensorboards:
         return
     rows, thumbnails = details()
     facts = [[_fact(value) for value in row] for row in rows]
-    for events in writer._writers:
-        events.add_embedding(points, facts, _sheet(thumbnails), step, name, list(header))
+    for board in writer.tensorboards:
+        board.events.add_embedding(points, facts, _sheet(thumbnails), step, name, list(header))
 
 
 def thumbnail(picture: Image.Image) -> Image.Image:

@@ -48,7 +48,7 @@ def _under(node: Any, *keys: str) -> list[Any]:
     return [leaf for key, value in items if keys[0] in ("*", key) for leaf in _under(value, *keys[1:])]
 
 
-def print_summary(results: Mapping[str, Any], tables: Sequence[Rows], folder: Path) -> None:
+def print_summary(results: Mapping[str, Any], tables: Sequence[Rows], folder: Path, *, tensorboard: bool) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if metrics := results.get("metrics"):
         table = Table("model", "value")
@@ -76,7 +76,9 @@ def print_summary(results: Mapping[str, Any], tables: Sequence[Rows], folder: Pa
         console.print(table)
     if bank := results.get("retrain"):
         console.print(f"Bank of {bank['models']} models: {bank['dir']}", soft_wrap=True)
-    console.print(f"Results: {folder}\ntensorboard --logdir {shlex.quote(str(folder))}", soft_wrap=True)
+    console.print(f"Results: {folder}", soft_wrap=True)
+    if tensorboard:
+        console.print(f"tensorboard --logdir {shlex.quote(str(folder))}", soft_wrap=True)
 
 
 def _number(value: float, decimals: int = 3) -> str:

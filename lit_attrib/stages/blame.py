@@ -25,7 +25,7 @@ def blame(run: Run) -> None:
         proof = found.prove(remove=remove, runs=runs)
         show_frame(run.writer, "blame/proof", proof)
         run.results["blame"]["proof"] = proof.to_dict("index")
-        run.writer.say("blame", on_proof(run.results["blame"]["proof"], len(found.errors)))
+        run.writer.say("proof", on_proof(run.results["blame"]["proof"], len(found.errors)))
         run.tables.append(as_rows(proof))
 
 

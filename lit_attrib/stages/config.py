@@ -14,7 +14,7 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 from lit_attrib.capture.targets import Target, target_name
 from lit_attrib.datamodeling.functions import AGGREGATIONS
 from lit_attrib.exceptions import PACKAGE_LINE, InputError, one_line
-from lit_attrib.options import LARGEST_SEED, one_of, plain_name, whole_number
+from lit_attrib.options import LARGEST_SEED, from_extra, one_of, plain_name, whole_number
 from lit_attrib.storage.files import as_path
 from lit_attrib.storage.results import CONFIG_FORMAT
 
@@ -58,6 +58,8 @@ def check(config: DictConfig) -> None:
         plain_name("attributor name", name)
     whole_number("seed", config.seed, least=0, most=LARGEST_SEED)
     _check_trainer(config.trainer)
+    for name in {"wandb", "mlflow"}.intersection(config.logger or ()):
+        from_extra(name, name)
     whole_number("lds.resamples", config.lds.resamples, least=1)
     one_of("lds.aggregation", config.lds.aggregation, AGGREGATIONS)
     target_name(target_of(config))

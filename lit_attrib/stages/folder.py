@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lit_attrib.exceptions import InputError, one_line
+from lit_attrib.reports.card import FINDINGS
 from lit_attrib.storage.results import CONFIG, RESULTS, TABLE, claim_folder, holds_any
 
 log = logging.getLogger(__name__)
@@ -13,7 +14,7 @@ log = logging.getLogger(__name__)
 # All that a run may write into its folder. Other things, such as a job's log or a bank, can lie beside it.
 PRODUCTS = (
     *(RESULTS, TABLE, "model.ckpt", "ground_truth.pt", "scores", "figures", "diagnostics", "behavior", "checkpoints"),
-    *("events.out.*", "hparams.yaml", "csv"),
+    *("events.out.*", "hparams.yaml", "csv", "wandb", FINDINGS),
 )
 
 

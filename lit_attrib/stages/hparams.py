@@ -1,4 +1,4 @@
-"""A run's settings as the columns of TensorBoard's HParams."""
+"""A run's settings as the columns by which a logger compares runs, such as TensorBoard's HParams."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -12,6 +12,8 @@ from omegaconf import DictConfig, OmegaConf
 from torch import Tensor
 
 from lit_attrib.behavior import Suite
+from lit_attrib.callbacks.behavior import BehaviorMonitor
+from lit_attrib.callbacks.monitor import Monitor
 from lit_attrib.callbacks.prediction import PredictionCallback
 from lit_attrib.capture.hooks import is_a
 from lit_attrib.exceptions import InputError, one_line
@@ -61,7 +63,7 @@ class Run:
         self.tables: list[Rows] = []  # printed when the run ends
         self.scores: dict[str, Scores] = {}
         self.module: LightningModule
-        self._listeners: list[PredictionCallback] = []  # the latest Trainer's first
+        self._callbacks: list[Callback] = []  # the latest Trainer's first
 
     @cached_property
     def loggers(self) -> list[Any]:
@@ -69,7 +71,7 @@ class Run:
 
     @cached_property
     def writer(self) -> ReportWriter:
-        return ReportWriter(self.loggers, self.folder / "figures")
+        return ReportWriter(self.loggers, self.folder / "figures", findings_in=self.folder)
 
     @cached_property
     def suite(self) -> Suite:
@@ -94,7 +96,7 @@ class Run:
             raise InputError(f"The config's trainer cannot be built ({one_line(error)}). Check its keys.") from error
         if trainer.num_devices * trainer.num_nodes > 1:  # Lightning would run every stage again on each
             raise InputError("A run fits its full model on one device. Set trainer.devices=1, and use retrain.devices.")
-        self._listeners[:0] = [callback for callback in callbacks if isinstance(callback, PredictionCallback)]
+        self._callbacks[:0] = callbacks
         return trainer
 
     @property
@@ -118,12 +120,14 @@ class Run:
             OmegaConf.save(self.settings | moving | {"format": str(CONFIG_FORMAT), "hydra": _HYDRA}, draft)
 
     def finish(self) -> None:
-        tables = [listener.table for listener in self._listeners if listener.table is not None]
+        tables = [one.table for one in self._callbacks if isinstance(one, PredictionCallback) and one.table is not None]
         if tables:
             tables[0].save(self.folder / TABLE)
         self._sum_up()
         for logger in self.loggers:
             logger.finalize("success")
+            if is_a(logger, "WandbLogger"):  # or the next run of a sweep would go on writing to this one
+                logger.experiment.finish()
         # Last, because this file is what marks a run as finished.
         write_results(self.folder, {"finished": datetime.now(UTC).isoformat(timespec="milliseconds")} | self.results)
 
@@ -141,6 +145,10 @@ class Run:
         # HParams begins with the first few scalars in the order of their tags.
         figures |= {f"1_results/{name}": value for name, value in main_figures(self.results).items()}
         self.writer.hyperparameters(hparams(self.settings), figures)
+        for callback in self._callbacks:
+            for card in callback.cards if isinstance(callback, Monitor | BehaviorMonitor) else ():
+                self.writer.card.adopt(card)
+        self.writer.flush()
 
 
 def _relocatable(node: Any, folder: Path) -> Any:

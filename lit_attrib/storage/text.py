@@ -27,7 +27,7 @@ def folder_names(names: Sequence[str]) -> list[str]:
     for number, name in enumerate(names):
         folder = str(sanitize_filename(name, "_", max_len=100)).strip(". ")
         # Our own files lie beside these folders.
-        if folder != name or not folder or folder.lower().endswith((".csv", ".png", ".safetensors")):
+        if folder != name or not folder or folder.lower().endswith((".csv", ".md", ".png", ".safetensors")):
             folder = f"{folder}-{number}"
         while folder.casefold() in taken:
             folder = f"{folder}-{number}"
