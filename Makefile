@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: install install-browser run test test-cluster test-browser test-package lint benchmark
+.PHONY: install install-browser install-benchmark run test test-devices test-cluster test-browser test-package lint benchmark
 
 install: $(INSTALLED)
 
@@ -18,6 +18,10 @@ run: $(INSTALLED)
 
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+# The pretend device cannot be taken out of a process again.
+test-devices: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8 tests/devices $(ARGS)
 
 # Ray looks up outside addresses by itself, so these run in a network namespace that has only loopback.
 test-cluster: $(INSTALLED)
@@ -43,7 +47,11 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 # dattri's own requirements would replace the pinned torch.
-benchmark: $(INSTALLED)
+install-benchmark: $(INSTALLED)
 	$(BIN)/pip install --quiet --no-deps dattri==0.3.0
 	$(BIN)/pip install --quiet pydantic tqdm
-	$(BIN)/python benchmarks/$(NAME).py $(ARGS)
+
+# A machine with a GPU often reaches no package index, and has the packages already.
+benchmark:
+	PIP_RETRIES=1 $(MAKE) install-benchmark || echo "Nothing could be installed. Using the packages of $(BIN)/python."
+	PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $(BIN)/python benchmarks/$(NAME).py $(ARGS)

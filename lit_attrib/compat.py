@@ -63,7 +63,7 @@ def set_cluster_environment(trainer: Any, environment: Any) -> None:
 def set_progress(trainer: Any, *, epoch: int, step: int) -> None:
     """Set what `current_epoch` and `global_step` answer."""
     loop = trainer.fit_loop
-    loop.epoch_progress.current.processed = epoch
+    loop.epoch_progress.current.processed = loop.epoch_progress.current.completed = epoch
     loop.epoch_loop.automatic_optimization.optim_progress.optimizer.step.total.completed = step
     loop.epoch_loop.manual_optimization.optim_step_progress.total.completed = step
 
@@ -177,3 +177,22 @@ def evaluate_from_the_start(trainer: Any) -> None:
     loop = trainer._active_loop
     loop._data_fetcher.fetched -= loop.batch_progress.current.ready
     loop.batch_progress.reset_on_run()
+
+
+@contextmanager
+def ray_on_loopback() -> Iterator[None]:
+    """Keep a Ray instance that is started in the block off the network, though Ray has read its variables already."""
+    constants = importlib.import_module("ray._private.ray_constants")
+    with patched(constants, ENABLE_RAY_CLUSTER=False):
+        yield
+
+
+def set_final_states(jobs: list[Any], states: tuple[str, ...]) -> None:
+    """Have submitit's jobs count as done only once they have a result, or a SLURM state that begins with one of these.
+
+    Its own watcher takes any state that it does not know, such as SUSPENDED, for the end, and never asks again.
+    """
+    watcher = importlib.import_module("submitit.slurm.slurm").SlurmInfoWatcher()
+    patch(watcher, is_done=lambda job_id, mode="standard": watcher.get_state(job_id, mode).upper().startswith(states))
+    for job in jobs:
+        job.watcher = watcher
