@@ -85,9 +85,11 @@ class FalsePositiveWriter(Monitor):
             writer.table("false_positives/worst", [*_COLUMNS[:4], "text"], rows, as_file=False)
 
 
-def _lines(done: Pass, mistakes: Mistakes, files: dict[int, str]) -> Iterator[list[Any]]:
-    table = done.table
-    index, position = table.index.numpy(), [] if table.position is None else [table.position.numpy()]
-    for rank, (row, loss) in enumerate(zip(mistakes.rows.tolist(), mistakes.losses.tolist(), strict=True)):
-        source = table.sources[row] if table.sources else ""
-        yield [index[row], *mistakes.verdict(rank), loss, source, files.get(rank, ""), *(p[row] for p in position)]
+def _lines(done: Pass, mistakes: Mistakes, files: dict[int, str]) -> Iterator[tuple[Any, ...]]:
+    table, rows, names = done.table, mistakes.rows, np.array(mistakes.names, dtype=object)
+    verdicts = names[mistakes.labels], names[mistakes.predictions], mistakes.confidences, mistakes.losses
+    columns = [column.tolist() for column in (table.index.numpy()[rows], *verdicts)]
+    columns.append([table.sources[row] if table.sources else "" for row in rows.tolist()])
+    columns.append([files.get(rank, "") for rank in range(len(rows))])
+    columns += [] if table.position is None else [table.position.numpy()[rows].tolist()]
+    return zip(*columns, strict=True)

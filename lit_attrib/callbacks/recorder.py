@@ -139,11 +139,12 @@ class Recorder:
     def _keep_mistakes(self, collection: Collection, rows: Rows, inputs: Any, index: Tensor) -> None:
         if not isinstance(inputs, Tensor | list | tuple) or len(inputs) != len(index) or not len(rows):
             return
-        for sample in rows.sample[_may_be_wrong(rows, self.recording.threshold)].unique().tolist():
+        samples = rows.sample[_may_be_wrong(rows, self.recording.threshold)].unique()
+        for sample, number in zip(samples.tolist(), index[samples].tolist(), strict=True):
             value = inputs[sample]
-            if len(collection.inputs) * max(getattr(value, "nbytes", 0), 4096) < _KEPT_INPUT_BYTES:
-                kept = value.to("cpu", copy=True) if isinstance(value, Tensor) else copy.copy(value)
-                collection.inputs[int(index[sample])] = kept
+            if len(collection.inputs) * max(getattr(value, "nbytes", 0), 4096) >= _KEPT_INPUT_BYTES:
+                break
+            collection.inputs[number] = value.to("cpu", copy=True) if isinstance(value, Tensor) else copy.copy(value)
 
 
 def _may_be_wrong(rows: Rows, threshold: float) -> Tensor:

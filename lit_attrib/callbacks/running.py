@@ -114,6 +114,7 @@ class RunningJudge:
         self._bounded = [limit for limit in limits if alpha and limit.measure in BOUNDED]
         self._measures = {limit.measure for limit in limits if limit.measure and limit not in self._bounded}
         self._batches: list[list[Rows]] = [[] for _ in shares]
+        self._waiting: list[list[Rows]] = [[] for _ in shares]  # those that no bet has been made on yet
         self._evidence, self._tests = Evidence(), self._new_tests()
         self._values: dict[str, float] = {}
         self._next_look = min_samples
@@ -136,15 +137,19 @@ class RunningJudge:
 
     def _take(self, latest: list[list[Rows]]) -> None:
         before = self._evidence
-        for earlier, batches in zip(self._batches, latest, strict=True):
+        for earlier, waiting, batches in zip(self._batches, self._waiting, latest, strict=True):
             earlier += batches
+            waiting += batches
             for rows in batches:
                 self._evidence = self._evidence.updated(rows)
         if self._evidence != before:  # the earlier rows may have been misread
-            self._tests, latest = self._new_tests(), self._batches
-        for share, batches in zip(self._shares, latest, strict=True):
-            for rows in batches if self._tests else ():
-                self._bet_on(self._table(rows), share)
+            self._tests, self._waiting = self._new_tests(), [list(earlier) for earlier in self._batches]
+        # Grading a small batch costs as much as a large one, so they wait until they are a tenth of all.
+        if self._tests and 10 * sum(map(len, self._waiting)) >= sum(map(len, self._batches)):
+            for share, waiting in zip(self._shares, self._waiting, strict=True):
+                if waiting:
+                    self._bet_on(self._table(join(waiting)), share)
+                waiting.clear()
 
     def _new_tests(self) -> dict[Limit, list[MeanBelow]]:
         return {limit: _tests(limit, (self._alpha or 0) / len(self._bounded)) for limit in self._bounded}

@@ -53,6 +53,18 @@ def test_unknown_labels_and_broken_rows_are_left_out_and_keep_their_indices():
     assert table.invalid_rows.index.tolist() == [8]
 
 
+def test_a_stored_table_keeps_its_invalid_rows_and_its_ignored_class(no_pictures):
+    table = PredictionTable.load(Path(__file__).parents[1] / "compatibility/stored/predictions_2.safetensors")
+    assert (table.index.tolist(), table.invalid_rows.index.tolist(), table.ignored_classes) == ([0, 1, 3], [2], [0])
+    report = Diagnostics().report(table)
+    assert report.figures["classification/recall"] == 0.5 and "1 rows have a NaN" in report.findings[0]
+
+
+def test_a_table_that_has_only_the_number_of_its_invalid_rows_counts_them_too(no_pictures):
+    figures = Diagnostics().report(replace(prediction_table(Z, Z.argmax(1)), invalid=10)).figures
+    assert figures["classification/accuracy"] == 0.8
+
+
 @pytest.mark.parametrize(
     ("logits", "labels", "options", "message"),
     [
