@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: install install-browser install-benchmark run test test-devices test-cluster test-browser test-package lint benchmark
+.PHONY: install install-browser install-benchmark run test test-devices test-cluster test-services test-browser test-package lint benchmark
 
 install: $(INSTALLED)
 
@@ -27,6 +27,11 @@ test-devices: $(INSTALLED)
 test-cluster: $(INSTALLED)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[ray,slurm]'
 	unshare --map-root-user --net $(BIN)/python -m pytest tests/cluster $(ARGS)
+
+# The real clients of Weights & Biases, MLflow and S3. With only loopback, none of them can call home.
+test-services: $(INSTALLED)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[mlflow,wandb]' 'moto[server]' s3fs
+	unshare --map-root-user --net $(BIN)/python -m pytest tests/services $(ARGS)
 
 # Playwright drives the system's Chromium, and downloads no browser of its own.
 install-browser: $(INSTALLED)

@@ -4,7 +4,6 @@ import argparse
 import shlex
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from lit_attrib.behavior import command as behavior
 from lit_attrib.commands import add_command, complain, execute
@@ -18,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     runs, compare, report = (add_command(commands, work) for work in (_runs, _compare, _report))
-    runs.add_argument("root", nargs="?", default="runs", metavar="ROOT", help="the folder to look in (runs)")
+    runs.add_argument("root", nargs="?", default="runs", metavar="ROOT", help="the folder or address to look in (runs)")
     compare.add_argument("a", metavar="A", help=_TABLE)
     compare.add_argument("b", metavar="B", help="the same for the other model")
     compare.add_argument("--same-samples", action="store_true", help="accept inputs that were prepared differently")
@@ -62,6 +61,6 @@ def _report(arguments: argparse.Namespace) -> None:
 
     from lit_attrib.callbacks.diagnostics import Diagnostics
 
-    report = Diagnostics().report(path, Path(arguments.output))
+    report = Diagnostics().report(path, arguments.output)
     viewer = f"tensorboard --logdir {shlex.quote(str(report.folder))}"
     print_lines([f"Table: {path}", *report.findings, "", f"Figures and tables: {report.folder}", viewer])

@@ -72,7 +72,7 @@ def _run(config: DictConfig) -> None:
         run = run_stages(config)
     except MisconfigurationException as error:
         raise InputError(str(error)) from error
-    print_summary(run.results, run.tables, run.folder, tensorboard=bool(run.writer.tensorboards))
+    print_summary(run.results, run.tables, run.workspace.folder, tensorboard=bool(run.writer.tensorboards))
 
 
 if __name__ == "__main__":

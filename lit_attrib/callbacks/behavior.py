@@ -26,7 +26,7 @@ from lit_attrib.reports.card import Card
 from lit_attrib.reports.findings import on_behavior
 from lit_attrib.reports.writer import ReportWriter
 from lit_attrib.storage.folders import OwnFolder
-from lit_attrib.storage.results import RESULTS
+from lit_attrib.storage.results import RESULTS, made_anew
 
 _WORST = 5
 
@@ -147,7 +147,7 @@ class BehaviorMonitor(Callback):
         if when is None or self.results is None:
             return
         with self._folders.writing():
-            folder = OwnFolder(self._folders.root / f"{when.prefix}_epoch{when.epoch:03d}_step{when.step}")
+            folder = OwnFolder(made_anew(self._folders.root / f"{when.prefix}_epoch{when.epoch:03d}_step{when.step}"))
             self._folders.add([folder], -display.scalars(self.results)["behavior/failure_rate"])
             with folder.draft() as draft:
                 self.results.save(draft / RESULTS)

@@ -19,6 +19,7 @@ from lit_attrib.mistakes.history import table_path
 from lit_attrib.reports.events import standalone_writer
 from lit_attrib.reports.writer import ReportWriter
 from lit_attrib.storage.files import Format, PathLike
+from lit_attrib.storage.folders import OwnFolder
 from lit_attrib.storage.results import new_folder, write_figures
 from lit_attrib.storage.table import PredictionTable
 
@@ -81,13 +82,14 @@ class Diagnostics(Monitor):
         done = Pass(table, inputs=cast(Any, _SourcePictures(table)))
         self._passes = {0: done}
         figures = {name: float(value) for name, value in self._measure(done).items()}
-        with standalone_writer(new_folder(dirpath)) as writer:
+        folder = OwnFolder(new_folder(dirpath))
+        with folder.draft() as draft, standalone_writer(draft) as writer:
             writer.heading = done.title("Predictions")
             writer.scalars(figures)
-            self._write(done, writer.folder)
+            self._write(done, draft)
             self._show(done, writer)
-        write_figures(writer.folder / "report.json", FORMAT, {"figures": figures, "findings": writer.said})
-        return Report(writer.folder, figures, writer.said)
+            write_figures(draft / "report.json", FORMAT, {"figures": figures, "findings": writer.said})
+        return Report(folder.path, figures, writer.said)
 
     def _measure(self, done: Pass) -> dict[str, float]:
         self._confusion._passes = self._passes

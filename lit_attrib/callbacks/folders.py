@@ -13,7 +13,7 @@ from lit_attrib.capture.hooks import is_a
 from lit_attrib.compat import callbacks_of
 from lit_attrib.exceptions import one_line
 from lit_attrib.options import whole_number
-from lit_attrib.storage.files import PathLike, as_path
+from lit_attrib.storage.files import PathLike, as_address
 from lit_attrib.storage.folders import OwnFolder
 
 MAX_BYTES = 100_000_000
@@ -42,7 +42,9 @@ class PassFolders:
 
     def setup(self, trainer: Trainer) -> None:
         if trainer.is_global_zero:  # which alone writes, and alone knows its logger's run
-            self.root = (as_path(self._dirpath) if self._dirpath else _folder_of_run(trainer) / self._name).absolute()
+            self.root = (
+                as_address(self._dirpath) if self._dirpath else _folder_of_run(trainer) / self._name
+            ).absolute()
         self._evaluations = self._evaluations if self._keep else []
 
     @contextmanager
@@ -95,13 +97,12 @@ def _folder_of_run(trainer: Trainer) -> Path:
     """Where Lightning puts a run's checkpoints. With most loggers, `trainer.log_dir` is the folder of all runs."""
     logger = trainer.logger
     if logger is None:
-        return as_path(trainer.default_root_dir)
+        return as_address(trainer.default_root_dir)
     if logger.log_dir:
-        return as_path(logger.log_dir)
+        return as_address(logger.log_dir)
     version = f"version_{logger.version}" if isinstance(logger.version, int) else logger.version
-    return as_path(logger.save_dir or trainer.default_root_dir).joinpath(
-        *map(str, filter(None, [logger.name, version]))
-    )
+    names = [str(name) for name in (logger.name, version) if name]
+    return as_address(logger.save_dir or trainer.default_root_dir).joinpath(*names)
 
 
 def _monitored(trainer: Trainer) -> dict[str, float]:

@@ -23,7 +23,7 @@ from lit_attrib.reports.card import Card
 from lit_attrib.samples import batches
 from lit_attrib.storage.describe import digest
 from lit_attrib.storage.folders import OwnFolder
-from lit_attrib.storage.results import TABLE
+from lit_attrib.storage.results import TABLE, made_anew
 from lit_attrib.storage.table import PredictionTable
 
 log = logging.getLogger(__name__)
@@ -82,7 +82,7 @@ class Pass:
         if root not in self._folders:
             partial = "_partial" if self.table.partial else ""
             name = f"{self.prefix}_epoch{self.epoch:03d}_step{self.step}{self.suffix.replace('/', '_')}{partial}"
-            self._folders[root] = OwnFolder(root / name)
+            self._folders[root] = OwnFolder(made_anew(root / name))
             with self._folders[root].draft() as draft:
                 self.table.save(draft / TABLE)
         return self._folders[root]

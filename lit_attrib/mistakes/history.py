@@ -1,15 +1,15 @@
 """Finding past runs, and their prediction tables, from their folders alone. Nothing here imports torch."""
 
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from lit_attrib.exceptions import InputError
-from lit_attrib.storage.files import PathLike
+from lit_attrib.storage.files import PathLike, reachable
 from lit_attrib.storage.results import CONFIG, TABLE, ForeignFolder, SavedRun, read_run
 
 _PASS = re.compile(r"(val|test)(.*)_epoch(\d+)_step(\d+)(_dataloader_idx_\d+)?(?:_partial)?(?:-(\d+))?")
+_BULKY = ("diagnostics", "wandb")  # parts of a run with many folders, each of which costs a remote store a request
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Skipped:
 
 def find_runs(root: PathLike) -> tuple[list[SavedRun], list[Skipped]]:
     """The finished runs under `root`, oldest first, and the folders that are none."""
-    root = Path(root).expanduser()
+    root = reachable(root)
     if not root.is_dir():
         raise InputError(f"There is no folder {root}. Name the one that holds your runs.")
     found = _survey(root, root, set())
@@ -37,11 +37,12 @@ def _survey(folder: Path, root: Path, seen: set[Path]) -> list[SavedRun | Skippe
             return []
         seen.add(folder.resolve())
         # Links last, so that a run is listed under its own name and not as `latest`.
-        entries = sorted(os.scandir(folder), key=lambda entry: (entry.is_symlink(), entry.name))
+        entries = sorted(folder.iterdir(), key=lambda entry: (entry.is_symlink(), entry.name))
     except OSError as error:
-        return [Skipped(folder, f"it cannot be read ({error.strerror})")]
-    paths = [Path(entry) for entry in entries if entry.name[0] != "." and (entry.is_symlink() or entry.is_dir())]
-    inner = [_survey(path, root, seen) for path in paths if not os.path.isfile(path)]  # noqa: PTH113 (never raises)
+        return [Skipped(folder, f"it cannot be read ({error.strerror or error})")]
+    skipped = _BULKY if any(entry.name == CONFIG for entry in entries) else ()
+    paths = [entry for entry in entries if entry.name[0] != "." and entry.name not in skipped]
+    inner = [_survey(path, root, seen) for path in paths if _may_be_a_folder(path)]
     below = [entry for found in inner for entry in found]
     ours = [entry for entry in below if not (isinstance(entry, Skipped) and entry.foreign)]
     try:
@@ -52,6 +53,14 @@ def _survey(folder: Path, root: Path, seen: set[Path]) -> list[SavedRun | Skippe
         return below if holds_ours or folder == root else [Skipped(folder, str(error), foreign=True)]
     except InputError as error:
         return [Skipped(folder, str(error)), *ours]
+
+
+def _may_be_a_folder(path: Path) -> bool:
+    """A dead link may have led to a run."""
+    try:
+        return path.is_dir() or (path.is_symlink() and not path.is_file())
+    except OSError:  # which looking inside will name
+        return True
 
 
 def _is_bank(folder: Path) -> bool:
@@ -69,7 +78,7 @@ def _in_place(run: SavedRun, root: Path) -> SavedRun | Skipped:
 
 def table_path(path: PathLike) -> Path:
     """The prediction table that a file, or the folder of a run, of a Trainer's logs or of a pass stands for."""
-    path = Path(path).expanduser()
+    path = reachable(path)
     if not path.exists():
         raise InputError(f"There is no {path}. If it was moved, give its new place.")
     if not path.is_dir():

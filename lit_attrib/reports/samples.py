@@ -11,7 +11,6 @@ from PIL import Image
 from torch import Tensor
 
 from lit_attrib.reports.style import draw_tile
-from lit_attrib.storage.files import atomic_write
 
 _CHANNELS = (1, 3, 4)
 _SMALLEST = 4  # pixels a side; anything less is a table of features
@@ -42,16 +41,23 @@ def as_picture(sample: Any, normalisation: tuple[Any, Any] | None) -> Image.Imag
 
 
 def save_sample(stem: Path, sample: Any) -> Path:
-    """As .png for an image, .npy for numbers and .txt for anything else."""
+    """As .png for an image, .npy for numbers and .txt for anything else.
+
+    There may be thousands, so each gets no draft of its own: `stem` must be in the draft of a folder.
+    """
     array = None if isinstance(sample, Image.Image) else _as_array(sample)
     path = stem.with_suffix(".png" if isinstance(sample, Image.Image) else ".txt" if array is None else ".npy")
-    with atomic_write(path) as draft:
+    path.parent.mkdir(exist_ok=True)
+    try:
         if isinstance(sample, Image.Image):
-            sample.save(draft)
+            sample.save(path)
         elif array is None:
-            draft.write_text(str(sample), encoding="utf-8", errors="backslashreplace")
+            path.write_text(str(sample), encoding="utf-8", errors="backslashreplace")
         else:
-            np.save(draft, array, allow_pickle=False)
+            np.save(path, array, allow_pickle=False)
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
     return path
 
 

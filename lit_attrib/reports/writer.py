@@ -17,6 +17,7 @@ from lit_attrib.reports.boards import AnyLogger, Board, MLflow, Rows, WeightsAnd
 from lit_attrib.reports.card import FINDINGS, Card
 from lit_attrib.reports.tensorboard import TensorBoard
 from lit_attrib.storage.files import PathLike, atomic_write
+from lit_attrib.storage.folders import OwnFolder
 from lit_attrib.storage.results import new_folder
 from lit_attrib.storage.text import write_csv
 
@@ -150,7 +151,9 @@ def _outliving_the_logger() -> Iterator[None]:
 
 def saved(show: Callable[[ReportWriter], None], dirpath: PathLike, logger: Any) -> Path:
     """A new folder with what `show` puts on a writer. It goes to `logger` too, if there is one."""
-    writer = ReportWriter([logger], new_folder(dirpath))
-    show(writer)
-    writer.flush()
-    return writer.folder
+    folder = OwnFolder(new_folder(dirpath))
+    with folder.draft() as draft:
+        writer = ReportWriter([logger], draft)
+        show(writer)
+        writer.flush()
+    return folder.path

@@ -20,6 +20,7 @@ from lit_attrib.reports.summary import Rows
 from lit_attrib.samples.samples import Samples
 from lit_attrib.stages.splits import fixed_split
 from lit_attrib.stages.state import Run
+from lit_attrib.storage.files import local_copy
 from lit_attrib.storage.model_file import read_model
 
 log = logging.getLogger(__name__)
@@ -86,7 +87,10 @@ class _Weights(Callback):
 
     def __init__(self, run: Run) -> None:
         self._run, self._path = run, run.settings["checkpoint"]
-        self._state = read_model(self._path) if self._path else {}
+        self._state = {}
+        if self._path:
+            with local_copy(self._path) as file:
+                self._state = read_model(file)
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._path:

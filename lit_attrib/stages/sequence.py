@@ -14,13 +14,13 @@ from lit_attrib.stages.config import check, unknown
 from lit_attrib.stages.evaluate import evaluate
 from lit_attrib.stages.explain import explain
 from lit_attrib.stages.fit import fit
-from lit_attrib.stages.folder import run_folder
+from lit_attrib.stages.folder import run_folder, workspace_in
 from lit_attrib.stages.lds import check_subsets, lds
 from lit_attrib.stages.retrain import check_bank, retrain
 from lit_attrib.stages.shortcuts import given_keys, pass_on_shortcuts
 from lit_attrib.stages.splits import split_as_trained
 from lit_attrib.stages.state import Run
-from lit_attrib.storage.files import as_path
+from lit_attrib.storage.files import reachable
 
 
 class Stage(NamedTuple):
@@ -47,11 +47,11 @@ def run_stages(config: DictConfig) -> Run:
     pass_on_shortcuts(config, given_keys())
     stages = _stages(config)
     split_as_trained(config)
-    wanted = as_path(config.output_dir).resolve()
+    wanted = reachable(config.output_dir).resolve()
     if config.retrain.shard:  # shards start within the same second, and so with the same output_dir
         wanted /= f"shard-{Shard.parse(config.retrain.shard).number}"
-    with run_folder(wanted) as folder:
-        run = Run(config, folder)
+    with run_folder(wanted) as folder, workspace_in(folder) as workspace:
+        run = Run(config, workspace)
         for stage in stages:
             if stage.check:
                 stage.check(run)
@@ -59,6 +59,7 @@ def run_stages(config: DictConfig) -> Run:
         for stage in stages:
             stage.work(run)
             run.save_config()  # with what the stage has settled
+            workspace.upload()
         run.finish()
     return run
 

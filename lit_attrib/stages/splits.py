@@ -16,7 +16,7 @@ from torch import nn
 
 from lit_attrib.capture.callback import Callback
 from lit_attrib.isolation import seeded
-from lit_attrib.storage.files import as_path
+from lit_attrib.storage.files import reachable
 from lit_attrib.storage.results import read_config
 
 SPLIT_SEED = 0
@@ -51,7 +51,7 @@ def split_as_trained(config: DictConfig) -> None:
     follows_seed = "seed" in (config.data or ()) and OmegaConf.is_interpolation(config.data, "seed")
     if not config.checkpoint or not follows_seed:
         return
-    for folder in as_path(config.checkpoint).absolute().parents[:2]:  # each epoch's are in a folder of their own
+    for folder in reachable(config.checkpoint).absolute().parents[:2]:  # each epoch's are in a folder of their own
         trained = read_config(folder).get("data")
         if isinstance(trained, dict) and trained.get("_target_") == config.data._target_ and "seed" in trained:
             config.data.seed = trained["seed"]

@@ -24,6 +24,7 @@ from lit_attrib.reports.summary import Rows, main_figures
 from lit_attrib.reports.writer import ReportWriter
 from lit_attrib.retrain.loop import SubsetRetrainLoop
 from lit_attrib.stages.config import build, settings_of
+from lit_attrib.stages.folder import Workspace
 from lit_attrib.stages.hparams import hparams
 from lit_attrib.stages.splits import SPLIT_SEED
 from lit_attrib.stages.suite import callback_of, suite_of
@@ -41,8 +42,8 @@ _HYDRA = {
 
 
 class Run:
-    def __init__(self, config: DictConfig, folder: Path) -> None:
-        self.folder, config.output_dir = folder, str(folder)
+    def __init__(self, config: DictConfig, workspace: Workspace) -> None:
+        self.workspace, self.folder, config.output_dir = workspace, workspace.local, str(workspace.local)
         self.settings = settings_of(config)
         self.draw_module = partial(build, self.settings["model"], "model")
         self.make_trainer = partial(build, self.settings["trainer"], "trainer")
@@ -87,6 +88,7 @@ class Run:
         nodes, behavior = (self.settings["callbacks"] or {}).items(), self.settings.get("behavior")
         callbacks = [*first, *(callback_of(name, node, behavior, lambda: self.suite) for name, node in nodes)]
         callbacks += build(self.settings["trainer"].get("callbacks") or [], "trainer.callbacks")
+        callbacks.append(self.workspace)
         # Bound late, because Hydra would turn live objects into config nodes.
         make = build(self.settings["trainer"], "trainer", _partial_=True)
         saves = {"enable_checkpointing": True} if any(is_a(one, "ModelCheckpoint") for one in callbacks) else {}
@@ -116,8 +118,9 @@ class Run:
     def save_config(self) -> None:
         # A repeat goes to another folder, and its logs and passes must follow.
         moving = {key: _relocatable(self.settings[key], self.folder) for key in ("logger", "callbacks", "attributor")}
+        stated = {"output_dir": str(self.workspace.folder), "format": str(CONFIG_FORMAT), "hydra": _HYDRA}
         with atomic_write(self.folder / CONFIG) as draft:
-            OmegaConf.save(self.settings | moving | {"format": str(CONFIG_FORMAT), "hydra": _HYDRA}, draft)
+            OmegaConf.save(self.settings | moving | stated, draft)
 
     def finish(self) -> None:
         tables = [one.table for one in self._callbacks if isinstance(one, PredictionCallback) and one.table is not None]

@@ -1,57 +1,137 @@
-"""Files that are written whole or not at all, and that say which format they hold."""
+"""Files, local or remote, that are written whole or not at all, and that say which format they hold."""
 
 import json
 import os
+import re
 import shutil
+import tempfile
 import time
 import uuid
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from lit_attrib.exceptions import InputError
+from lit_attrib.exceptions import InputError, one_line
 
 PathLike = str | os.PathLike[str]
-_DRAFT = ".draft-"
+DRAFT = ".draft-"
 _ABANDONED = 3600  # seconds
 BACKUP = ".bak"
+_ADDRESS, _LOCAL = re.compile(r"(\w+::)*[A-Za-z][\w+-]+://"), re.compile(r"^(file|local)://")
 
 
 def as_path(path: PathLike) -> Path:
-    """A path that a user gave, with `~` expanded as a shell does: a name such as `~draft` that is no user's stays."""
-    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib's raises for such a name)
+    """A user's path on this machine, with `~` expanded as a shell does: a name such as `~draft` stays."""
+    if is_remote(path):
+        raise InputError(f"{path} is a remote address, and this needs a local path. Give one, or mount the store.")
+    return Path(os.path.expanduser(_LOCAL.sub("", os.fspath(path))))  # noqa: PTH111 (pathlib's raises for such a name)
+
+
+def is_remote(path: PathLike) -> bool:
+    return bool(_ADDRESS.match(str(path))) and not _LOCAL.match(str(path))
+
+
+def as_address(path: PathLike) -> Path:
+    """The same for what may also be at an fsspec address such as s3://bucket/runs. A UPath has a Path's methods."""
+    if not is_remote(path):
+        return as_path(path)
+    from upath import UPath  # late, so that the command line starts quickly
+
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "UPath .* not explicitly implemented")  # fsspec's own methods suffice
+            address = UPath(path)
+        address.fs.invalidate_cache()
+    except (ImportError, ValueError, TypeError) as error:
+        raise InputError(f"{path} cannot be used ({one_line(error)}). Check it, or install its file system.") from error
+    return cast(Path, address)
+
+
+def reachable(path: PathLike) -> Path:
+    """`as_address`, after making sure that a remote store answers. Each has errors of its own for when it does not."""
+    address = as_address(path)
+    try:
+        if is_remote(address):
+            with suppress(FileNotFoundError):
+                address.stat()
+    except Exception as error:
+        raise InputError(f"{path} cannot be reached ({one_line(error)}). Check it and your credentials.") from error
+    return address
+
+
+def file_system_of(path: Path) -> tuple[Any, str]:
+    """Its fsspec file system, which has forgotten its listings because others write too, and its name there."""
+    from fsspec.implementations.local import LocalFileSystem
+
+    remote: Any = path
+    files, name = (remote.fs, remote.path) if is_remote(path) else (LocalFileSystem(), path.absolute().as_posix())
+    files.invalidate_cache()
+    return files, name
+
+
+@contextmanager
+def local_copy(path: PathLike) -> Iterator[Path]:
+    """The file itself, or for the length of the block a download of it."""
+    address = reachable(path)
+    if not is_remote(address):
+        yield address
+        return
+    with draft_beside(address) as copy:
+        files, name = file_system_of(address)
+        if files.isfile(name):  # or else the reader says that there is none
+            files.get_file(name, str(copy))
+        try:
+            yield copy
+        except InputError as error:
+            raise type(error)(str(error).replace(str(copy), str(address))) from error
 
 
 @contextmanager
 def draft_beside(path: Path) -> Iterator[Path]:
-    """A path with the same name in a hidden folder on the same file system, which is removed after the block."""
+    """A local path of the same name, if possible on the same file system. Its folder is removed after the block."""
     # In a folder of its own, a draft keeps its name, and a library's temporary files are not left beside the result.
-    draft = path.with_name(f"{_DRAFT}{uuid.uuid4().hex}") / path.name
-    draft.parent.mkdir(parents=True)
+    home = (Path(tempfile.gettempdir()) if is_remote(path) else path.parent) / f"{DRAFT}{uuid.uuid4().hex}"
+    home.mkdir(0o700 if is_remote(path) else 0o777, parents=True)
     try:
-        yield draft
+        yield home / path.name
     finally:
-        shutil.rmtree(draft.parent, ignore_errors=True)
+        shutil.rmtree(home, ignore_errors=True)
 
 
 @contextmanager
 def atomic_write(path: PathLike, *, replace: bool = True) -> Iterator[Path]:
-    """Yield a draft to write to, which becomes `path` once the block succeeds.
+    """Yield a local draft to write to, which becomes `path` once the block succeeds.
 
     With `replace=False` an existing file wins, also against another process, and the draft is dropped.
     """
-    path = as_path(path)
+    path = as_address(path)
     with draft_beside(path) as draft:
         yield draft
         with draft.open("r+b") as file:
             os.fsync(file.fileno())
-        if replace:
+        if is_remote(path):
+            files, name = file_system_of(path)
+            with suppress(FileExistsError):
+                files.put_file(str(draft), name, mode="overwrite" if replace else "create")
+        elif replace:
             draft.replace(path)
         else:
             _place_if_first(draft, path)
+
+
+def create_empty(path: Path) -> None:
+    """Of several processes that try this, all but one get a FileExistsError."""
+    if not is_remote(path):
+        path.touch(exist_ok=False)
+        return
+    files, name = file_system_of(path)
+    with draft_beside(path) as draft:
+        draft.touch()
+        files.put_file(str(draft), name, mode="create")
 
 
 def _place_if_first(draft: Path, path: Path) -> None:
@@ -69,7 +149,7 @@ def _place_by_renaming(draft: Path, path: Path) -> None:
 
     Any process then moves that draft into place, so none has to wait for the winner.
     """
-    claim, own = path.with_name(f"{_DRAFT}for-{path.name}"), draft.rename(draft.with_name(draft.parent.name))
+    claim, own = path.with_name(f"{DRAFT}for-{path.name}"), draft.rename(draft.with_name(draft.parent.name))
     with suppress(OSError):  # someone else's is there, or this file system cannot even rename a folder
         own.parent.rename(claim)
     with suppress(FileNotFoundError):  # someone else has just moved it
@@ -88,7 +168,7 @@ def set_aside(path: Path) -> Path:
 
 def remove_dead_drafts(folder: Path, superseded: Callable[[Path], bool]) -> None:
     """Those of killed processes. Another process may be writing, so a young one goes only if its file is superseded."""
-    for home in folder.glob(f"{_DRAFT}*"):
+    for home in folder.glob(f"{DRAFT}*"):
         with suppress(OSError):  # its writer has just finished
             old = time.time() - home.stat().st_mtime > _ABANDONED
             if old or any(superseded(folder / draft.name) for draft in home.iterdir()):

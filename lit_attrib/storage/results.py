@@ -1,5 +1,6 @@
 """A run's folder: its final figures, and the config that led to them."""
 
+import fnmatch
 import json
 import math
 import os
@@ -7,17 +8,18 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import yaml
 
 from lit_attrib.exceptions import InputError
-from lit_attrib.storage.files import Format, PathLike, as_path, write_json
+from lit_attrib.storage.files import Format, PathLike, create_empty, file_system_of, is_remote, reachable, write_json
 
 FORMAT = Format("lit_attrib.results", 1)
 CONFIG_FORMAT = Format("lit_attrib.config", 1)
 RESULTS, CONFIG, TABLE = "results.json", "config.yaml", "predictions.safetensors"
+CLAIM = ".lit_attrib"  # an object store has no empty folders, so this empty file takes a name there
 
 
 class ForeignFolder(InputError):
@@ -76,26 +78,33 @@ def claim_folder(folder: Path, results: Sequence[str]) -> Path:
     """The same, made and claimed against other processes by an empty file with the first of the names `results`."""
     while True:
         free = free_folder(folder, results)
-        free.mkdir(parents=True, exist_ok=True)
+        if not is_remote(free):
+            free.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):
-            (free / results[0]).touch(exist_ok=False)
+            create_empty(free / results[0])
             return free
 
 
 def holds_any(folder: Path, patterns: Collection[str]) -> bool:
+    if is_remote(folder):
+        files, root = file_system_of(folder)
+        names = [PurePosixPath(name).name for name in files.ls(root, detail=False)] if files.isdir(root) else []
+        return any(fnmatch.filter(names, pattern) for pattern in patterns)
     # The first test finds a name that the file system takes for the same, and a link to nothing.
     return any(os.path.lexists(folder / pattern) or any(folder.glob(pattern)) for pattern in patterns)
 
 
 def _numbered(folder: Path) -> Iterator[Path]:
     yield folder
+    if not folder.absolute().name:
+        raise InputError(f"{folder} holds results already. Name a folder inside it.")
     yield from (folder.absolute().with_name(f"{folder.absolute().name}-{number}") for number in count(2))
 
 
 def new_folder(path: PathLike) -> Path:
     """An empty folder: `path`, or if anything is there already, the first of path-2, path-3, ... that is free."""
-    first = as_path(path)
-    if first.is_dir() and not any(first.iterdir()):
+    first = reachable(path)
+    if not is_remote(first) and first.is_dir() and not any(first.iterdir()):
         return first
     if first.name in ("", ".."):
         raise InputError(f"{path} is not empty. Name a new folder.")
@@ -104,11 +113,17 @@ def new_folder(path: PathLike) -> Path:
 
 def made_anew(first: Path) -> Path:
     """The first of first, first-2, ... that this call could make, which claims it also against another process."""
-    first.parent.mkdir(parents=True, exist_ok=True)
+    if not is_remote(first):
+        first.parent.mkdir(parents=True, exist_ok=True)
     for number in count(1):
         folder = first if number == 1 else first.with_name(f"{first.name}-{number}")
         with suppress(FileExistsError):
-            folder.mkdir()
+            if not is_remote(folder):
+                folder.mkdir()
+            elif holds_any(folder, ["*"]):
+                continue
+            else:
+                create_empty(folder / CLAIM)
             break
     return folder
 

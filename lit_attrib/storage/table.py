@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from lit_attrib.exceptions import InputError, one_line
-from lit_attrib.storage.files import Format, PathLike, as_path
+from lit_attrib.storage.files import Format, PathLike, as_address, local_copy
 from lit_attrib.storage.tensors import Damaged, read_metadata, read_tensors, write_tensors
 from lit_attrib.tasks import TASKS, two_sided
 
@@ -122,8 +122,9 @@ class PredictionTable:
     @classmethod
     def load(cls, path: PathLike) -> Self:
         path = _table_file(path)
-        FORMAT.check(read_metadata(path).get("format"), path)
-        tensors = read_tensors(path)
+        with local_copy(path) as file:
+            FORMAT.check(read_metadata(file).get("format"), path)
+            tensors = read_tensors(file)
         try:
             table = cls(**json.loads(tensors.pop("details").numpy().tobytes()), **tensors)
             table._check()
@@ -141,9 +142,9 @@ class PredictionTable:
 
 
 def _table_file(path: PathLike) -> Path:
-    if Path(path).suffix.lower() != ".safetensors":
+    if Path(str(path)).suffix.lower() != ".safetensors":
         raise InputError(
             f"A prediction table is a .safetensors file, and {path} is none. To make one from your own logits, call "
             "prediction_table(logits, labels).save('NAME.safetensors')."
         )
-    return as_path(path)
+    return as_address(path)

@@ -67,7 +67,13 @@ def test_the_main_job_runs_in_an_empty_folder(call):
 
 @pytest.mark.parametrize(
     ("arguments", "extra"),
-    [("retrain=ray", "ray"), ("retrain=slurm", "slurm"), ("+experiment=evaluate data=mnist_5k", "hf")],
+    [
+        ("retrain=ray", "ray"),
+        ("retrain=slurm", "slurm"),
+        ("logger=wandb", "wandb"),
+        ("logger=mlflow", "mlflow"),
+        ("+experiment=evaluate data=mnist_5k", "hf"),
+    ],
 )
 def test_a_missing_extra_names_its_install_command(call, arguments, extra):
     message = call("python", "-m", "lit_attrib.run", *arguments.split(), status=1)
