@@ -98,13 +98,14 @@ def on_blame(errors: Sequence[Mapping[str, Any]], most_blamed: Sequence[int]) ->
 
 def on_audit(doubted: Sequence[int], judged: int, verdicts: Mapping[str, int]) -> list[str]:
     """`doubted` are the indices of the likeliest label errors among `judged` samples. `verdicts` counts queries."""
-    named = f" The likeliest label errors are at index {', '.join(map(str, doubted[:_MOST_NAMED]))}." if doubted else ""
     counts = ", ".join(f"{verdict} ({count:,})" for verdict, count in verdicts.items())
-    return [
-        f"For {len(doubted):,} of {judged:,} training samples, the models that never saw the sample give its label a "
-        f"probability below {DOUBTFUL:.0%}.{named}",
-        f"The {sum(verdicts.values()):,} queries have these verdicts: {counts}.",
+    sentences = [
+        f"The models that never saw a sample doubt the labels of {len(doubted):,} of {judged:,} training samples, "
+        f"giving them a probability below {DOUBTFUL:.0%}."
     ]
+    if doubted:
+        sentences.append(f"The likeliest label errors are at index {', '.join(map(str, doubted[:_MOST_NAMED]))}.")
+    return [*sentences, f"The {sum(verdicts.values()):,} queries have these verdicts: {counts}."]
 
 
 def on_proof(proof: Mapping[str, Mapping[str, float]], errors: int) -> str:

@@ -55,7 +55,9 @@ def test_a_comparison_a_blame_and_an_audit_have_them():
     assert f"most to blame are at index {blamed.ranking['index'][0]}," in findings(blamed.save("blame"))
     audited = audit(make_loop(num_subsets=6).run(), Toy(), loader(), loader(40, seed=1), devices=1)
     doubted = (audited.train["held_out_probability"] < 0.1).sum()
-    assert f"For {doubted} of " in findings(audited.save("audit")) and "The 40 queries" in findings("audit")
+    assert f"doubt the labels of {doubted} of " in findings(audited.save("audit")) and "The 40 queries" in findings(
+        "audit"
+    )
 
 
 def test_a_run_gathers_them_and_a_plain_logger_gets_its_lds(run):
