@@ -68,6 +68,11 @@ def set_progress(trainer: Any, *, epoch: int, step: int) -> None:
     loop.epoch_loop.manual_optimization.optim_step_progress.total.completed = step
 
 
+def shorten_epochs(trainer: Any, batches: int) -> None:
+    """In a fit that has begun, end each epoch after so many batches, with its validation and its schedules."""
+    trainer.fit_loop.max_batches = trainer.val_check_batch = min(batches, trainer.fit_loop.max_batches)
+
+
 def validate_by_epoch_if_timed(trainer: Any) -> None:
     """Replace a `val_check_interval` that is a duration by one validation in each epoch."""
     if getattr(trainer, "_val_check_time_interval", None) is not None:
@@ -85,6 +90,11 @@ def trainer_options_edited(edit: Callable[[dict[str, Any]], dict[str, Any]]) -> 
             edited = partial(lambda connector, **options: connector(**edit(options)), connector)
             undo.enter_context(patched(home, _AcceleratorConnector=edited))
         yield
+
+
+def allow_worker_to_grow() -> None:
+    """loky takes 300 MB of growth for a leak and replaces its worker, but a fit's activations are often more."""
+    importlib.import_module("loky.process_executor")._MAX_MEMORY_LEAK_SIZE = float("inf")  # type: ignore[attr-defined]
 
 
 def steps_between_checkpoints(checkpoint_callback: Any) -> int:
@@ -149,6 +159,21 @@ def call_plainly(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any
 
     with torch._C.DisableTorchFunctionSubclass():
         return function(*args, **kwargs)
+
+
+def dispatch_mode(handle: Callable[[Any, Any, dict[str, Any]], Any]) -> Any:
+    """A context in which `handle(operation, args, kwargs)` stands in for each of torch's lowest operations."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Mode(TorchDispatchMode):
+        @classmethod
+        def _should_skip_dynamo(cls) -> bool:
+            return False  # or the first operation would import the compiler, which takes seconds
+
+        def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            return handle(operation, args, kwargs or {})
+
+    return Mode()
 
 
 def flatten(tree: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:

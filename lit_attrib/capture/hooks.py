@@ -3,11 +3,11 @@
 import importlib
 import inspect
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
-from lightning.pytorch import LightningDataModule, LightningModule, Trainer
+from lightning.pytorch import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.trainer.states import RunningStage, TrainerFn
 from torch import Tensor, nn
@@ -53,6 +53,18 @@ def overrides(owner: object, hook: str) -> bool:
     return method is not None and not str(getattr(method, "__module__", "")).startswith(NAMESPACES)
 
 
+def callback_hooks(callback: object) -> set[str]:
+    """The `on_` hooks in which a callback does something."""
+    kinds = [
+        kind
+        for kind in type(callback).__mro__
+        if not (kind.__name__ == "Callback" and kind.__module__.startswith(NAMESPACES))
+    ]
+    return {
+        name for kind in [callback, *kinds] for name in vars(kind) if name.startswith("on_") and hasattr(Callback, name)
+    }
+
+
 def namespace(thing: object) -> ModuleType:
     """The copy of Lightning that `thing` was written against."""
     homes = (name for base in type(thing).__mro__ for name in NAMESPACES if base.__module__.startswith(name))
@@ -67,19 +79,33 @@ def require_module(module: object, what: str) -> None:
         )
 
 
-def attach_idle_trainer(owner: LightningModule | LightningDataModule, stage: str, like: Any = None) -> Trainer:
+class Progress(NamedTuple):
+    """How far a Trainer has come."""
+
+    global_step: int
+    current_epoch: int
+    max_epochs: int | None
+
+    @classmethod
+    def of(cls, trainer: Any) -> "Progress | None":
+        return None if trainer is None else cls(*(getattr(trainer, name) for name in cls._fields))
+
+
+def attach_idle_trainer(
+    owner: LightningModule | LightningDataModule, stage: str, like: Progress | None = None
+) -> Trainer:
     """Give `owner` a Trainer that never runs, for hooks that ask `self.trainer` what is going on.
 
-    It stands where the Trainer `like` took its last step, since a loss may change from epoch to epoch.
+    It stands at the last step of a Trainer that has come as far as `like`, since a loss may change over the epochs.
     """
-    steps = max(1, getattr(like, "global_step", 0)) if like is not None else _SOME_STEPS
+    steps = max(1, like.global_step) if like is not None else _SOME_STEPS
     # The real property would read the training data.
     idle = type("Trainer", (namespace(owner).Trainer,), {"estimated_stepping_batches": steps})
     with quiet_lightning(), IndependentEnvironment.temporarily():
         trainer = idle(
             accelerator="cpu",
             devices=1,
-            max_epochs=getattr(like, "max_epochs", None),
+            max_epochs=like.max_epochs if like else None,
             logger=False,
             enable_checkpointing=False,
             enable_progress_bar=False,
@@ -118,12 +144,13 @@ def batch_transfer(module: LightningModule, datamodule: LightningDataModule | No
     return lambda batch: after(move(before(batch, 0), module.device, 0), 0)
 
 
-def load_weights(module: nn.Module, state: Mapping[str, Tensor], origin: object) -> None:
-    """Load all of `state` or fail. Either side may have been compiled."""
-    names = weights_by_name({name: name for name in module.state_dict()})
-    renamed = {names.get(name, name): value for name, value in weights_by_name(state).items()}
+def load_weights(module: nn.Module, state: Mapping[str, Tensor], origin: object, loaded: Collection[str] = ()) -> None:
+    """Load all of `state` or fail, but for what is `loaded` already. Either side may have been compiled."""
+    names, state = weights_by_name({name: name for name in module.state_dict()}), weights_by_name(state)
+    loaded = loaded if names.keys() == state.keys() else ()
+    renamed = {names.get(name, name): value for name, value in state.items() if name not in loaded}
     try:
-        nn.Module.load_state_dict(module, renamed, strict=True)
+        nn.Module.load_state_dict(module, renamed, strict=not loaded)
     except RuntimeError as error:
         raise InputError(
             f"The weights of {origin} do not fit this {type(module).__name__}. Pass a module built like the one "

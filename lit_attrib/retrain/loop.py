@@ -1,6 +1,8 @@
 """SubsetRetrainLoop."""
 
 import copy
+import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -25,11 +27,12 @@ from lit_attrib.retrain.engines.plain import MakeLoader, PlainEngine
 from lit_attrib.retrain.engines.stack.engine import StackedEngine, stack_sizes
 from lit_attrib.retrain.engines.trainers import MakeTrainer, on_one_device
 from lit_attrib.retrain.environment import fit_environment
+from lit_attrib.retrain.estimate import Estimate
 from lit_attrib.retrain.executors.local import LocalExecutor
 from lit_attrib.retrain.executors.protocol import Executor
 from lit_attrib.retrain.job import Job
 from lit_attrib.retrain.reloading import Reloader
-from lit_attrib.retrain.retrainer import OnProgress, Retrainer
+from lit_attrib.retrain.retrainer import OnProgress, Retrainer, has_bank
 from lit_attrib.retrain.setup import TrainingSetup, look_at_training
 from lit_attrib.samples.fingerprint import loader_digest
 from lit_attrib.storage.bank import Fit, ModelBank, bank_folder
@@ -133,9 +136,19 @@ class SubsetRetrainLoop:
         """The bank's folder. One that holds a bank of another recipe, or of other code, is refused."""
         return self.retrainer.path
 
-    def run(self, *, on_progress: OnProgress | None = None) -> ModelBank:
-        """Train the models that the bank lacks. `on_progress(done, total)` is called as they arrive."""
-        bank = self.retrainer.train(self._shard, on_progress)
+    def estimate(self) -> Estimate:
+        """The time and the disk that `run` will take, and what will be stacked or cached. It stores nothing."""
+        return self.retrainer.estimate(self._shard)
+
+    def run(self, *, on_progress: OnProgress | None = None, time_limit: float | None = None) -> ModelBank:
+        """Train the models that the bank lacks.
+
+        Args:
+            on_progress: Called with (done, total) as they arrive.
+            time_limit: Seconds from now, after which no fit starts. You get the bank so far, and a rerun goes on.
+        """
+        deadline = time.time() + seconds_allowed(time_limit)
+        bank = self.retrainer.train(self._shard, on_progress, deadline)
         bank.datamodule = self.source.datamodule
         return bank
 
@@ -171,11 +184,21 @@ class SubsetRetrainLoop:
         with fit_environment(self._threads):
             data = TrainingData(self.source.loader, any_sampler=self._make_loader is not None)
             design = self._design(data)
-            setup, queries = self._look(data, design), self._kept_queries()
+            if getattr(on_one_device(self._make_trainer, torch.device("cpu"))[0], "overfit_batches", 0):
+                data.sampling = replace(data.sampling, order="fixed", draws=None)  # Lightning turns shuffling off
+            setup, queries = (
+                self._look(data if self._make_loader else data.with_shared_augmentation(), design),
+                self._kept_queries(),
+            )
+            outputs = {"store": "outputs", "queries.fingerprint": loader_digest(queries.loader)} if queries else {}
+            if setup.engine.data.is_shared and has_bank(
+                self._dirpath, design.recipe() | data.recipe() | setup.recipe | outputs
+            ):
+                setup = self._look(data, design)  # a stored bank goes on with the draws that it began with
         engine = setup.engine
+        data = engine.data
         reloader = Reloader(partial(engine.module, design.assignment(Fit(0, 0))), self.source, queries, self._extract)
         job = Job(engine, StackedEngine(engine, setup.obstacle, setup.model_bytes), self._threads, reloader)
-        outputs = {"store": "outputs", "queries.fingerprint": loader_digest(queries.loader)} if queries else {}
         here = isinstance(self._executor, LocalExecutor)
         devices = self._devices.computing_in(setup.dtype) if here else self._devices
         return Retrainer(setup, data, job, design, self._dirpath, self._executor, devices, self._stacks, outputs)
@@ -191,8 +214,6 @@ class SubsetRetrainLoop:
     def _look(self, data: TrainingData, design: Design) -> TrainingSetup:
         datamodule, first = self.source.datamodule, design.assignment(Fit(0, 0))
         trainer, precision = on_one_device(self._make_trainer, torch.device("cpu"))
-        if getattr(trainer, "overfit_batches", 0):  # under which Lightning turns shuffling off
-            data.sampling = replace(data.sampling, order="fixed", draws=None)
         validation = self._val_loader
         if validation is None and trainer.limit_val_batches != 0:
             validation = validation_loaders(datamodule, self._make_module)
@@ -221,6 +242,14 @@ class SubsetRetrainLoop:
         with seeded(0):
             queries = query_source(own if self._queries is None else self._queries, self._make_module())
         return _portable(with_hooks_of(queries, self.source.datamodule))
+
+
+def seconds_allowed(time_limit: Any) -> float:
+    if time_limit is not None and (
+        isinstance(time_limit, bool) or not isinstance(time_limit, int | float) or not time_limit > 0
+    ):
+        raise InputError(f"time_limit must be a number of seconds above 0, or None, not {time_limit!r}.")
+    return math.inf if time_limit is None else float(time_limit)
 
 
 def _portable(source: Source) -> Source:
