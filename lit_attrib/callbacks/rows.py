@@ -217,7 +217,8 @@ class Evidence:
         if not len(rows):
             return self
         between = summing = False
-        if self.between_0_and_1 and rows.may_be_probabilities and not (rows.outputs < 0).any():
+        negative = (rows.outputs.amin(dim=1) < 0).any()  # by rows, or the comparison would take a byte for each logit
+        if self.between_0_and_1 and rows.may_be_probabilities and not negative:
             finite = rows.outputs[rows.outputs.isfinite().all(dim=1)]
             between = are_probabilities(finite, exclusive=False)
             summing = self.summing_to_1 and (not len(finite) or are_probabilities(finite, exclusive=True))
