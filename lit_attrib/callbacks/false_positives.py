@@ -10,7 +10,7 @@ import numpy as np
 from lit_attrib.callbacks.monitor import Monitor
 from lit_attrib.callbacks.passes import Pass
 from lit_attrib.exceptions import InputError
-from lit_attrib.metrics.mistakes import Mistakes
+from lit_attrib.metrics.classification import Mistakes
 from lit_attrib.options import whole_number
 from lit_attrib.reports.samples import as_picture, grid_figure, save_sample
 from lit_attrib.reports.writer import ReportWriter
@@ -25,7 +25,7 @@ class FalsePositiveWriter(Monitor):
     """Lists every misclassified sample in `false_positives.csv`, worst first, and saves the worst as files.
 
     Args:
-        dirpath: Where the passes' folders go; by default `diagnostics` in the Trainer's log folder.
+        dirpath: Where the passes' folders go; by default `diagnostics` in the logger's folder for this run.
         per_class: How many samples to save into each `<predicted class>/`, or "all".
         mean: With `std`, the normalisation to undo in pictures, if the dataset's transforms do not show it.
         std: See `mean`.
@@ -70,9 +70,9 @@ class FalsePositiveWriter(Monitor):
             if rank < _GRID:
                 tiles.append((picture, sample, rank, index))
         self._write(done, writer.folder, files)
-        self._show(done, writer, mistakes, tiles)
+        self._show_worst(done, writer, mistakes, tiles)
 
-    def _show(self, done: Pass, writer: ReportWriter, mistakes: Mistakes, tiles: list[Any]) -> None:
+    def _show_worst(self, done: Pass, writer: ReportWriter, mistakes: Mistakes, tiles: list[Any]) -> None:
         rows = [
             (index, *mistakes.verdict(rank), sample[:300] if isinstance(sample, str) else "")
             for _, sample, rank, index in tiles
@@ -85,9 +85,11 @@ class FalsePositiveWriter(Monitor):
             writer.table("false_positives/worst", [*_COLUMNS[:4], "text"], rows, as_file=False)
 
 
-def _lines(done: Pass, mistakes: Mistakes, files: dict[int, str]) -> Iterator[list[Any]]:
-    table = done.table
-    index, position = table.index.numpy(), [] if table.position is None else [table.position.numpy()]
-    for rank, (row, loss) in enumerate(zip(mistakes.rows.tolist(), mistakes.losses.tolist(), strict=True)):
-        source = table.sources[row] if table.sources else ""
-        yield [index[row], *mistakes.verdict(rank), loss, source, files.get(rank, ""), *(p[row] for p in position)]
+def _lines(done: Pass, mistakes: Mistakes, files: dict[int, str]) -> Iterator[tuple[Any, ...]]:
+    table, rows, names = done.table, mistakes.rows, np.array(mistakes.names, dtype=object)
+    verdicts = names[mistakes.labels], names[mistakes.predictions], mistakes.confidences, mistakes.losses
+    columns = [column.tolist() for column in (table.index.numpy()[rows], *verdicts)]
+    columns.append([table.sources[row] if table.sources else "" for row in rows.tolist()])
+    columns.append([files.get(rank, "") for rank in range(len(rows))])
+    columns += [] if table.position is None else [table.position.numpy()[rows].tolist()]
+    return zip(*columns, strict=True)

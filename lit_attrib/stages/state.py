@@ -12,16 +12,19 @@ from omegaconf import DictConfig, OmegaConf
 from torch import Tensor
 
 from lit_attrib.behavior import Suite
+from lit_attrib.callbacks.behavior import BehaviorMonitor
+from lit_attrib.callbacks.monitor import Monitor
 from lit_attrib.callbacks.prediction import PredictionCallback
 from lit_attrib.capture.hooks import is_a
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.isolation import seeded
-from lit_attrib.reports.card import CAVEATS
+from lit_attrib.reports.card import RUN
 from lit_attrib.reports.findings import on_attributors, on_caveats
 from lit_attrib.reports.summary import Rows, main_figures
 from lit_attrib.reports.writer import ReportWriter
 from lit_attrib.retrain.loop import SubsetRetrainLoop
 from lit_attrib.stages.config import build, settings_of
+from lit_attrib.stages.folder import Workspace
 from lit_attrib.stages.hparams import hparams
 from lit_attrib.stages.splits import SPLIT_SEED
 from lit_attrib.stages.suite import callback_of, suite_of
@@ -39,8 +42,8 @@ _HYDRA = {
 
 
 class Run:
-    def __init__(self, config: DictConfig, folder: Path) -> None:
-        self.folder, config.output_dir = folder, str(folder)
+    def __init__(self, config: DictConfig, workspace: Workspace) -> None:
+        self.workspace, self.folder, config.output_dir = workspace, workspace.local, str(workspace.local)
         self.settings = settings_of(config)
         self.draw_module = partial(build, self.settings["model"], "model")
         self.make_trainer = partial(build, self.settings["trainer"], "trainer")
@@ -61,7 +64,7 @@ class Run:
         self.tables: list[Rows] = []  # printed when the run ends
         self.scores: dict[str, Scores] = {}
         self.module: LightningModule
-        self._listeners: list[PredictionCallback] = []  # the latest Trainer's first
+        self._callbacks: list[Callback] = []  # the latest Trainer's first
 
     @cached_property
     def loggers(self) -> list[Any]:
@@ -69,7 +72,7 @@ class Run:
 
     @cached_property
     def writer(self) -> ReportWriter:
-        return ReportWriter(self.loggers, self.folder / "figures")
+        return ReportWriter(self.loggers, self.folder / "figures", findings_in=self.folder)
 
     @cached_property
     def suite(self) -> Suite:
@@ -85,6 +88,7 @@ class Run:
         nodes, behavior = (self.settings["callbacks"] or {}).items(), self.settings.get("behavior")
         callbacks = [*first, *(callback_of(name, node, behavior, lambda: self.suite) for name, node in nodes)]
         callbacks += build(self.settings["trainer"].get("callbacks") or [], "trainer.callbacks")
+        callbacks.append(self.workspace)
         # Bound late, because Hydra would turn live objects into config nodes.
         make = build(self.settings["trainer"], "trainer", _partial_=True)
         saves = {"enable_checkpointing": True} if any(is_a(one, "ModelCheckpoint") for one in callbacks) else {}
@@ -94,7 +98,7 @@ class Run:
             raise InputError(f"The config's trainer cannot be built ({one_line(error)}). Check its keys.") from error
         if trainer.num_devices * trainer.num_nodes > 1:  # Lightning would run every stage again on each
             raise InputError("A run fits its full model on one device. Set trainer.devices=1, and use retrain.devices.")
-        self._listeners[:0] = [callback for callback in callbacks if isinstance(callback, PredictionCallback)]
+        self._callbacks[:0] = callbacks
         return trainer
 
     @property
@@ -114,22 +118,25 @@ class Run:
     def save_config(self) -> None:
         # A repeat goes to another folder, and its logs and passes must follow.
         moving = {key: _relocatable(self.settings[key], self.folder) for key in ("logger", "callbacks", "attributor")}
+        stated = {"output_dir": str(self.workspace.folder), "format": str(CONFIG_FORMAT), "hydra": _HYDRA}
         with atomic_write(self.folder / CONFIG) as draft:
-            OmegaConf.save(self.settings | moving | {"format": str(CONFIG_FORMAT), "hydra": _HYDRA}, draft)
+            OmegaConf.save(self.settings | moving | stated, draft)
 
     def finish(self) -> None:
-        tables = [listener.table for listener in self._listeners if listener.table is not None]
+        tables = [one.table for one in self._callbacks if isinstance(one, PredictionCallback) and one.table is not None]
         if tables:
             tables[0].save(self.folder / TABLE)
         self._sum_up()
         for logger in self.loggers:
             logger.finalize("success")
+            if is_a(logger, "WandbLogger"):  # or the next run of a sweep would go on writing to this one
+                logger.experiment.finish()
         # Last, because this file is what marks a run as finished.
         write_results(self.folder, {"finished": datetime.now(UTC).isoformat(timespec="milliseconds")} | self.results)
 
     def _sum_up(self) -> None:
         judged, stages = self.results.get("lds", {}), self.settings["stages"]
-        self.writer.say(CAVEATS, *on_caveats(self.results))
+        self.writer.say(RUN, *on_caveats(self.results))
         self.writer.say("lds", *on_attributors(judged))
         if bank := self.results.get("retrain"):
             self.writer.charts("retrain")
@@ -141,6 +148,10 @@ class Run:
         # HParams begins with the first few scalars in the order of their tags.
         figures |= {f"1_results/{name}": value for name, value in main_figures(self.results).items()}
         self.writer.hyperparameters(hparams(self.settings), figures)
+        for callback in self._callbacks:
+            for card in callback.cards if isinstance(callback, Monitor | BehaviorMonitor) else ():
+                self.writer.card.adopt(card)
+        self.writer.flush()
 
 
 def _relocatable(node: Any, folder: Path) -> Any:

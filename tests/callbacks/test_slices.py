@@ -180,6 +180,12 @@ def test_training_stays_bit_identical():
     assert len(list(Path("diagnostics").glob("*/slices.csv"))) == 3
 
 
+def test_of_a_fit_only_the_last_pass_goes_to_the_projector(no_pictures):
+    options = QUIET | {"logger": TensorBoardLogger(".", "", "log")}
+    Trainer(callbacks=[ErrorSliceMonitor(every_n_epochs=1)], max_epochs=3, **options).fit(Toy(), loader(), loader(40))
+    assert [path.parent.name for path in Path("log").rglob("tensors.tsv")] == ["val_epoch002_step24"]
+
+
 @pytest.mark.parametrize(
     ("data", "loss", "reason"),
     [
@@ -189,11 +195,18 @@ def test_training_stays_bit_identical():
         (rows(X[:3], Y[:3]), F.cross_entropy, "at least 4"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:The model's output rows")
+@pytest.mark.filterwarnings("ignore:The rows that the step scores")
 def test_what_cannot_be_sliced_is_named_and_the_evaluation_goes_on(data, loss, reason):
     monitor = ErrorSliceMonitor()
     with pytest.warns(UserWarning, match=reason):
         assert np.isnan(validate(monitor, data, Echo(loss))["repair_gain"]) and monitor.result is None
+
+
+def test_a_model_cannot_lose_its_weak_slices_to_nan_outputs():
+    z, y = overconfident(200)
+    z[z.argmax(1) != y] = torch.nan
+    with pytest.warns(UserWarning, match="NaN or infinite logit"):
+        assert np.isnan(validate(ErrorSliceMonitor().measuring_only(), rows(z, y))["weak"])
 
 
 @pytest.mark.parametrize("options", [{"n_clusters": 0}, {"n_clusters": 2.5}, {"reduction": "umap"}, {"seed": -1}])
