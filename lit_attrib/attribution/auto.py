@@ -13,6 +13,7 @@ from lit_attrib.attribution.unrolled import unrolled
 from lit_attrib.reports.terminal import say
 
 _FEWEST_MODELS = 8
+_SAMPLES_PER_MODEL = 24  # each fit has a fixed cost, which would dwarf a small problem
 _BUDGET = 2**36  # trainable parameters x samples x extra models
 
 
@@ -39,6 +40,6 @@ def _choose(problem: AttributionProblem) -> tuple[Callable[..., Tensor], int | N
     weights, _ = weights_and_slopes(problem)
     if not torch.allclose(weights, weights[0]):
         return influence, None, "the samples count unequally in training, and influence follows their weights exactly"
-    models = max(_FEWEST_MODELS, min(EXTRA_MODELS, _BUDGET // (groups.size * samples)))
+    models = max(_FEWEST_MODELS, min(EXTRA_MODELS, samples // _SAMPLES_PER_MODEL, _BUDGET // (groups.size * samples)))
     size = f"{groups.size:,} parameters on {samples:,} samples can afford {models} extra models"
     return kernel_ensemble, models, f"a network ends somewhere else in every fit, and {size}"

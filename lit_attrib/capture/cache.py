@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_attrib.capture.frozen import FrozenPart
-from lit_attrib.compat import weights_by_name
+from lit_attrib.compat import tensor_tables, weights_by_name
 from lit_attrib.exceptions import one_line
 from lit_attrib.samples.batches import tensors_in
 from lit_attrib.samples.cache import Layout, NotCached, Table, gather
@@ -89,8 +89,15 @@ class StepCache(Generic[T]):
             return None
 
 
-def frozen_tensors(module: nn.Module) -> frozenset[str]:
-    """The parameters that take no gradient, with the buffers if there are any such."""
-    parameters = [name for name, weight in module.named_parameters() if not weight.requires_grad]
-    buffers = [name for name, _ in module.named_buffers()] if parameters else []
-    return frozenset(weights_by_name(dict.fromkeys(parameters + buffers)))
+def frozen_tensors(module: nn.Module) -> dict[str, Tensor]:
+    """The parameters that take no gradient and, if there are any, the buffers of layers with no other parameters."""
+    found: dict[str, Tensor] = {}
+    any_frozen = False
+    for path, layer in module.named_modules():
+        parameters, buffers = tensor_tables(layer)
+        weights = {name: weight for name, weight in parameters.items() if weight is not None}
+        idle = {name: weight for name, weight in weights.items() if not weight.requires_grad}
+        own = idle | (buffers if len(idle) == len(weights) else {})
+        found |= {f"{path}.{name}".lstrip("."): tensor for name, tensor in own.items() if tensor is not None}
+        any_frozen |= bool(idle)
+    return weights_by_name(found) if any_frozen else {}

@@ -3,6 +3,7 @@
 import copy
 import math
 import warnings
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,7 @@ from typing import Any, NoReturn, Self
 import torch
 from lightning.pytorch import LightningModule
 from lightning_utilities import apply_to_collection
-from torch import Tensor, nn
+from torch import Tensor
 
 from lit_attrib import compat
 from lit_attrib.capture import hooks
@@ -36,7 +37,7 @@ class _Shared:
     state: Mapping[str, Tensor] = field(default_factory=dict)  # as it was last loaded
     dtypes: set[torch.dtype] = field(default_factory=set)  # of that
     loads: int = 0
-    frozen_changes: int = 0  # how many of those changed weights that take no gradient
+    changes: Counter[str] = field(default_factory=Counter)  # how often a load has changed each frozen tensor
     active: "Evaluator | None" = None  # whose hooks ran last
     disturbed: bool = False  # a hook has changed the weights since
 
@@ -124,22 +125,13 @@ class Evaluator:
         if len(dtypes) == 1 and dtypes != self._shared.dtypes:
             self.module.to(*dtypes)
         self._shared.dtypes = dtypes
-        shared, own = self._shared, compat.weights_by_name(dict(self.module.named_parameters(remove_duplicate=False)))
+        shared, frozen = self._shared, frozen_tensors(self.module)
+        state = compat.weights_by_name(state)
         # The models of a bank have their frozen tensors in common, and those need loading only once.
-        kept = {name for name, value in state.items() if shared.state.get(name) is value and not shared.disturbed}
-        kept = {
-            name
-            for name in kept
-            if name in own and own[name].dtype == state[name].dtype and not own[name].requires_grad
-        }
-        frozen = (
-            name
-            for name in state.keys() - kept
-            if isinstance(own.get(name), nn.Parameter) and not own[name].requires_grad
-        )
-        shared.frozen_changes += any(
-            not torch.equal(own[name].cpu(), state[name].cpu().to(own[name].dtype)) for name in frozen
-        )
+        kept = {name for name in frozen.keys() & state.keys() if shared.state.get(name) is state[name]}
+        kept = set() if shared.disturbed else kept
+        for name in (frozen.keys() & state.keys()) - kept:
+            shared.changes[name] += not torch.equal(frozen[name].cpu(), state[name].cpu().to(frozen[name].dtype))
         hooks.load_weights(self.module, state, origin, kept)
         shared.state, shared.loads, shared.active, shared.disturbed = state, shared.loads + 1, None, False
 
@@ -168,10 +160,10 @@ class Evaluator:
             tables = (compat.tensor_tables(layer)[1] for layer in module.modules())
             self._buffers = [(own, name, one.clone()) for own in tables for name, one in own.items() if one is not None]
         shared.active = self
-        # Weights that change with every model are not worth caching.
-        frozen = frozen_tensors(module) if shared.frozen_changes < 2 and not shared.disturbed else frozenset()
+        # What changes with every model is not worth caching.
+        frozen = frozenset(name for name in frozen_tensors(module) if shared.changes[name] < 2 and not shared.disturbed)
         for cache in (self._predicting, self._returning):
-            cache.follow(frozen, shared.frozen_changes)
+            cache.follow(frozen, sum(shared.changes[name] for name in frozen))
 
     def predictions(self, samples: Samples) -> Iterator[Predictions]:
         """The predictions for each batch of `samples`."""

@@ -26,7 +26,7 @@ from lit_attrib.retrain.designs import Assignment, Design, Shard, Stream
 from lit_attrib.retrain.devices import Devices
 from lit_attrib.retrain.environment import fit_environment, signals_as_exceptions
 from lit_attrib.retrain.estimate import Estimate, estimate
-from lit_attrib.retrain.executors.local import LocalExecutor, first_slot
+from lit_attrib.retrain.executors.local import LocalExecutor, WorkerPool, first_slot
 from lit_attrib.retrain.executors.protocol import Executor, Running
 from lit_attrib.retrain.job import Job, Outcome, Work, WorkerSlot
 from lit_attrib.retrain.setup import TrainingSetup
@@ -76,6 +76,11 @@ class Retrainer:
     @property
     def path(self) -> Path:
         return self._bank(self.design, self.dirpath).path
+
+    @property
+    def workers(self) -> WorkerPool | None:
+        """Those on this machine, which can also evaluate a bank."""
+        return self.executor.pool if isinstance(self.executor, LocalExecutor) else None
 
     def train(
         self, shard: Shard | None = None, on_progress: OnProgress | None = None, deadline: float = math.inf
@@ -210,7 +215,7 @@ class Retrainer:
                 _Tally(work, running).follow(title, on_progress)
         work.bank.remove_drafts()
         bank = work.claim(None)
-        bank.workers = getattr(self.executor, "pool", None)
+        bank.workers = self.workers
         return bank
 
 

@@ -15,7 +15,6 @@ from torch import Tensor
 from torch.utils.data import (
     BatchSampler,
     DataLoader,
-    DistributedSampler,
     IterableDataset,
     RandomSampler,
     SubsetRandomSampler,
@@ -190,14 +189,6 @@ def batch_indices(loader: Any, batch_idx: int) -> Tensor | None:
         return torch.as_tensor(log.batches[batch_idx], dtype=torch.int64).view(len(log.batches[batch_idx]))
     except (TypeError, ValueError, RuntimeError):  # keys that are no positions, such as a map's bounding boxes
         return None
-
-
-def real_samples(loader: Any) -> float:
-    """How many of this rank's samples are real. A DistributedSampler pads the rest with repeats."""
-    sampler = _sampler(loader)
-    if not isinstance(sampler, DistributedSampler):
-        return float("inf")
-    return len(range(sampler.rank, len(sampler.dataset), sampler.num_replicas))  # type: ignore[arg-type]
 
 
 def shuffles(loader: Any) -> bool:

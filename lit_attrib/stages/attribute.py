@@ -4,6 +4,8 @@ import logging
 from typing import Any
 
 from lit_attrib.attribution import attribute as methods
+from lit_attrib.attribution.baselines import random
+from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.exceptions import InputError
 from lit_attrib.stages.config import build, target_of
 from lit_attrib.stages.state import Run
@@ -34,3 +36,15 @@ def attributors(run: Run) -> dict[str, tuple[methods.Attributor, dict[str, Any]]
         own = {key: value for key, value in options.items() if key not in ("parameters", "device", "seed")}
         found[name] = methods.resolve(method, own), options
     return found
+
+
+def check_attributors(run: Run) -> None:
+    """On the untrained module, so that one which cannot be attributed is refused before it is trained."""
+    chosen = attributors(run).values()
+    module, target = run.make_module(), target_of(run.config)
+    with methods.isolated(0, module, run.loop, None):
+        problem = AttributionProblem(module, run.data, run.data, target, run.loop)
+        if any(
+            method in methods.METHODS.values() and method is not random and "loss" not in own for method, own in chosen
+        ):
+            problem.require_gradients()

@@ -11,7 +11,7 @@ from lit_attrib.callbacks.slices import ErrorSliceMonitor
 from lit_attrib.callbacks.stopping import ThresholdStopping
 from lit_attrib.capture.callback import Callback
 from lit_attrib.capture.hooks import load_weights, overrides
-from lit_attrib.compat import callbacks_of
+from lit_attrib.compat import callbacks_of, patch
 from lit_attrib.exceptions import InputError
 from lit_attrib.isolation import quiet_lightning
 from lit_attrib.mistakes.slice_summaries import brief_table, figures_of
@@ -40,7 +40,7 @@ def evaluate(run: Run) -> None:
             "Evaluating needs a test_step and a test_dataloader, or a validation_step and a val_dataloader."
         )
     make_loader = getattr(owner, f"{kind}_dataloader")
-    vars(owner)[f"{kind}_dataloader"] = lambda: _shuffled(make_loader(), run.config.seed)
+    patch(owner, **{f"{kind}_dataloader": lambda: _shuffled(make_loader(), run.config.seed)})
     as_after_fit = kind == "val" and not fitted and overrides(owner, "train_dataloader")
     with quiet_lightning(), fixed_split(owner, as_after_fit=as_after_fit):
         trainer = run.trainer(*([] if fitted else [_Weights(run)]))

@@ -7,7 +7,7 @@ from omegaconf import DictConfig
 
 from lit_attrib.exceptions import InputError
 from lit_attrib.retrain.designs import Shard
-from lit_attrib.stages.attribute import attribute, attributors
+from lit_attrib.stages.attribute import attribute, check_attributors
 from lit_attrib.stages.behave import behave, check_suite
 from lit_attrib.stages.blame import audit, blame, check_blame
 from lit_attrib.stages.config import check, unknown
@@ -16,7 +16,7 @@ from lit_attrib.stages.explain import explain
 from lit_attrib.stages.fit import fit
 from lit_attrib.stages.folder import run_folder, workspace_in
 from lit_attrib.stages.lds import check_subsets, lds
-from lit_attrib.stages.retrain import check_bank, retrain
+from lit_attrib.stages.retrain import check_bank, estimate, retrain
 from lit_attrib.stages.shortcuts import given_keys, pass_on_shortcuts
 from lit_attrib.stages.splits import split_as_trained
 from lit_attrib.stages.state import Run
@@ -33,7 +33,8 @@ STAGES = {
     "fit": Stage(fit),
     "evaluate": Stage(evaluate),
     "behave": Stage(behave, needs_fit=True, check=check_suite),
-    "attribute": Stage(attribute, needs_fit=True, check=attributors),
+    "attribute": Stage(attribute, needs_fit=True, check=check_attributors),
+    "estimate": Stage(estimate, check=check_bank),
     "retrain": Stage(retrain, check=check_bank),
     "lds": Stage(lds, check=check_subsets),
     "blame": Stage(blame, needs_fit=True, check=check_blame),

@@ -55,6 +55,7 @@ class Run:
         if self.data is not None and hasattr(self.data, "prepare_pictures_for"):
             self.data.prepare_pictures_for(self.draw_module())
         options = dict(self.settings["retrain"])
+        self.time_limit = options.pop("time_limit", None)
         options["executor"] = build(options.get("executor"), "retrain.executor")
         self.loop = SubsetRetrainLoop(
             self.draw_module, self.data, options.pop("dir"), make_trainer=self.make_trainer, seed=config.seed, **options
@@ -110,7 +111,9 @@ class Run:
     def bank(self) -> ModelBank:
         """As much of it as the config asks for, finished or not."""
         shape = {key: self.config.retrain[key] for key in ("num_subsets", "runs_per_subset")}
-        return ModelBank(self.loop.dirpath, **shape)
+        bank = ModelBank(self.loop.dirpath, **shape)
+        bank.workers = self.loop.retrainer.workers
+        return bank
 
     def note_metrics(self, metrics: Mapping[str, Tensor]) -> None:
         self.results.setdefault("metrics", {}).update({key: float(value) for key, value in metrics.items()})

@@ -1,17 +1,15 @@
 """The model bank: a folder of retrained models, the subsets they saw and the recipe that made them."""
 
-import os
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from fsspec.core import split_protocol
 from torch import Tensor
 
 from lit_attrib.exceptions import InputError
-from lit_attrib.storage.files import PathLike, as_path
+from lit_attrib.storage.files import PathLike, as_path, is_remote
 from lit_attrib.storage.layouts import MANIFEST, DattriLayout, OwnLayout
 from lit_attrib.storage.model_file import is_intact, read_model, read_own
 from lit_attrib.storage.recipe import Recipe
@@ -39,13 +37,12 @@ class History:
 
 
 def bank_folder(path: PathLike) -> Path:
-    protocol, rest = split_protocol(os.fspath(path))
-    if protocol not in (None, "file", "local"):
+    if is_remote(path):
         raise InputError(
             f"A bank needs a folder on a file system, where a finished file can appear at once, and {path} is none. "
             "Use a local or mounted folder, and copy the finished bank to or from there."
         )
-    return as_path(rest)
+    return as_path(path)
 
 
 class ModelBank:

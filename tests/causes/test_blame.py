@@ -75,7 +75,7 @@ def test_saving_keeps_text_as_text_and_earlier_results(module, tmp_path):
     assert second.name == "blame-2" and (first / "blame_rows.png").exists()
     assert pd.read_csv(first / "blame_errors.csv")["prediction"].tolist() == ["'=dog|<b>"] * 2
     assert pd.read_csv(first / "blame_samples.csv")["index"].tolist() == found.samples["index"].tolist()
-    assert EventAccumulator(logger.log_dir).Reload().Tags()["images"] == ["blame/rows"]
+    assert EventAccumulator(logger.log_dir).Reload().Tags()["images"] == ["blame/rows", "0_summary/card"]
     with pytest.raises(InputError, match="loop="):
         found.prove()
 

@@ -324,3 +324,21 @@ def test_the_folders_of_ended_and_of_killed_processes_are_removed(tmp_path):
     assert len(list(tmp_path.glob("lit_attrib-cache-*"))) == 1
     run([sys.executable, "-c", program])
     assert not list(tmp_path.glob("lit_attrib-cache-*"))
+
+
+def normed_backbone(self):
+    Probe.__init__(self)
+    self.backbone.dropout = nn.BatchNorm1d(64, affine=False)
+
+
+def drifting(self):
+    self.mean += self.net[0].bias.detach().sum()
+
+
+@pytest.mark.parametrize(
+    "members", [{"__init__": normed_backbone}, {"features": glued, "on_train_epoch_end": drifting}]
+)
+def test_buffers_that_differ_between_the_models_are_never_served_from_the_cache(members, uncached):
+    make_module = probe(22, **members)
+    truth = partial(ground_truth, make_loop(make_module, num_subsets=4).run(), make_module(), vectors(20, 1))
+    torch.testing.assert_close(truth().values, uncached(truth).values, atol=1e-5, rtol=0)

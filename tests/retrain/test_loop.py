@@ -245,11 +245,11 @@ def test_a_random_augmentation_stays_random(source, stack):
             draws.append(draw())
             return torch.full((5,), draws[-1]), index % 3
 
-    loop, again = (make_loop(data=DataLoader(Augmented(), 4), stack=stack) for _ in range(2))
+    loop, again = (make_loop(data=DataLoader(Augmented(), 4), stack=stack, runs_per_subset=3) for _ in range(2))
     assert loop.recipe == again.recipe
     draws.clear()
     assert loop.run().stack == stack
-    assert len(set(draws)) >= 3 * 2 * 8  # each of three fits reads its 8 samples in two epochs
+    assert len(set(draws)) >= 3 * 2 * 8  # each of a subset's three runs reads its 8 samples in two epochs
 
 
 def test_the_callers_process_is_left_as_it_was():

@@ -175,7 +175,7 @@ def test_a_ray_worker_trains_on_the_kind_of_gpu_that_its_node_has(machine, expec
     request.getfixturevalue(machine)
     worker = _Worker()
     worker.load(packed((SimpleNamespace(run=lambda *arguments: arguments[-1]), {}, Devices(count=1))))
-    assert worker.train(set(), [], False) == (torch.device(expected), {})
+    assert worker.train(set(), [], False, 0) == (torch.device(expected), {})
 
 
 def test_held_data_is_gathered_on_the_device():

@@ -89,10 +89,10 @@ FITS = {
 
 @pytest.mark.parametrize("kind", FITS)
 def test_each_copy_follows_its_own_validation(kind, caplog):
-    fit, threads = dict(FITS[kind]), threading.active_count()
+    fit = dict(FITS[kind])
     trainer = {"max_epochs": 8, "callbacks": fit.pop("callbacks", [])} | fit.pop("options", {})
     stacked, plain = both_ways(data=Blobs(), trainer=trainer, **fit)
-    assert "plain fit" not in caplog.text and threading.active_count() <= threads
+    assert "plain fit" not in caplog.text and not any("_fit" in thread.name for thread in threading.enumerate())
     assert_same_bank(stacked, plain, tolerance=1e-8)
     for ours, theirs in ((stacked.history(*fit), plain.history(*fit)) for fit in plain.fits):
         assert ours.losses == pytest.approx(theirs.losses) and ours.step_size_sum == pytest.approx(theirs.step_size_sum)

@@ -5,12 +5,11 @@ import multiprocessing
 from functools import partial
 from pathlib import Path
 
-import psutil
 import pytest
 import torch
 from torch import nn
 
-from lit_attrib import ModelBank
+from lit_attrib import ModelBank, ground_truth
 from lit_attrib.exceptions import RetrainError
 from lit_attrib.retrain.executors.worker import unpacked
 from lit_attrib.retrain.job import packed
@@ -20,16 +19,21 @@ from tests.toys import Toy, assert_same_bank, loader, make_loop, smooth_net
 
 
 def workers():
-    return {child.pid for child in psutil.Process().children() if "popen_loky" in " ".join(child.cmdline())}
+    return {child.pid for child in multiprocessing.active_children()}
 
 
-def test_the_bank_does_not_depend_on_the_number_of_workers_and_they_stay_warm():
+@pytest.mark.parametrize("forked", [True, False])
+def test_the_bank_does_not_depend_on_the_number_of_workers_and_they_stay_warm(forked, monkeypatch):
+    if not forked:
+        monkeypatch.setattr("lit_attrib.retrain.executors.local._can_fork", lambda: False)
+    monkeypatch.setattr("lit_attrib.datamodeling.outputs._WORTH_SENDING", 0)
     gc.collect()  # the loops of other tests, and with them their workers
     noisy = partial(Toy, make_net=lambda: nn.Sequential(nn.Dropout(0.2), smooth_net()))
     loops = [make_loop(noisy, path=f"bank{n}", num_subsets=6, runs_per_subset=2, stack=5, devices=n) for n in (1, 2)]
     one, two = (loop.run() for loop in loops)
     warm = workers()
     assert_same_bank(*(loop.extra_models(7) for loop in loops))
+    torch.testing.assert_close(*(ground_truth(bank, noisy(), loader(20)).values for bank in (one, two)))
     assert len(warm) == 2 and workers() == warm
     loops[1].close()
     assert_same_bank(one, two)
@@ -83,6 +87,6 @@ def test_a_scripts_torch_settings_reach_a_worker():
         torch.set_float32_matmul_precision("highest")
     fits, bank = retrainer.design.fits, BankWriter(Path("bank"), {})
     outcome = unpacked(packed(retrainer.job)).run(
-        bank, list(map(retrainer.design.assignment, fits)), False, torch.device("cpu")
+        bank, list(map(retrainer.design.assignment, fits)), False, torch.inf, torch.device("cpu")
     )
     assert outcome.finished == fits and torch.get_default_dtype() == torch.float32
