@@ -53,8 +53,8 @@ lint: $(INSTALLED)
 
 # dattri's own requirements would replace the pinned torch.
 install-benchmark: $(INSTALLED)
-	$(BIN)/pip install --quiet --no-deps dattri==0.3.0
-	$(BIN)/pip install --quiet pydantic tqdm
+	$(BIN)/pip install --quiet --no-deps dattri==0.3.0 cleanlab==2.9.0
+	$(BIN)/pip install --quiet pydantic termcolor tqdm
 
 # A machine with a GPU often reaches no package index, and has the packages already.
 benchmark:

@@ -46,7 +46,7 @@ def flipped(args: argparse.Namespace, folder: Path) -> None:
     found = audit(loop.run(), module, data, data).train
     bad = found["index"].isin(data.bad)
     print(
-        f"flipped: AUC {roc_auc_score(bad, -found['held_out_probability']):.4f} from 40 models; "
+        f"flipped: AUC {roc_auc_score(bad, found['p_wrong']):.4f} from 40 models; "
         f"{bad[: len(data.bad)].sum()} of the first {len(data.bad)} are flipped"
     )
 

@@ -7,10 +7,17 @@ from .callbacks.classification import ClassificationMonitor as ClassificationMon
 from .callbacks.confusion import ConfusionMonitor as ConfusionMonitor
 from .callbacks.diagnostics import Diagnostics as Diagnostics
 from .callbacks.false_positives import FalsePositiveWriter as FalsePositiveWriter
+from .callbacks.labels import LabelMonitor as LabelMonitor
 from .callbacks.slices import ErrorSliceMonitor as ErrorSliceMonitor
 from .callbacks.stopping import ThresholdStopping as ThresholdStopping
+from .causes.auditing import Audit as Audit
 from .causes.auditing import audit as audit
+from .causes.blaming import Blame as Blame
 from .causes.blaming import blame as blame
+from .causes.curating import curate as curate
+from .causes.edits import Edits as Edits
+from .causes.verifying import Gain as Gain
+from .causes.verifying import verify as verify
 from .datamodeling.functions import calculate_lds_groundtruth as calculate_lds_groundtruth
 from .datamodeling.functions import linear_datamodeling_score as linear_datamodeling_score
 from .datamodeling.score import lds as lds
@@ -18,7 +25,9 @@ from .datamodeling.score import leaderboard as leaderboard
 from .datamodeling.truth import ground_truth as ground_truth
 from .metrics.calibration_errors import ExpectedCalibrationError as ExpectedCalibrationError
 from .metrics.calibration_errors import MaximumCalibrationError as MaximumCalibrationError
+from .mistakes.calibrating import calibrate as calibrate
 from .mistakes.comparison import compare as compare
+from .mistakes.decision import Decision as Decision
 from .plugins.checkpoint_io import AtomicCheckpointIO as AtomicCheckpointIO
 from .plugins.environment import IndependentEnvironment as IndependentEnvironment
 from .retrain.engines.function import retrain_subset as retrain_subset

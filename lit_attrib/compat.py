@@ -122,6 +122,11 @@ def is_compiled(layer: Any) -> bool:
     return hasattr(layer, "_orig_mod") or layer._compiled_call_impl is not None
 
 
+def has_compiled_steps(module: Any) -> bool:
+    """Whether `torch.compile` was given the whole LightningModule."""
+    return getattr(module, "_compiler_ctx", None) is not None
+
+
 def uncompiled_name(name: str) -> str:
     """The name of a weight or a layer, without the prefix that `torch.compile` adds."""
     return name.replace("_orig_mod.", "")
@@ -187,6 +192,11 @@ def flatten(tree: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
 def with_batch_sampler(loader: Any, batch_sampler: Any) -> None:
     """Give a shallow copy of a DataLoader another batch sampler, and none of the original's persistent workers."""
     patch(loader, batch_sampler=batch_sampler, _iterator=None)
+
+
+def with_dataset(loader: Any, dataset: Any) -> None:
+    """The same for another dataset of the same length, which its samplers go on to draw from."""
+    patch(loader, dataset=dataset, _iterator=None)
 
 
 def add_summary(summary_writer: Any, summary: Any) -> None:

@@ -68,7 +68,7 @@ class Recorder:
 
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
-        self.keep_inputs = self.keep_features = False
+        self.keep_inputs = self.keep_features = self.keep_training_order = False
         self.loaders: dict[int, Any] = {}
         self.collections: dict[int, Collection] = {}
         self.evidence: dict[tuple[str, int], Evidence] = {}  # of all passes so far, by task and width
@@ -83,6 +83,8 @@ class Recorder:
 
         def process_dataloader(loader: Any) -> Any:
             # The last moment before a loader's workers start drawing indices, and after Lightning has sharded it.
+            if trainer.training and self.keep_training_order:
+                return process(sampling.with_index_log(loader))
             return process(loader if trainer.training or trainer.predicting else _with_batch_order(loader))
 
         steps = {name: partial(self._step, trainer, getattr(strategy, name)) for name in _STEPS}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -16,18 +16,31 @@ from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.capture.losses import PerSample
 from lit_attrib.capture.reader import Extract
 from lit_attrib.capture.sources import Data
-from lit_attrib.causes.labelled import LabelledSamples, class_number
+from lit_attrib.causes.edits import Edits, edits_frame, found_in
+from lit_attrib.causes.labelled import LabelledSamples, class_number, previews
 from lit_attrib.causes.proof import prove
 from lit_attrib.exceptions import InputError
 from lit_attrib.options import whole_number
 from lit_attrib.reports.blame import show_blame
 from lit_attrib.reports.writer import ReportWriter, saved
 from lit_attrib.retrain.loop import SubsetRetrainLoop
-from lit_attrib.storage.files import PathLike
-from lit_attrib.storage.scores import Scores
+from lit_attrib.samples.edited import DatasetIdentity
+from lit_attrib.storage.files import PathLike, as_path
+from lit_attrib.storage.scores import Scores, load_scores
+from lit_attrib.storage.stored import BLAME, Preview, StoredResult
+
+_SCORES = "blame_scores.safetensors"
+_PREVIEWS = 100  # of the most blamed, besides those that are listed for a mistake
 
 
-@dataclass(frozen=True, eq=False)
+class _Origin(NamedTuple):
+    """What a blame was worked out from, which is not stored with it."""
+
+    problem: AttributionProblem
+    train: LabelledSamples
+
+
+@dataclass(eq=False)
 class Blame:
     """Indices are positions in the datasets, and a negative score lowers the margin of the true class.
 
@@ -37,15 +50,16 @@ class Blame:
             index, label, score, source.
         ranking: All training samples by their score summed over the mistakes, the most blamed first.
         scores: (train, errors)
+        proof: What `prove` last returned, which is saved with the rest.
     """
 
     errors: pd.DataFrame
     samples: pd.DataFrame = field(repr=False)
     ranking: pd.DataFrame = field(repr=False)
     scores: Scores = field(repr=False)
-    _problem: AttributionProblem = field(repr=False)
-    _train: LabelledSamples = field(repr=False)
-    _queries: LabelledSamples = field(repr=False)
+    _previews: dict[str, dict[int, Preview]] = field(repr=False)
+    _origin: _Origin | None = field(default=None, repr=False)
+    proof: pd.DataFrame | None = field(default=None, repr=False)
 
     def prove(self, *, remove: int | None = None, runs: int = 5) -> pd.DataFrame:
         """Retrain on all data, without the blamed samples, and without as many random ones of the same classes.
@@ -59,19 +73,56 @@ class Blame:
             `change` from "nothing" under the same seeds, within `low` and `high`; how many errors `flipped`, being
             right in most runs; and the `accuracy` on all queries.
         """
-        if remove is None:
-            blamed = self.samples.loc[self.samples["pushed"] == "towards", "index"].unique()
-        else:
-            blamed = self.ranking["index"].to_numpy()[: whole_number("remove", remove, least=1)]
-        errors = np.isin(self._queries.indices, self.errors["query"])
-        return prove(self._problem, self._train, blamed, errors, whole_number("runs", runs, least=2))
+        problem, train = self._live()
+        errors = np.isin(problem.queries.indices, self.errors["query"])
+        self.proof = prove(problem, train, self._blamed(remove), errors, whole_number("runs", runs, least=2))
+        return self.proof
+
+    def edits(self, *, remove: int | None = None) -> Edits:
+        """Edits that drop the samples that `prove` would remove. These queries chose them, so `verify` needs others."""
+        problem, train = self._live()
+        blamed, size = np.isin(train.indices, self._blamed(remove)), len(train.indices)
+        order = np.searchsorted(train.indices.numpy(), self.ranking["index"])
+        frame = edits_frame(
+            train,
+            order[np.argsort(~blamed[order], kind="stable")],
+            np.full(size, -1),
+            action=np.where(blamed, "drop", "keep"),
+            p_wrong=np.full(size, np.nan),
+            reason=np.where(blamed, "it pushes towards a mistake", "it is not among the most blamed"),
+        )
+        identity, found = DatasetIdentity.of_samples(problem.train), found_in(train.dataset, frame, maker="blame")
+        return Edits(frame, identity, problem.queries.identities, found)
 
     def save(self, dirpath: PathLike, logger: Any = None) -> Path:
-        """Write the tables and the picture rows into a new folder, and to `logger` if that is TensorBoard's."""
+        """Write the tables and the picture rows into a new folder, and to `logger` if there is one."""
         return saved(self._show, dirpath, logger)
 
+    @classmethod
+    def load(cls, dirpath: PathLike) -> Self:
+        """From the folder that `save` wrote. Without its model and data, it can neither prove nor make edits."""
+        stored = StoredResult.read(BLAME, dirpath)
+        errors, samples, ranking, proof = map(stored.tables.get, ("errors", "samples", "ranking", "proof"))
+        scores, proof = load_scores(as_path(dirpath) / _SCORES), None if proof is None else proof.set_index("without")
+        return cls(errors, samples, ranking, scores, stored.previews, None, proof)
+
+    def _blamed(self, remove: int | None) -> np.ndarray:
+        if remove is None:
+            return self.samples.loc[self.samples["pushed"] == "towards", "index"].unique()
+        return self.ranking["index"].to_numpy()[: whole_number("remove", remove, least=1)]
+
+    def _live(self) -> _Origin:
+        if self._origin is None:
+            raise InputError("A blame that was loaded has neither its model nor its data. Call blame again.")
+        return self._origin
+
     def _show(self, writer: ReportWriter) -> None:
-        show_blame(writer, self.errors, self.samples, self.ranking, self._queries.sample, self._train.sample)
+        tables = {"errors": self.errors, "samples": self.samples, "ranking": self.ranking}
+        tables |= {} if self.proof is None else {"proof": self.proof.reset_index()}
+        stored = StoredResult(BLAME, {"method": self.scores.details.get("method")}, tables, self._previews)
+        stored.write(writer.folder)
+        self.scores.save(writer.folder / _SCORES)
+        show_blame(writer, stored)
 
 
 def blame(
@@ -122,9 +173,10 @@ def blame(
         for sign in (-1, 1)
     ]
     totals, order = values.sum(dim=1).sort(stable=True)
-    return Blame(
-        found, pd.concat(sides, ignore_index=True), train.frame(order, score=totals), scores, problem, train, asked
-    )
+    samples, ranking = pd.concat(sides, ignore_index=True), train.frame(order, score=totals)
+    wanted = [*samples.sort_values("rank", kind="stable")["index"], *ranking["index"][:_PREVIEWS]]
+    shown = {"queries": previews(asked.dataset, found["query"]), "train": previews(train.dataset, wanted)}
+    return Blame(found, samples, ranking, scores, shown, _Origin(problem, train))
 
 
 def _worst(queries: LabelledSamples, said: Tensor, margins: Tensor, cell: Sequence[int | str] | None) -> Tensor:

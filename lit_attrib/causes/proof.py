@@ -7,6 +7,7 @@ from scipy import stats
 
 from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.causes.labelled import LabelledSamples
+from lit_attrib.causes.retraining import of_same_classes, without
 from lit_attrib.exceptions import InputError
 
 
@@ -20,10 +21,10 @@ def prove(
     removals = {
         "nothing": [blamed[:0]] * runs,
         "blamed": [blamed] * runs,
-        "random": [_of_same_classes(train, blamed, rng) for _ in range(runs)],
+        "random": [of_same_classes(train, blamed, rng, pool=~np.isin(indices, blamed)) for _ in range(runs)],
     }
     outcomes = {
-        name: _retrain(problem, [np.setdiff1d(indices, gone) for gone in removed], f"Without {name}")
+        name: _retrain(problem, [without(indices, gone) for gone in removed], f"Without {name}")
         for name, removed in removals.items()
     }
     rows, baseline = [], outcomes["nothing"][0][:, errors].mean(axis=1)
@@ -36,20 +37,6 @@ def prove(
         )
     columns = ["removed", "margin", "change", "low", "high", "flipped", "accuracy"]
     return pd.DataFrame(rows, pd.Index(list(outcomes), name="without"), columns)
-
-
-def _of_same_classes(train: LabelledSamples, blamed: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    indices, labels = train.indices.numpy(), train.labels.numpy()
-    guilty, drawn = np.isin(indices, blamed), [blamed[:0]]
-    for label, count in zip(*np.unique(labels[guilty], return_counts=True), strict=True):
-        others = indices[~guilty & (labels == label)]
-        if len(others) < count:
-            raise InputError(
-                f"{count} samples of the class {train.names[label]!r} are blamed, which leaves only {len(others)} "
-                "to compare them with. Lower top or remove."
-            )
-        drawn.append(rng.choice(others, count, replace=False))
-    return np.concatenate(drawn)
 
 
 def _retrain(problem: AttributionProblem, subsets: list[np.ndarray], title: str) -> tuple[np.ndarray, np.ndarray]:

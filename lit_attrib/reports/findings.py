@@ -8,7 +8,6 @@ from lit_attrib.metrics.calibration import HIGHEST, LOWEST
 from lit_attrib.reports.style import short
 
 _MOST_NAMED = 3
-DOUBTFUL = 0.1  # a label's probability under the models that never saw it
 
 
 def on_caveats(results: Mapping[str, Any]) -> list[str]:
@@ -101,7 +100,7 @@ def on_audit(doubted: Sequence[int], judged: int, verdicts: Mapping[str, int]) -
     counts = ", ".join(f"{verdict} ({count:,})" for verdict, count in verdicts.items())
     sentences = [
         f"The models that never saw a sample doubt the labels of {len(doubted):,} of {judged:,} training samples, "
-        f"giving them a probability below {DOUBTFUL:.0%}."
+        "finding them more likely wrong than right."
     ]
     if doubted:
         sentences.append(f"The likeliest label errors are at index {', '.join(map(str, doubted[:_MOST_NAMED]))}.")

@@ -6,8 +6,7 @@ from lit_attrib.attribution.attribute import Attributor
 from lit_attrib.causes import auditing, blaming
 from lit_attrib.exceptions import InputError
 from lit_attrib.options import whole_number
-from lit_attrib.reports.findings import on_proof
-from lit_attrib.reports.frames import as_rows, show_frame
+from lit_attrib.reports.frames import as_rows
 from lit_attrib.stages.attribute import attributors
 from lit_attrib.stages.state import Run
 
@@ -18,15 +17,15 @@ def blame(run: Run) -> None:
     found = blaming.blame(
         run.module, run.data, run.data, run.loop, attributor=method, **{"seed": run.config.seed} | options | own
     )
-    found._show(run.writer)
     run.results["blame"] = {"method": found.scores.details.get("method"), "errors": found.errors["query"].tolist()}
-    run.tables.append(as_rows(found.errors.drop(columns="source")))
-    if runs:
-        proof = found.prove(remove=remove, runs=runs)
-        show_frame(run.writer, "blame/proof", proof)
-        run.results["blame"]["proof"] = proof.to_dict("index")
-        run.writer.say("proof", on_proof(run.results["blame"]["proof"], len(found.errors)))
-        run.tables.append(as_rows(proof))
+    run.tables.append(as_rows(found.errors[["query", "label", "prediction", "confidence", "margin"]]))
+    try:
+        if runs:
+            proof = found.prove(remove=remove, runs=runs)
+            run.results["blame"]["proof"] = proof.to_dict("index")
+            run.tables.append(as_rows(proof))
+    finally:  # a proof that fails must not cost the blame
+        found._show(run.writer)
 
 
 def check_blame(run: Run) -> None:
@@ -52,6 +51,8 @@ def audit(run: Run) -> None:
     counts = found.queries["verdict"].value_counts()
     run.results["audit"] = {"queries": counts.to_dict()}
     run.tables += [
-        as_rows(found.train.drop(columns=["source", "held_out_models"]).head(5)),
+        as_rows(
+            found.train[["index", "label", "suggested", "p_wrong", "held_out_probability", "memorisation"]].head(5)
+        ),
         as_rows(counts.to_frame("queries")),
     ]

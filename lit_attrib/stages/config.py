@@ -22,15 +22,16 @@ _GROUPS = ("stages", "model", "data", "trainer", "callbacks", "logger", "retrain
 _SETTINGS = ("name", "seed", "output_dir", "batch_size", "num_queries", "checkpoint", "min_accuracy", "max_ece")
 _BANK = ("dir", "num_subsets", "ratio", "runs_per_subset", "weights", "store", "time_limit")
 _KEYS = {
-    "": (*_GROUPS, *_SETTINGS, "format", "n_clusters", "behavior", "counterfactuals", "blame"),
+    "": (*_GROUPS, *_SETTINGS, "format", "n_clusters", "behavior", "counterfactuals", "blame", "curate"),
+    "curate": ("policy", "splits", "label", "edits", "runs", "measure"),
     "blame": ("cell", "num_errors", "top", "runs", "remove"),
     "retrain": (*_BANK, "devices", "stack", "accelerator", "threads", "workers_per_gpu", "executor", "shard"),
     "lds": ("target", "aggregation", "resamples"),
 }
 _SECTIONS = ("model", "trainer", "retrain", "attributor", "lds")
-_OPTIONAL_SECTIONS = ("data", "callbacks", "logger", "blame", "behavior", "behavior.tests", "behavior.model")
+_OPTIONAL_SECTIONS = ("data", "callbacks", "logger", "blame", "curate", "behavior", "behavior.tests", "behavior.model")
 _PATHS = ("output_dir", "retrain.dir")
-_OPTIONAL_PATHS = ("checkpoint", "behavior.suite", "counterfactuals.data_path")
+_OPTIONAL_PATHS = ("checkpoint", "behavior.suite", "counterfactuals.data_path", "curate.edits")
 _PLAIN_TYPES = {
     int: "a whole number",
     float: "a decimal number",

@@ -11,6 +11,7 @@ from lit_attrib.stages.attribute import attribute, check_attributors
 from lit_attrib.stages.behave import behave, check_suite
 from lit_attrib.stages.blame import audit, blame, check_blame
 from lit_attrib.stages.config import check, unknown
+from lit_attrib.stages.curate import check_curate, curate
 from lit_attrib.stages.evaluate import evaluate
 from lit_attrib.stages.explain import explain
 from lit_attrib.stages.fit import fit
@@ -39,6 +40,7 @@ STAGES = {
     "lds": Stage(lds, check=check_subsets),
     "blame": Stage(blame, needs_fit=True, check=check_blame),
     "audit": Stage(audit),
+    "curate": Stage(curate, check=check_curate),
     "explain": Stage(explain),
 }
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from lit_attrib.behavior import Suite
 from lit_attrib.callbacks.behavior import BehaviorMonitor
+from lit_attrib.callbacks.labels import LabelMonitor
 from lit_attrib.callbacks.monitor import Monitor
 from lit_attrib.callbacks.prediction import PredictionCallback
 from lit_attrib.capture.hooks import is_a
@@ -152,7 +153,7 @@ class Run:
         figures |= {f"1_results/{name}": value for name, value in main_figures(self.results).items()}
         self.writer.hyperparameters(hparams(self.settings), figures)
         for callback in self._callbacks:
-            for card in callback.cards if isinstance(callback, Monitor | BehaviorMonitor) else ():
+            for card in callback.cards if isinstance(callback, Monitor | BehaviorMonitor | LabelMonitor) else ():
                 self.writer.card.adopt(card)
         self.writer.flush()
 

@@ -25,9 +25,10 @@ from torch.utils.data import (
     default_collate,
 )
 
-from lit_attrib import Diagnostics, ErrorSliceMonitor, ExpectedCalibrationError, ThresholdStopping
+from lit_attrib import Diagnostics, ErrorSliceMonitor, ExpectedCalibrationError, LabelMonitor, ThresholdStopping
 from lit_attrib.mistakes.slice_summaries import sample_rows
 from lit_attrib.reports.writer import ReportWriter
+from tests.callbacks import test_labels
 from tests.callbacks.helpers import Echo, overconfident, rows, validate
 
 Z, Y = overconfident(101)
@@ -123,6 +124,15 @@ def noisy(logits, labels):
     return F.cross_entropy(logits + torch.distributed.get_rank() * 0.1 * torch.randn_like(logits), labels)
 
 
+def fit_with_label_monitor():
+    """Over an odd number of samples, so that one is drawn twice."""
+    monitor, data = LabelMonitor(), DataLoader(Subset(test_labels.NUMBERED, range(239)), 60, shuffle=True)
+    sums = test_labels.fit(monitor, make_module=test_labels.Numbered, data=data, devices=2, strategy="ddp").sums
+    torch.distributed.all_reduce(sums)
+    test_labels.assert_same_means(monitor, sums[:239])
+    return monitor.edits.dropped
+
+
 def run_cases():
     def case(name, data, module=Echo, extra=(), **options):
         monitor = Diagnostics(dirpath=name)
@@ -164,6 +174,7 @@ def run_cases():
     slicer = ErrorSliceMonitor(dirpath="sliced")
     case("sliced", rows(Z, Y, 8), extra=[slicer])
     found["sliced"]["samples"] = list(sample_rows(slicer.result))
+    found["labels"] = fit_with_label_monitor()
     Path(f"rank{torch.distributed.get_rank()}.json").write_text(json.dumps(found))
 
 
@@ -246,6 +257,11 @@ def test_samples_that_differently_seeded_ranks_miss_are_reported(found):
 
 def test_ranks_stop_together_and_by_all_their_data(found):
     assert len(found["stopped"]["index"]) < 400 and len(found["not stopped"]["index"]) == 800
+
+
+def test_every_rank_has_the_edits_from_all_ranks_steps(found, folder):
+    assert len(found["labels"]) > 20 and np.mean(np.array(found["labels"]) < 48) > 0.9
+    assert [path.name for path in (folder / "labels").iterdir()] == ["train_step16"]
 
 
 if __name__ == "__main__":

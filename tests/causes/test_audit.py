@@ -7,7 +7,7 @@ from hypothesis.extra.numpy import arrays
 from sklearn.metrics import roc_auc_score
 from torch.utils.data import DataLoader
 
-from lit_attrib import audit
+from lit_attrib import Audit, audit
 from lit_attrib.exceptions import InputError
 from lit_attrib.metrics.luck import verdicts
 from tests.causes.test_blame import QUERIES, make_module, pictures
@@ -34,10 +34,13 @@ def test_against_a_loop_over_the_models_and_flipped_labels_come_first(tmp_path):
         assert (row["held_out_probability"], row["memorisation"], row["held_out_models"]) == pytest.approx(
             [float(figure) for figure in expected], abs=1e-5
         )
-    assert roc_auc_score(found.train["index"] < 9, -found.train["held_out_probability"]) > 0.98
-    assert found.train.set_index("index").loc[0, "suggested"] == "cat"
+    assert roc_auc_score(found.train["index"] < 9, found.train["p_wrong"]) > 0.98
+    assert found.train["p_wrong"].is_monotonic_decreasing
+    assert found.train["label_number"].tolist() == labels[found.train["index"].tolist()].tolist()
+    assert found.train.set_index("index").loc[0, ["suggested", "suggested_number"]].tolist() == ["cat", 0]
     assert found.queries.sort_values("index")["wrong"].tolist() == pytest.approx(torch.stack(wrong).double().mean(0))
     assert (found.save(tmp_path / "audit") / "audit_label_errors.png").exists()
+    assert Audit.load(tmp_path / "audit").train.equals(found.train)
 
 
 def test_a_sample_that_no_model_left_out_has_no_figure_and_other_data_is_refused():

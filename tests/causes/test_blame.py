@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from lit_attrib import ModelBank, blame
+from lit_attrib import Blame, ModelBank, blame, verify
 from lit_attrib.exceptions import InputError
 from tests.toys import Toy, make_loop, margins, trained
 
@@ -67,6 +67,13 @@ def test_the_planted_group_is_blamed_and_proved(module):
             means[name].append(margins(twin(inputs), labels)[:5].mean().item())
     expected = stats.ttest_rel(means["blamed"], means["nothing"]).confidence_interval()
     assert tuple(proof.loc["blamed", ["low", "high"]]) == pytest.approx(tuple(expected), abs=1e-4)
+
+    loaded = Blame.load(found.save("blame"))
+    assert loaded.proof.equals(proof) and loaded.samples.equals(found.samples)
+    assert torch.equal(loaded.scores.values, found.scores.values)
+    assert found.edits().dropped == list(range(8)) and len(found.edits().apply(DATA.dataset)) == 90
+    with pytest.raises(InputError, match="chose the edits"):
+        verify(loop, found.edits(), QUERIES)
 
 
 def test_saving_keeps_text_as_text_and_earlier_results(module, tmp_path):

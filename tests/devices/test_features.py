@@ -11,16 +11,22 @@ from torch.nn import functional as F
 
 from lit_attrib import (
     Diagnostics,
+    LabelMonitor,
     attribute,
     audit,
     blame,
     calculate_lds_groundtruth,
+    calibrate,
+    curate,
     ground_truth,
     lds,
+    prediction_table,
     retrain_subset,
+    verify,
 )
 from lit_attrib.exceptions import InputError
 from tests.attribution.test_losses import focal
+from tests.causes.planted import TEST, loop_on, planted
 from tests.devices.fake_device import NAME, without_float64
 from tests.retrain.test_stack import convolutional, normed, tied, toy
 from tests.toys import QUIET, Blobs, Toy, assert_same_bank, loader, make_loop, smooth_net, trained
@@ -147,3 +153,23 @@ def test_diagnostics_give_the_cpus_figures_and_leave_training_as_it_was(device, 
     torch.testing.assert_close(fit(NAME)[0], fit(NAME, Diagnostics(dirpath=tmp_path))[0], atol=0, rtol=0)
     far, near = (fit(place, Diagnostics(dirpath=tmp_path), dropout=0)[1] for place in (NAME, "cpu"))
     assert len(far) > 5 and far == pytest.approx(near, abs=1e-4, nan_ok=True)
+
+
+def test_curation_its_gain_and_a_decision(device):
+    data, results = planted(), []
+    for accelerator in ("gpu", "cpu"):
+        loop = loop_on(data, accelerator, accelerator=accelerator, trainer={"max_epochs": 4})
+        edits = curate(loop, policy="relabel", splits=2)
+        results.append([edits.estimated_wrong / 240, verify(loop, edits, TEST, runs=2).after])
+    assert results[0] == pytest.approx(results[1], abs=0.01)
+    logits, labels = data.tensors[0][:, :3], data.tensors[1]
+    decision = calibrate(prediction_table(logits, labels), accuracy=0.6)
+    assert torch.equal(decision.decide(logits), decision.to(device).decide(logits.to(device)).cpu())
+
+
+def test_the_label_monitor(device, no_pictures):
+    far, near = LabelMonitor(), LabelMonitor()
+    for monitor, accelerator in [(far, NAME), (near, "cpu")]:
+        torch.manual_seed(0)
+        trained(Toy(), loader(), 2, callbacks=[monitor], accelerator=accelerator)
+    close(far.state_dict(), near.state_dict())

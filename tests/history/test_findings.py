@@ -54,7 +54,7 @@ def test_a_comparison_a_blame_and_an_audit_have_them():
     blamed = blame(trained(Toy(), loader()), loader(), loader(40, seed=1), attributor="grad_dot")
     assert f"most to blame are at index {blamed.ranking['index'][0]}," in findings(blamed.save("blame"))
     audited = audit(make_loop(num_subsets=6).run(), Toy(), loader(), loader(40, seed=1), devices=1)
-    doubted = (audited.train["held_out_probability"] < 0.1).sum()
+    doubted = (audited.train["p_wrong"] > 0.5).sum()
     assert f"doubt the labels of {doubted} of " in findings(audited.save("audit")) and "The 40 queries" in findings(
         "audit"
     )

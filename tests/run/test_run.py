@@ -227,3 +227,17 @@ def test_blame_from_the_command_line_and_tracin_on_its_checkpoints(run, capsys):
     assert sum(results["audit"]["queries"].values()) == 40 and "flipped" in capsys.readouterr().out
     assert len(list(Path("out/checkpoints").iterdir())) == 3
     assert {"blame/rows", "audit/label_errors"} <= set(EventAccumulator("out").Reload().Tags()["images"])
+
+
+def test_curation_from_the_command_line_and_a_reviewed_file(run, no_pictures):
+    small = "+experiment=curate_mnist model=logreg data.train_size=300 batch_size=150 num_queries=100 "
+    small += "trainer.max_epochs=8 retrain.devices=1 curate.splits=2"
+    run(f"{small} curate.policy=drop_doubtful curate.runs=0 output_dir=out")
+    assert json.loads(Path("out/results.json").read_text())["curate"]["dropped"] > 30
+    run(f"{small} curate.edits=out/figures/edits.csv curate.runs=2 output_dir=again")
+    accuracy = json.loads(Path("again/results.json").read_text())["curate"]["gain"]["accuracy"]
+    assert EventAccumulator("again").Reload().Scalars("gain/accuracy_after")[0].value == pytest.approx(
+        accuracy["after"]
+    )
+    with pytest.raises(SystemExit, match="for another dataset"):
+        run(f"{small} curate.edits=out/figures/edits.csv seed=1")

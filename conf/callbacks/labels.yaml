@@ -1,0 +1,4 @@
+labels:
+  _target_: lit_attrib.LabelMonitor
+  dirpath: ${output_dir}/diagnostics
+  policy: drop  # or relabel, keep

@@ -1,0 +1,107 @@
+"""The stored form of a curation, a gain, a blame or an audit: one JSON file that holds all it takes to draw them.
+
+Nothing here needs torch, so that a viewer can read these files.
+"""
+
+import base64
+import io
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from lit_attrib.exceptions import InputError, one_line
+from lit_attrib.storage.files import Format, PathLike, as_address, atomic_write
+
+CURATION = Format("lit_attrib.curation", 1)
+GAIN = Format("lit_attrib.gain", 1)
+BLAME = Format("lit_attrib.blame", 1)
+AUDIT = Format("lit_attrib.audit", 1)
+
+Preview = Image.Image | str  # a sample's thumbnail, or the start of its text
+MOST_PREVIEWS = 1000  # of one set of samples
+_PNG = "data:image/png;base64,"
+
+
+@dataclass(frozen=True, eq=False)
+class StoredResult:
+    """Attributes:
+    figures: Plain values, with None for an undefined one.
+    previews: By the set of samples, such as "train", and then by the index in its dataset.
+    """
+
+    kind: Format
+    figures: dict[str, Any] = field(default_factory=dict)
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict, repr=False)
+    previews: dict[str, dict[int, Preview]] = field(default_factory=dict, repr=False)
+
+    def write(self, folder: Path) -> None:
+        content = {
+            "format": str(self.kind),
+            "figures": self.figures,
+            "tables": {name: _columns(frame) for name, frame in self.tables.items()},
+            "previews": {
+                name: {index: _encoded(preview) for index, preview in own.items()}
+                for name, own in self.previews.items()
+            },
+        }
+        with atomic_write(file_of(self.kind, folder)) as draft:
+            draft.write_text(json.dumps(content, allow_nan=False), encoding="ascii")
+
+    @classmethod
+    def read(cls, kind: Format, path: PathLike) -> Self:
+        """From the file, or from its folder."""
+        path = file_of(kind, as_address(path)) if as_address(path).is_dir() else path
+        content = read_json(path, kind)
+        try:
+            tables = {name: _frame(columns) for name, columns in content["tables"].items()}
+            previews = {
+                name: {int(index): _decoded(entry) for index, entry in own.items()}
+                for name, own in content["previews"].items()
+            }
+            return cls(kind, content["figures"], tables, previews)
+        except (LookupError, TypeError, ValueError, AttributeError, OSError) as error:
+            raise InputError(f"{path} is not whole ({one_line(error)}). Save it again.") from error
+
+
+def file_of(kind: Format, folder: Path) -> Path:
+    return folder / f"{kind.name.rpartition('.')[2]}.json"
+
+
+def read_json(path: PathLike, kind: Format) -> dict[str, Any]:
+    try:
+        content = json.loads(as_address(path).read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read as a {kind.name} file ({one_line(error)}). Check the path.") from error
+    kind.check(content.get("format") if isinstance(content, dict) else None, path)
+    return content
+
+
+def data_uri(picture: Image.Image) -> str:
+    picture.save(content := io.BytesIO(), "PNG")
+    return _PNG + base64.b64encode(content.getvalue()).decode()
+
+
+def _columns(frame: pd.DataFrame) -> dict[str, list[Any]]:
+    """JSON has neither NaN nor infinity, so those are null."""
+    defined = frame.notna() & ~frame.isin([np.inf, -np.inf])
+    return {str(name): frame[name].astype(object).where(defined[name], None).tolist() for name in frame}
+
+
+def _frame(columns: Mapping[str, list[Any]]) -> pd.DataFrame:
+    return pd.DataFrame({name: [np.nan if one is None else one for one in own] for name, own in columns.items()})
+
+
+def _encoded(preview: Preview) -> dict[str, str]:
+    return {"text": preview} if isinstance(preview, str) else {"picture": data_uri(preview)}
+
+
+def _decoded(entry: Mapping[str, str]) -> Preview:
+    if "text" in entry:
+        return str(entry["text"])
+    return Image.open(io.BytesIO(base64.b64decode(entry["picture"].removeprefix(_PNG))), formats=["PNG"]).copy()
