@@ -18,6 +18,7 @@ event_file_writer._global_uid = event_file_writer.AtomicCounter(10**6)
 @pytest.fixture(autouse=True)
 def own_folder_and_seed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PL_GLOBAL_SEED", raising=False)  # an earlier test's seed_everything would reseed each Trainer
     torch.manual_seed(0)
     np.random.seed(0)
 

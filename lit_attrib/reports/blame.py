@@ -35,7 +35,8 @@ def show_blame(writer: ReportWriter, stored: StoredResult) -> None:
 def show_audit(writer: ReportWriter, stored: StoredResult) -> None:
     samples, shown = stored.tables["train"], stored.previews["train"]
     p_wrong, verdicts = samples["p_wrong"], stored.tables["queries"]["verdict"].value_counts().to_dict()
-    writer.say("audit", *on_audit(samples["index"][p_wrong > 0.5].tolist(), int(p_wrong.count()), verdicts))
+    found = on_audit(samples["index"][p_wrong > 0.5].tolist(), int(p_wrong.count()), verdicts)
+    writer.say("audit", *found, *stored.figures["caveats"])
     for name, frame in stored.tables.items():
         show_frame(writer, f"audit/{name}", frame)
     suspects = samples.dropna(subset="p_wrong").head(_SUSPECTS).to_dict("records")

@@ -167,8 +167,7 @@ def run_cases():
     case("dropout stream", DataLoader(Stream(), 8), lambda: Echo(noisy))
     case("regrouped", DataLoader(TensorDataset(Z, Y), batch_sampler=Sorted(range(101), 8, False)))
     case("whole batches", DataLoader(list(zip(Z.split(40), Y.split(40), strict=True)), None))
-    torch.manual_seed(rank)
-    case("unequal seeds", rows(Z, Y, sampler=SubsetRandomSampler(range(101))))
+    case("unequal seeds", rows(Z, Y, sampler=SubsetRandomSampler(range(101), torch.Generator().manual_seed(rank))))
     for name, (data, module) in unnamed_cases().items():
         case(name, data, module)
     slicer = ErrorSliceMonitor(dirpath="sliced")

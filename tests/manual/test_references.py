@@ -42,7 +42,8 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_page_export_and_config_key_is_listed():
-    assert [page for page in PAGES if page != "README" and f"(docs/{page}.md)" not in text_of("README")] == []
+    contents = text_of("README").replace("(docs/", "(") + text_of("architecture")
+    assert [page for page in PAGES if page != "README" and f"({page}.md)" not in contents] == []
     assert [name for module in MODULES[:5] for name in module.__all__ if f"`{name}`" not in text_of("api")] == []
     words = set(re.findall(r"\w+", MANUAL))
     passed_on = ("experiment/", "trainer/", "logger/", "model/convnext")  # Lightning's and transformers' own arguments
