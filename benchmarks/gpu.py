@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 import torch
-from retrain import RECIPES, RUNS, Case, Timing, best_device, measure
+from retrain import RECIPES, RUNS, Case, Timing, best_device, extrapolated, measure
 from sklearn.datasets import load_sample_images
 
 from lit_attrib.data import MNIST5k
@@ -60,12 +60,6 @@ GOALS = {
     "mlp": Goal(digits, 100, {"whole": 50, "warm": 100}),
     "resnet9": Goal(crops, 10, {"whole": 2}),  # 500 of these would not fit in the time
 }
-
-
-def extrapolated(timing: Timing, factor: float) -> Timing:
-    """For `factor` times as many fits. The start of the process counts once."""
-    warm = factor * timing.warm
-    return Timing(timing.whole - timing.warm + warm, warm, timing.accuracy)
 
 
 def compare(name: str, device: str, seconds_left: Callable[[], float], *, tiny: bool) -> bool:

@@ -2,7 +2,7 @@
 
     python benchmarks/real_models.py dinov2 augmented jpeg --cifar DIR     # DIR/train/<class>/*.jpg, and DIR/test
     python benchmarks/real_models.py minilm --trec DIR                     # DIR/train.csv.gz, and test.csv.gz
-    python benchmarks/real_models.py template
+    python benchmarks/real_models.py template plain
 
 Each side is a fresh process, timed from start to exit. Plain fits are timed on a few models, and extrapolated.
 """
@@ -25,11 +25,12 @@ from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.utils.data import DataLoader, Dataset, TensorDataset
+from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset
 from torchmetrics import Accuracy, MaxMetric, MeanMetric
 
 from lit_attrib import SubsetRetrainLoop, audit
 from lit_attrib.data import MNIST5k
+from lit_attrib.isolation import quiet_lightning
 from lit_attrib.retrain.data import TrainingData
 
 RUNS = 5
@@ -191,6 +192,37 @@ def ordinary(args: argparse.Namespace, loop: Any) -> None:
     print(time.perf_counter() - start)
 
 
+def plain_cost(fits: int = 6) -> None:
+    """What the loop adds to a fit that it cannot stack, with one thread. The two take turns."""
+    (data := MNIST5k()).setup("fit")
+    quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
+    make_trainer = partial(Trainer, max_epochs=10, limit_val_batches=0, accelerator="cpu", **quiet)
+    torch.set_num_threads(1)
+
+    def make_module() -> Head:
+        (module := Head(10)).head = nn.Sequential(nn.Flatten(), nn.Linear(784, 128), nn.ReLU(), nn.Linear(128, 10))
+        return module
+
+    def by_hand(folder: str) -> None:
+        for _ in range(fits):
+            half = Subset(data.train_set, torch.randperm(len(data.train_set))[::2].tolist())
+            make_trainer().fit(make_module(), DataLoader(half, 64, shuffle=True))
+
+    def by_loop(folder: str) -> None:
+        options = {"num_subsets": fits, "runs_per_subset": 1, "stack": 1, "devices": 1, "accelerator": "cpu"}
+        train = DataLoader(data.train_set, 64, shuffle=True)
+        SubsetRetrainLoop(make_module, train, folder, make_trainer=make_trainer, **options).run()
+
+    taken: dict[Any, list[float]] = {by_hand: [], by_loop: []}
+    for side in [*taken] * 2:
+        with tempfile.TemporaryDirectory() as folder, quiet_lightning():
+            start = time.perf_counter()
+            side(folder)
+            taken[side].append(time.perf_counter() - start)
+    peer, ours = map(min, taken.values())
+    print(f"plain, {fits} models: ours {ours:.1f} s, Trainer.fit {peer:.1f} s: {ours / peer:.2f}x as long")
+
+
 FEW = {"template": 20, "jpeg": 8, "augmented": 2}  # plain fits to time
 SUBSETS = {"dinov2": 100, "minilm": 100, "template": 100, "jpeg": 40, "augmented": 100}
 
@@ -207,7 +239,7 @@ def seconds_of(side: str, name: str, subsets: int) -> float:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="+", choices=list(SUBSETS))
+    parser.add_argument("names", nargs="+", choices=[*SUBSETS, "plain"])
     parser.add_argument("--cifar", type=Path)
     parser.add_argument("--trec", type=Path)
     parser.add_argument("--size", type=int, default=112, help="pixels for DINOv2")
@@ -220,6 +252,9 @@ if __name__ == "__main__":
             shape = {"dirpath": folder, "num_subsets": SUBSETS[args.name], "runs_per_subset": RUNS}
             (ordinary if args.name in FEW else frozen)(args, partial(SubsetRetrainLoop, **shape))
     for name in () if args.side else args.names:
+        if name == "plain":
+            plain_cost()
+            continue
         ours, peer = (seconds_of(side, name, SUBSETS[name]) for side in ("ours", "peer"))
         beside = f"plain fits {peer:.0f} s: {peer / ours:.1f}x as fast" if name in FEW else ""
         beside = beside or f"features cached by hand {peer:.0f} s: {ours / peer:.2f}x as long"

@@ -191,7 +191,13 @@ def matmul_rate(device: str) -> float:
     return 2 * len(matrix) ** 3 / min(timeit.repeat(lambda: (matrix @ matrix)[0, 0].item(), number=1, repeat=10))
 
 
-def compare(case: Case, peers: list[str] | None, cifar: str | None) -> None:
+def extrapolated(timing: Timing, factor: float) -> Timing:
+    """For `factor` times as many fits. The start of the process counts once."""
+    warm = factor * timing.warm
+    return Timing(timing.whole - timing.warm + warm, warm, timing.accuracy)
+
+
+def compare(case: Case, peers: list[str] | None, cifar: str | None, peer_subsets: int | None) -> None:
     from lit_attrib.data import CIFAR10, MNIST5k
 
     name = case.name
@@ -207,7 +213,8 @@ def compare(case: Case, peers: list[str] | None, cifar: str | None) -> None:
         flush=True,
     )
     for peer in peers or [RECIPES[name].peer]:
-        theirs = measure(peer, case)
+        few = case._replace(subsets=peer_subsets) if peer_subsets and peer == "dattri" else case
+        theirs = extrapolated(measure(peer, few), case.fits / few.fits)
         print(
             f"  {peer} {theirs.whole:.0f} s (accuracy {theirs.accuracy:.4f}): {theirs.whole / ours.whole:.2f}x, "
             f"warm {theirs.warm / ours.warm:.2f}x",
@@ -230,6 +237,7 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", default=list(RECIPES)[:-1], help=", ".join(RECIPES))
     parser.add_argument("--subsets", type=int, default=100)
     parser.add_argument("--peers", nargs="+", choices=list(SIDES)[1:])
+    parser.add_argument("--dattri-subsets", type=int, help="time dattri on so many, and extrapolate")
     parser.add_argument("--cifar", help="CIFAR-10's folder, for resnet9")
     parser.add_argument("--side", choices=SIDES, help=argparse.SUPPRESS)
     parser.add_argument("--case", type=json.loads, help=argparse.SUPPRESS)
@@ -239,4 +247,5 @@ if __name__ == "__main__":
     else:
         for name in args.names:
             with tempfile.TemporaryDirectory() as folder:
-                compare(Case(name, best_device(), args.subsets, RECIPES[name].epochs, folder), args.peers, args.cifar)
+                case = Case(name, best_device(), args.subsets, RECIPES[name].epochs, folder)
+                compare(case, args.peers, args.cifar, args.dattri_subsets)

@@ -8,6 +8,7 @@ import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from loky import process_executor
 from torch import nn
 from torch.optim import lr_scheduler
 from torch.utils.data import BatchSampler
@@ -116,3 +117,30 @@ def test_a_summary_reaches_the_event_file(tmp_path):
     with SummaryWriter(tmp_path) as writer:
         compat.add_summary(writer, scalar("our_tag", 1.0))
     assert b"our_tag" in next(tmp_path.iterdir()).read_bytes()
+
+
+def test_shortened_epochs_still_validate():
+    class Short(Callback):
+        validations = 0
+
+        def on_train_start(self, trainer, module):
+            compat.shorten_epochs(trainer, 2)
+
+        def on_validation_end(self, trainer, module):
+            self.validations += not trainer.sanity_checking
+
+    assert trained(Toy(), Blobs(), 3, callbacks=[short := Short()]).trainer.global_step == 6
+    assert short.validations == 3
+
+
+def test_a_dispatch_mode_stands_in_for_operations():
+    ones = torch.ones(2)
+    with compat.dispatch_mode(lambda operation, args, kwargs: 10 * operation(*args, **kwargs)):
+        total = ones + ones
+    assert total.tolist() == [20, 20]
+
+
+def test_lokys_limit_on_growth_is_lifted(monkeypatch):
+    monkeypatch.setattr("loky.process_executor._MAX_MEMORY_LEAK_SIZE", 1)  # which fails if the name is gone
+    compat.allow_worker_to_grow()
+    assert process_executor._MAX_MEMORY_LEAK_SIZE > 2**60

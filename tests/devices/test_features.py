@@ -28,6 +28,7 @@ from lit_attrib.exceptions import InputError
 from tests.attribution.test_losses import focal
 from tests.causes.planted import TEST, loop_on, planted
 from tests.devices.fake_device import NAME, without_float64
+from tests.retrain.test_cache import PROBES
 from tests.retrain.test_stack import convolutional, normed, tied, toy
 from tests.toys import QUIET, Blobs, Toy, assert_same_bank, loader, make_loop, smooth_net, trained
 
@@ -173,3 +174,13 @@ def test_the_label_monitor(device, no_pictures):
         torch.manual_seed(0)
         trained(Toy(), loader(), 2, callbacks=[monitor], accelerator=accelerator)
     close(far.state_dict(), near.state_dict())
+
+
+@pytest.mark.parametrize("kind", ["plain", "pooled text"])
+def test_a_cached_backbone(device, kind):
+    make_module, data = PROBES[kind]
+    far, near = there(make_module, data(), stack=3), make_loop(make_module, data())
+    assert "backbone is frozen" in str(far.estimate())
+    assert_same_bank(far.run(), near.run(), tolerance=1e-4)
+    truth = partial(ground_truth, far.run(), make_module(), data(40, seed=1))
+    close(truth().values, truth(accelerator="cpu").values)

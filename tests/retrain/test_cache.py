@@ -342,3 +342,27 @@ def test_buffers_that_differ_between_the_models_are_never_served_from_the_cache(
     make_module = probe(22, **members)
     truth = partial(ground_truth, make_loop(make_module, num_subsets=4).run(), make_module(), vectors(20, 1))
     torch.testing.assert_close(truth().values, uncached(truth).values, atol=1e-5, rtol=0)
+
+
+class LowRank(nn.Module):
+    """LoRA: a trained update of a frozen layer."""
+
+    def __init__(self, base):
+        super().__init__()
+        self.base, self.down = base, nn.Linear(base.in_features, 2, bias=False)
+        self.up = nn.Parameter(torch.zeros(2, base.out_features))
+
+    def forward(self, x):
+        return self.base(x) + self.down(x) @ self.up
+
+
+def adapted(self):
+    Probe.__init__(self)
+    self.backbone.wide, self.backbone.out = LowRank(self.backbone.wide), LowRank(self.backbone.out)
+
+
+def test_lora_on_a_shared_base_stacks_on_padded_text():
+    loop = partial(make_loop, probe(23, __init__=adapted, forward=pooled), texts(), trainer=EXACT)
+    bank = loop(stack=3).run()
+    assert bank.history(0).stack == 3 and bank.state_dict(0)["backbone.wide.up"].any()
+    assert_same_bank(bank, loop(path="plain").run(), tolerance=1e-9)
