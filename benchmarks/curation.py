@@ -18,6 +18,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,6 +42,7 @@ from lit_attrib.data import MNIST5k
 from lit_attrib.exceptions import InputError
 from lit_attrib.isolation import quiet_lightning
 from lit_attrib.models import CNN
+from lit_attrib.models.classifier import Classifier
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 CHOSEN_ON = ("cifar-random1", "cifar-worst", "adult")  # the others had no part in choosing any setting
@@ -306,14 +308,21 @@ def scale(args: argparse.Namespace, folder: Path) -> None:
         print(f"{size:,} samples: {taken:.1f} s, {1000 * taken / size:.2f} s for each 1,000", flush=True)
 
 
+def three_blocks() -> LightningModule:
+    sizes = [(1, 32), (32, 64), (64, 128)]
+    layers = [(nn.Conv2d(a, b, 3, padding=1), nn.BatchNorm2d(b), nn.ReLU(), nn.MaxPool2d(2)) for a, b in sizes]
+    return Classifier(nn.Sequential(*chain(*layers), nn.Flatten(), nn.Linear(1152, 10)), 0.01, 0.9)
+
+
 def monitor_cost(args: argparse.Namespace, folder: Path) -> None:
     """Fits take turns, and the fastest of each kind counts."""
-    case, taken = digits(0.1)._replace(epochs=args.epochs), {False: [], True: []}
-    for watched in (False, True) * 4:
-        options = {"callbacks": [lit_attrib.LabelMonitor()] * watched, "default_root_dir": folder}
-        taken[watched].append(seconds(partial(case.fitted, case.train, 0, **options)))
-    plain, watched = min(taken[False]), min(taken[True])
-    print(f"a CNN's fit: {plain:.1f} s, with LabelMonitor {watched:.1f} s; {watched / plain - 1:+.1%}")
+    for make_module, rounds in {CNN: 4, three_blocks: 2}.items():
+        case, taken = digits(0.1)._replace(make_module=make_module, epochs=args.epochs), {False: [], True: []}
+        for watched in (False, True) * rounds:
+            options = {"callbacks": [lit_attrib.LabelMonitor()] * watched, "default_root_dir": folder}
+            taken[watched].append(seconds(partial(case.fitted, case.train, 0, **options)))
+        plain, watched = min(taken[False]), min(taken[True])
+        print(f"{make_module.__name__}: {plain:.1f} s, with LabelMonitor {watched:.1f} s; {watched / plain - 1:+.1%}")
 
 
 def monitor_text(args: argparse.Namespace, folder: Path) -> None:
