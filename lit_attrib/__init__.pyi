@@ -1,5 +1,6 @@
 from .attribution.attribute import attribute as attribute
 from .attribution.problem import AttributionProblem as AttributionProblem
+from .attribution.tokens import attribute_tokens as attribute_tokens
 from .callbacks.arrays import prediction_table as prediction_table
 from .callbacks.behavior import BehaviorMonitor as BehaviorMonitor
 from .callbacks.calibration import CalibrationMonitor as CalibrationMonitor
@@ -8,6 +9,7 @@ from .callbacks.confusion import ConfusionMonitor as ConfusionMonitor
 from .callbacks.diagnostics import Diagnostics as Diagnostics
 from .callbacks.false_positives import FalsePositiveWriter as FalsePositiveWriter
 from .callbacks.labels import LabelMonitor as LabelMonitor
+from .callbacks.regression import RegressionMonitor as RegressionMonitor
 from .callbacks.slices import ErrorSliceMonitor as ErrorSliceMonitor
 from .callbacks.stopping import ThresholdStopping as ThresholdStopping
 from .causes.auditing import Audit as Audit

@@ -2,13 +2,14 @@
 
 Models lay their outputs and labels out in many ways. The reader of a step decides once which task they belong to, and
 every feature then works on one layout: outputs of shape (batch, positions, columns). A model with one answer for each
-sample has one position.
+sample has one position, and tokens and pixels are positions. A cell is what one label is about: a position, or for
+multi-label models and regression one column of it.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, Literal, NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -18,10 +19,25 @@ from lit_attrib.exceptions import InputError
 
 USE_EXTRACT = "Pass extract=, a function (module, batch, step_output) -> (logits, labels)."
 # Each with the arguments that a per-sample loss must keep.
-REGRESSION_LOSSES = {"mse_loss": (), "l1_loss": (), "smooth_l1_loss": ("beta",), "huber_loss": ("delta",)}
+REGRESSION_LOSSES = {
+    "mse_loss": (),
+    "l1_loss": (),
+    "smooth_l1_loss": ("beta",),
+    "huber_loss": ("delta",),
+    "gaussian_nll_loss": ("full", "eps"),
+}
 BINARY_LOSSES = ("binary_cross_entropy", "binary_cross_entropy_with_logits")
 IGNORED = -100  # the label of what a loss leaves out
 _LEAST = torch.finfo(torch.float32).tiny  # the gradient of its logarithm still fits a float32
+
+Kind = Literal["classes", "multilabel", "regression", "tokens", "pixels"]
+KINDS: dict[Kind, str] = {
+    "classes": "classification",
+    "multilabel": "multi-label classification",
+    "regression": "regression",
+    "tokens": "token prediction",
+    "pixels": "segmentation",
+}
 
 
 class Task(Protocol):
@@ -103,10 +119,8 @@ class Regression:
         return outputs
 
     def margin(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        raise InputError(
-            "This is regression, so there are no classes to take a margin or a probability of. Use target='loss' or a "
-            "function (outputs, targets), with auto, influence or grad_dot."
-        )
+        """Minus the absolute error."""
+        return -(outputs - labels).abs()
 
     def read_labels(self, labels: Tensor, columns: int) -> tuple[Tensor, Tensor]:
         known = ~labels.isnan()
@@ -135,6 +149,7 @@ class Predictions:
         ignored_class: The class that it was told to leave out.
         may_be_probabilities: False if the step was seen to make logits. Otherwise the values have to tell.
         pre_activation: The output of the last layer that `logits` came from, for the whole of their batch.
+        variance: Shaped like `logits`, if a regression gives one.
     """
 
     logits: Tensor
@@ -145,27 +160,34 @@ class Predictions:
     ignored_class: int | None = None
     may_be_probabilities: bool = True
     pre_activation: Tensor | None = None
+    variance: Tensor | None = None
 
     @classmethod
     def join(cls, batches: Sequence[Self]) -> Self:
-        logits, labels = (torch.cat([getattr(batch, name) for batch in batches]) for name in ("logits", "labels"))
-        return replace(batches[0], logits=logits, labels=labels, pre_activation=None)
+        """Sequences that were padded to different lengths are padded further, with unknown labels."""
+        first, unknown = batches[0], torch.nan if isinstance(batches[0].task, Regression) else IGNORED
+        logits, labels = joined([one.logits for one in batches], 0), joined([one.labels for one in batches], unknown)
+        variances = [one.variance for one in batches if one.variance is not None]
+        variance = joined(variances, 1) if variances else None
+        return replace(first, logits=logits, labels=labels, pre_activation=None, variance=variance)
 
     def __getitem__(self, rows: slice | Tensor) -> Self:
-        return replace(self, logits=self.logits[rows], labels=self.labels[rows])
+        variance = None if self.variance is None else self.variance[rows]
+        return replace(self, logits=self.logits[rows], labels=self.labels[rows], variance=variance)
 
     def __len__(self) -> int:
         return len(self.logits)
 
-    def with_task(self, *, exclusive: bool = False, squashed: bool = False) -> Self:
+    def with_task(self, *, exclusive: bool = False, squashed: bool = False, of_images: bool = False) -> Self:
         """With the task that the loss call and the shapes show.
 
         Args:
             exclusive: Whether the step took a softmax or an argmax of the logits, so that labels may be one-hot.
             squashed: Whether it took their sigmoid, so that labels between 0 and 1 are smoothed answers.
+            of_images: Whether logits with three axes are a mask for each image, rather than labels for each token.
         """
         try:
-            outputs, labels = self._by_position()
+            outputs, labels = self.by_position()
         except InputError:
             return self
         columns = outputs.shape[-1]
@@ -174,33 +196,54 @@ class Predictions:
         if labels.shape[-1] < columns or self.loss_name == "cross_entropy":
             return replace(self, task=SingleLabel())
         if self.loss_name is None:
-            totals = labels.float().sum(dim=-1)
+            totals, exclusive = labels.float().sum(dim=-1), exclusive or (bool(self.grid) and not squashed)
             if exclusive and columns > 1 and ((totals - 1).abs().le(0.01) | (totals == 0)).all():
                 return replace(self, task=SingleLabel())
             if not squashed and labels.is_floating_point() and labels.nan_to_num().frac().any():
                 return replace(self, task=Regression())
-        return replace(self, task=SingleLabel(binary=True) if columns == 1 else MultiLabel())
+        binary = columns == 1 or (of_images and self.logits.ndim == 3)
+        return replace(self, task=SingleLabel(binary=True) if binary else MultiLabel())
+
+    @property
+    def kind(self) -> Kind:
+        if isinstance(self.task, SingleLabel):
+            return "classes" if self.positions == 1 else "pixels" if self.grid else "tokens"
+        return "regression" if isinstance(self.task, Regression) else "multilabel"
+
+    @property
+    def positions(self) -> int:
+        return self.by_position()[0].shape[1]
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        """The height and width, or the sides of the volume, if the positions are pixels."""
+        maps = self._maps()
+        return () if maps is None or maps.shape[2:].numel() == 1 else tuple(maps.shape[2:])
 
     @cached_property
     def aligned(self) -> Aligned:
-        outputs, labels = self._by_position()
+        outputs, labels = self.by_position()
         assert self.task is not None
         return Aligned(outputs, *self.task.read_labels(labels.to(outputs.device), outputs.shape[-1]))
 
     def per_sample(self) -> Aligned:
         """For what needs one class for each sample: float64 logits (batch, classes), with both of a binary model's."""
         outputs, labels, mask = self.aligned
-        if isinstance(self.task, Regression):
-            self.task.margin(outputs, labels)
-        if not isinstance(self.task, SingleLabel) or outputs.shape[1] != 1:
-            raise InputError(f"{self._shapes} are not one class per sample. Choose what to score with extract=.")
+        require_kind(self.kind, ["classes"], "This", "Choose what to score with extract=.")
         logits = two_sided(widened(outputs[:, 0]))
         return Aligned(logits, labels[:, 0].to(logits.device), mask[:, 0].to(logits.device))
 
+    def margins(self) -> Tensor:
+        """One for each cell, shaped like the aligned labels."""
+        outputs, labels, _ = self.aligned
+        assert self.task is not None
+        # A language model's logits would not fit in memory again at twice their size.
+        outputs = widened(outputs) if outputs.shape[1] == 1 else in_full_precision(outputs)
+        return widened(self.task.margin(outputs, labels.to(outputs.device)))
+
     def margin(self) -> Tensor:
-        """One for each sample, and NaN for one that has no label."""
-        logits, labels, known = self.per_sample()
-        return SingleLabel().margin(logits, labels).where(known, torch.nan)
+        """For each sample, the mean over its labelled cells. NaN if it has none."""
+        return masked_mean(self.margins(), self.aligned.mask)
 
     def as_tensors(self) -> dict[str, Tensor]:
         """For a file: `logits`, `labels`, `task.<name>`, and the loss as `loss.<function>` and `option.<argument>`."""
@@ -210,7 +253,8 @@ class Predictions:
         }
         names = {"loss": self.loss_name, "task": self.task and self.task.name}
         marks = {f"{kind}.{name}": torch.ones(()) for kind, name in names.items() if name}
-        return {"logits": self.logits, "labels": self.labels} | marks | options
+        variance = {} if self.variance is None else {"variance": self.variance}
+        return {"logits": self.logits, "labels": self.labels} | variance | marks | options
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Self:
@@ -220,20 +264,20 @@ class Predictions:
         options = {name: value if "weight" in name else value.item() for name, value in under("option.").items()}
         task = next(map(TASKS.get, under("task.")), None)
         predictions = cls(tensors["logits"], tensors["labels"], task, next(iter(under("loss.")), None), options)
+        predictions = replace(predictions, variance=tensors.get("variance"))
         return predictions if task else predictions.with_task()
 
     @property
     def _shapes(self) -> str:
         return f"Logits {tuple(self.logits.shape)} with labels {tuple(self.labels.shape)}"
 
-    def _by_position(self) -> tuple[Tensor, Tensor]:
+    def by_position(self) -> tuple[Tensor, Tensor]:
         """Outputs (batch, positions, columns), and labels (batch, positions, 1 or columns)."""
         outputs, labels = self.logits, self.labels
-        if outputs.ndim > 3:
-            raise InputError(
-                f"{self._shapes} look like segmentation, which is not supported. To judge whole images, pool them. "
-                f"{USE_EXTRACT}"
-            )
+        if (maps := self._maps()) is not None:
+            if labels.shape not in (maps.shape, maps[:, :1].shape, maps[:, 0].shape, outputs.shape):
+                raise InputError(f"{self._shapes} fit no task. {USE_EXTRACT}")
+            return maps.flatten(2).mT, labels.reshape(len(maps), -1, maps.shape[2:].numel()).mT
         if outputs.ndim == 1:
             outputs = outputs[:, None]
         if labels.shape not in (outputs.shape, (*outputs.shape[:-1], 1)):
@@ -243,6 +287,54 @@ class Predictions:
         if not outputs.ndim or labels.shape[:-1] != outputs.shape[:-1]:
             raise InputError(f"{self._shapes} fit no task. {USE_EXTRACT}")
         return (outputs, labels) if outputs.ndim == 3 else (outputs[:, None], labels[:, None])
+
+    def _maps(self) -> Tensor | None:
+        """The logits as (batch, columns, height, width), if they are such maps."""
+        logits, labels = self.logits, self.labels
+        if logits.ndim == 3:
+            is_mask = self.task == SingleLabel(binary=True) and min(logits.shape[1:]) > 1
+            return logits[:, None] if is_mask else None
+        if logits.ndim < 3:
+            return None
+        channels_last = (
+            labels.shape == logits.shape[:-1] != logits[:, 0].shape or logits.shape[-1] == 1 < logits.shape[2]
+        )
+        return logits.movedim(-1, 1) if channels_last else logits
+
+
+def require_kind(kind: Kind, kinds: Sequence[Kind], feature: str, remedy: str) -> None:
+    """Refuse a task that `feature` makes no sense for."""
+    if kind not in kinds:
+        needs = "one class per sample" if list(kinds) == ["classes"] else " or ".join(KINDS[one] for one in kinds)
+        raise InputError(f"{feature} needs {needs}, and the task is {KINDS[kind]}. {remedy}")
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    """For each sample, the mean of its `values` in `mask`. NaN if it has none.
+
+    >>> masked_mean(torch.tensor([[1.0, 3.0, 9.0]]), torch.tensor([[True, True, False]]))
+    tensor([2.])
+    """
+    mask = mask.to(values.device).flatten(1)
+    counts = mask.sum(dim=1)
+    return (values.flatten(1).where(mask, 0).sum(dim=1) / counts.clamp(min=1)).where(counts > 0, torch.nan)
+
+
+def joined(parts: Sequence[Tensor], fill: float) -> Tensor:
+    """Concatenated, after padding the ends of their other axes to the longest."""
+    if len({part.shape[1:] for part in parts}) == 1:
+        return torch.cat(list(parts))
+    sides = [max(lengths) for lengths in zip(*(part.shape[1:] for part in parts), strict=True)]
+    signed = parts[0] if parts[0].is_signed() else parts[0].long()
+    whole, start = signed.new_full((sum(map(len, parts)), *sides), fill), 0
+    for part in parts:
+        whole[slice(start, start := start + len(part)), *map(slice, part.shape[1:])] = part
+    return whole
+
+
+def in_full_precision(tensor: Tensor) -> Tensor:
+    """In at least float32."""
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
 def widened(tensor: Tensor) -> Tensor:

@@ -8,19 +8,22 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from lit_attrib.attribution.gradients import Gradients
-from lit_attrib.attribution.kernels import sample_rows
+from lit_attrib.attribution.kernels import CURVATURE_ROWS, sample_rows
 from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.attribution.source import Quantity
-from lit_attrib.capture.losses import OutputLoss, Scored
+from lit_attrib.capture.losses import OutputLoss, Scored, named_loss
 from lit_attrib.samples.samples import Batch
-from lit_attrib.tasks import Predictions, widened
+from lit_attrib.tasks import Predictions, SingleLabel, in_full_precision, widened
 
 _COLUMNS = 32  # of a sample's outputs, the steepest, in which the curvature of any other loss is taken
+_DRAWS = 16  # the most random terms for one sample with many positions
+_PROBES = 8
 _SATURATED = 1e-5  # below this, 1 - p is mostly rounding in float32
 
 
@@ -30,6 +33,8 @@ def curvature_rows(problem: AttributionProblem, seed: int) -> Gradients:
 
 def curvature_terms(problem: AttributionProblem, seed: int, most: int | None = None) -> Quantity:
     """What to differentiate for each row of R."""
+    if problem.first_predictions.positions > 1:
+        return _of_positions(problem, seed, most or CURVATURE_ROWS)
     return (_of_cross_entropy if problem.gradients.loss.is_cross_entropy else _of_any_loss)(problem, seed, most)
 
 
@@ -126,6 +131,70 @@ def _of_any_loss(problem: AttributionProblem, seed: int, most: int | None) -> Qu
         return (picked * directions[batch.rows].to(outputs.device)).sum(dim=1)
 
     return Quantity(loss.evaluator, loss.arranged(problem.train.select(samples)), along)
+
+
+def _of_positions(problem: AttributionProblem, seed: int, most: int) -> Quantity:
+    """Tokens and pixels have too many terms to list, so a row is the sum of all of a sample's under random signs.
+
+    The terms are those of the task's own loss: cross-entropy or squared error. They stand in for those of any other,
+    such as Dice, scaled by how much harder that pulls on the outputs.
+    """
+    loss, size = problem.gradients.loss, len(problem.train)
+    order = torch.randperm(size, generator=torch.Generator().manual_seed(seed))
+    chosen = order.repeat(_DRAWS)[: min(most, size * _DRAWS)].sort().values
+    scales = (problem.gradients.shares[chosen] * _relative_pull(problem) / len(chosen)).sqrt()
+    evaluator = problem.gradients.on_train if not isinstance(loss, OutputLoss) else loss.evaluator
+
+    def along(batch: Batch) -> Tensor:
+        predictions = evaluator.predict_rows(batch)
+        outputs = in_full_precision(predictions.aligned.outputs)
+        with torch.no_grad():
+            directions = _random_terms(predictions, [(seed, row) for row in range(batch.rows.start, batch.rows.stop)])
+        return torch.einsum(
+            "bpc,bpc->b", outputs.nan_to_num(neginf=0) if outputs.amin().isinf() else outputs, directions
+        )
+
+    return Quantity(evaluator, problem.train.select(chosen), along, scales)
+
+
+def _random_terms(predictions: Predictions, seeds: list[tuple[int, int]]) -> Tensor:
+    """Directions in the aligned outputs, whose covariance is the curvature there.
+
+    A sign for each position times one for each column is as uncorrelated as a sign for each output, and far cheaper.
+    """
+    outputs, labels, known = predictions.aligned
+    outputs, (_, positions, columns) = in_full_precision(outputs), outputs.shape
+    drawn = np.stack([np.random.default_rng(seed).choice([-1.0, 1.0], columns + positions) for seed in seeds])
+    of_columns, of_positions = torch.from_numpy(drawn).to(outputs).split([columns, positions], dim=1)
+    signs = of_positions[..., None] * known.to(outputs.device).reshape(len(outputs), positions, -1)
+    if predictions.kind == "regression":
+        variance = (
+            0.5 if predictions.variance is None else replace(predictions, logits=predictions.variance).aligned.outputs
+        )
+        return signs * of_columns[:, None] / (variance * positions * columns) ** 0.5
+    if predictions.task != SingleLabel():
+        return signs * of_columns[:, None] * (outputs.sigmoid() * (-outputs).sigmoid()).sqrt()
+    if (weight := predictions.loss_options.get("weight")) is not None:
+        signs = signs * weight.to(outputs)[labels.to(outputs.device), None].sqrt()
+    p = outputs.softmax(dim=-1)
+    roots = p.sqrt().mul_(of_columns[:, None])
+    return roots.sub_(p.mul_(roots.sum(dim=-1, keepdim=True))).mul_(signs)
+
+
+@torch.enable_grad()
+def _relative_pull(problem: AttributionProblem) -> float:
+    """The size of the loss's gradient in the outputs, over that of the task's own loss."""
+    loss = problem.gradients.loss
+    if isinstance(loss, OutputLoss) and loss.function is named_loss:
+        return 1.0
+    probes, theirs, ours = problem.train.spread(_PROBES), 0.0, 0.0
+    for batch in loss.arranged(probes).batches():
+        theirs += float(_output_gradients(loss.score(batch), batch).detach().square().sum())
+    for batch in probes.batches():
+        found = problem.gradients.on_train.predict_rows(batch)
+        plain = replace(found, loss_name=found.loss_name or ("mse_loss" if found.kind == "regression" else None))
+        ours += float(torch.autograd.grad(named_loss(plain).sum(), plain.logits)[0].square().sum())
+    return math.sqrt(theirs / ours) if theirs and ours else 1.0
 
 
 def _sampled(weights: Tensor, seed: int, most: int | None) -> tuple[Tensor, Tensor, Tensor]:

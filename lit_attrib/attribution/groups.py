@@ -15,6 +15,7 @@ from lit_attrib.samples.samples import Samples
 _SAMPLES = 3
 _NUMBERS = 2**25  # in one batch's gradients of one layer
 _REST_BATCH = 8
+_MANY_OUTPUTS = 2**12  # of a sample, from which on a batch's fixed cost is small beside a sample's
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class ParameterGroups:
         idle: For each layer, an input and an output gradient that give one row of zeros.
         batched: Whether this was seen on several samples. One cannot show which axis is the batch.
         is_linear: Whether all that trains is one linear layer, which gives the logits.
+        outputs: How many numbers the loss takes from the model for one sample.
     """
 
     factored: dict[str, nn.Module]
@@ -38,12 +40,14 @@ class ParameterGroups:
     idle: dict[str, tuple[Tensor, Tensor]]
     batched: bool
     is_linear: bool
+    outputs: int
 
     @property
     def most_samples(self) -> int:
         """The largest batch to differentiate. The cost per sample of `rest` grows with the batch."""
         widest = max([1, *map(size_of, self.layered.values()), sum(map(torch.numel, self.rest.values()))])
-        return max(2, min(_NUMBERS // widest, _REST_BATCH if self.rest else _NUMBERS)) if self.batched else 1
+        most = _NUMBERS if not self.rest else _REST_BATCH if self.outputs < _MANY_OUTPUTS else 2
+        return max(2, min(_NUMBERS // widest, most)) if self.batched else 1
 
     @property
     def unfactored_size(self) -> int:
@@ -101,7 +105,9 @@ class ParameterGroups:
         }
         alone = [calls[layer][0][1] for layer in factored.values()] if len(layers) == 1 and not rest else []
         linear = len(heads) == 1 and any(_same_classes(output, heads[0]) for output in alone)
-        return cls(factored, layered, rest, unused, idle, batch.size > 1, linear)
+        return cls(
+            factored, layered, rest, unused, idle, batch.size > 1, linear, sum(head[0].numel() for head in heads)
+        )
 
 
 def _can_be_tapped(layer: nn.Module) -> bool:

@@ -9,7 +9,7 @@ from torch import Tensor
 from lit_attrib.attribution import source
 from lit_attrib.attribution.curvature import curvature_rows
 from lit_attrib.attribution.kernels import Directions
-from lit_attrib.attribution.kronecker import kronecker_products
+from lit_attrib.attribution.kronecker import RELATIVE_DAMPING, kronecker_products
 from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.options import real_number
 
@@ -39,7 +39,7 @@ def ekfac(problem: AttributionProblem, *, damping: float | None = None, extra_mo
 
 
 def _averaged(
-    products: Callable[[AttributionProblem, float, int], Tensor],
+    products: Callable[[AttributionProblem, float | None, int], Tensor],
     problem: AttributionProblem,
     damping: float | None,
     extra_models: int | None,
@@ -47,20 +47,26 @@ def _averaged(
     extras = problem.count_of(extra_models)
     damping = None if damping is None else real_number("damping", damping, above=0)
     problem.require_gradients()
-    damping = damping or _damping_of_recipe(problem, extras)
+    damping = damping or damping_of_recipe(problem, extras)
     total = sum((products(problem, damping, seed) for seed in problem.ensemble(extras)), torch.zeros(()))
     return total / ((1 + extras) * len(problem.train))
 
 
-def _exact_products(problem: AttributionProblem, damping: float, seed: int) -> Tensor:
-    gradients = problem.gradients
-    directions = Directions(problem.query_gradients()).through_inverse(curvature_rows(problem, seed), damping)
+def _exact_products(problem: AttributionProblem, damping: float | None, seed: int) -> Tensor:
+    gradients, rows = problem.gradients, curvature_rows(problem, seed)
+    damping = damping or RELATIVE_DAMPING * float(rows.squares().sum()) / gradients.groups.size or FALLBACK_DAMPING
+    directions = Directions(problem.query_gradients()).through_inverse(rows, damping)
     return torch.cat([directions.inner(block).cpu() for block in gradients.blocks(gradients.descent())])
 
 
-def _damping_of_recipe(problem: AttributionProblem, extras: int) -> float:
-    """SGD that has not converged acts as if damped by 1 / (the sum of its step sizes), on top of its weight decay."""
+def damping_of_recipe(problem: AttributionProblem, extras: int) -> float | None:
+    """SGD that has not converged acts as if damped by 1 / (the sum of its step sizes), on top of its weight decay.
+
+    Only a classifier's curvature has a usual size. For other tasks None says to damp in proportion to it.
+    """
     steps = problem.retrainer.extra_models(max(1, extras)).history(0).step_size_sum if problem.trains_by_sgd else None
+    if steps is None and problem.kind != "classes":
+        return None
     if steps is None:
         log.info("influence: damping %g. Given loop= with an SGD recipe, it would follow from that.", FALLBACK_DAMPING)
         return FALLBACK_DAMPING

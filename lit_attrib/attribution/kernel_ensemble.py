@@ -21,6 +21,7 @@ from lit_attrib.attribution.source import GradientSource
 from lit_attrib.exceptions import listed
 from lit_attrib.options import whole_number
 from lit_attrib.reports.progress import progress_bar
+from lit_attrib.tasks import require_kind
 
 log = logging.getLogger(__name__)
 
@@ -74,8 +75,8 @@ class HeldOutMargins:
 def kernel_ensemble(problem: AttributionProblem, *, extra_models: int = EXTRA_MODELS) -> Tensor:
     """A sample's mean weight on the query in the subset models' regressions, times the margin that it would add."""
     whole_number("extra_models", extra_models, least=1)
+    require_kind(problem.kind, ["classes"], "kernel_ensemble", "Use auto, which takes every task.")
     source = problem.gradients.through(_kernel_layers(problem.gradients.groups))
-    problem.train_predictions(torch.arange(min(2, len(problem.train)))).per_sample()  # refuses all but classes
     margins, total = HeldOutMargins.take(problem, extra_models), torch.zeros(())
     # Hidden layers have adapted to the subset's own samples, which distorts those rows of their kernel.
     trust = 0.5 if len(source.groups.factored) > 1 else 1.0

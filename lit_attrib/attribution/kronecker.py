@@ -18,19 +18,17 @@ from lit_attrib.exceptions import listed
 log = logging.getLogger(__name__)
 
 _TERMS = 2048  # of the curvature; they only have to estimate a diagonal
+_TERMS_OF_POSITIONS = 256  # each of those is a sum over a whole sample
 _PLACES = 16  # of a sample, for the bases; neighbouring pixels add little
+RELATIVE_DAMPING = 1.0  # in units of a layer's mean curvature
 _WIDEST = 8192  # a longer side of a weight keeps the plain basis, since its eigenvectors would not fit
 _QUERY_NUMBERS = 2**28  # held at once; more queries take more passes over the training data
 
 
-def kronecker_products(problem: AttributionProblem, damping: float, seed: int) -> Tensor:
+def kronecker_products(problem: AttributionProblem, damping: float | None, seed: int) -> Tensor:
     """-grad(loss)' (G + damping)^-1 grad(target), for each training sample and query."""
     source = problem.gradients
-    if seed == problem.seed:
-        _name_diagonal_layers(source.groups)
-    terms = curvature_terms(problem, seed, _TERMS)
-    curvature = _Curvature.fit(source.backwards(terms), source.backwards(terms), seed)
-    columns = []
+    curvature, columns = Curvature.of(problem, seed), []
     for positions in torch.arange(len(problem.queries)).split(max(1, _QUERY_NUMBERS // source.groups.size)):
         targets = source.targets(problem.measure, problem.queries.select(positions))
         directions = curvature.solve(source.backwards(targets), len(positions), damping)
@@ -40,11 +38,21 @@ def kronecker_products(problem: AttributionProblem, damping: float, seed: int) -
 
 
 @dataclass(frozen=True)
-class _Curvature:
+class Curvature:
     """For each part of a `Backward`: the eigenvectors of its two sides (None: the plain basis), and the diagonal."""
 
     bases: list[list[Tensor | None]]
     diagonals: list[Tensor]
+
+    @classmethod
+    def of(cls, problem: AttributionProblem, seed: int) -> Self:
+        source = problem.gradients
+        if seed == problem.seed:
+            _name_diagonal_layers(source.groups)
+        terms = curvature_terms(
+            problem, seed, _TERMS if problem.first_predictions.positions == 1 else _TERMS_OF_POSITIONS
+        )
+        return cls.fit(source.backwards(terms), source.backwards(terms), seed)
 
     @classmethod
     def fit(cls, for_bases: Iterable[Backward], for_diagonals: Iterable[Backward], seed: int) -> Self:
@@ -65,12 +73,16 @@ class _Curvature:
                 diagonals[number] = diagonals[number] + _squares(part, basis)
         return cls(bases, diagonals)
 
-    def solve(self, backwards: Iterable[Backward], count: int, damping: float) -> list[Tensor]:
-        """(G + damping)^-1 times each of `count` gradients: for each part, (count, its size)."""
+    def solve(self, backwards: Iterable[Backward], count: int, damping: float | None) -> list[Tensor]:
+        """(G + damping)^-1 times each of `count` gradients: for each part, (count, its size).
+
+        Without a `damping`, each part's is in proportion to its own curvature, as an adaptive optimiser's steps are.
+        """
         solved, start = [diagonal.new_empty(count, diagonal.numel()) for diagonal in self.diagonals], 0
         for backward in backwards:
             for part, basis, diagonal, rows in zip(_parts(backward), self.bases, self.diagonals, solved, strict=True):
-                scaled, (left, right) = _rotated(part, basis).div_(diagonal + damping), basis
+                own = damping or RELATIVE_DAMPING * diagonal.mean().clamp(min=1e-20)
+                scaled, (left, right) = _rotated(part, basis).div_(diagonal + own), basis
                 scaled = scaled if left is None else left @ scaled
                 rows[start : start + len(scaled)] = (scaled if right is None else scaled @ right.T).flatten(1)
             start += len(scaled)

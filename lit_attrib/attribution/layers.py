@@ -60,14 +60,19 @@ def is_affine(layer: Any) -> bool:
         and (layer.groups, layer.padding_mode) == (1, "zeros")
         and not isinstance(layer.padding, str)
     )
-    return (type(layer) is nn.Linear or plain_convolution) and "weight" in trainable(layer)
+    return (type(layer) is nn.Linear or plain_convolution or _is_transposed(layer)) and "weight" in trainable(layer)
+
+
+def _is_transposed(layer: nn.Module) -> bool:
+    """GPT-2's linear layers keep their weight as (inputs, outputs)."""
+    return type(layer).__name__ == "Conv1D" and type(layer).__module__.startswith("transformers.")
 
 
 def side_by_side(layer: nn.Module, gradients: dict[str, Tensor]) -> Tensor:
     """The gradients of a layer's parameters as one vector."""
     if is_affine(layer):
         weight, *bias = (gradients[name] for name in ("weight", "bias") if name in gradients)
-        return torch.column_stack([weight.flatten(1), *bias]).flatten()
+        return torch.column_stack([weight.T if _is_transposed(layer) else weight.flatten(1), *bias]).flatten()
     return torch.cat([part.flatten() for part in gradients.values()])
 
 

@@ -4,8 +4,9 @@ import copy
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any, Self
 
@@ -31,7 +32,7 @@ from lit_attrib.retrain.loop import SubsetRetrainLoop
 from lit_attrib.retrain.retrainer import Retrainer
 from lit_attrib.samples.samples import Samples
 from lit_attrib.samples.sampling import dataset_size, sampling_of
-from lit_attrib.tasks import Predictions
+from lit_attrib.tasks import Kind, Predictions
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,7 @@ class AttributionProblem:
             samples, and `indices` are their positions in the dataset.
         queries: The same for the queries.
         train_size: The length of the training dataset, which is more than `len(train)` if a sampler leaves some out.
+        kind: "classes", "multilabel", "regression", "tokens" or "pixels".
         seed: For whatever the attributor draws.
         details: Plain values to store with the scores.
     """
@@ -95,6 +97,15 @@ class AttributionProblem:
     def target(self, batch: Any) -> Tensor:
         """The target of each sample in a batch of `queries`, differentiable in the parameters of `module`."""
         return self.measure.of_content(batch)
+
+    @cached_property
+    def first_predictions(self) -> Predictions:
+        """Of a few training samples, to tell the task by."""
+        return self.train_predictions(torch.arange(min(2, len(self.train))))
+
+    @property
+    def kind(self) -> Kind:
+        return self.first_predictions.kind
 
     @property
     def recipe(self) -> dict[str, Any] | None:
@@ -161,6 +172,13 @@ class AttributionProblem:
     def query_predictions(self) -> Predictions:
         return self._on_queries.joined_predictions(self.queries)
 
+    def train_batches(self) -> Iterator[Predictions]:
+        """The same batch by batch, for logits that would not fit in memory together."""
+        return self._on_train.predictions(self.train)
+
+    def query_batches(self) -> Iterator[Predictions]:
+        return self._on_queries.predictions(self.queries)
+
     def query_gradients(self, source: GradientSource | None = None) -> Gradients:
         source = source or self.gradients
         return source.joined(source.targets(self.measure, self.queries))
@@ -169,6 +187,12 @@ class AttributionProblem:
         """The same problem, with only the queries at these positions."""
         part = copy.copy(self)
         part.queries = self.queries.select(queries)
+        return part
+
+    def focused(self, cells: Mapping[int, Tensor]) -> Self:
+        """The same problem, whose target is the margin of some cells of each query, as in `Measure`."""
+        part = copy.copy(self)
+        part.measure = replace(self.measure, focus=cells)
         return part
 
     def caveats(self) -> list[str]:

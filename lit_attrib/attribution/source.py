@@ -50,12 +50,13 @@ class GradientSource:
 
     Attributes:
         shares: How often the sampler draws each training sample, with a mean of 1.
+        on_train: Predicts for the training samples.
     """
 
     def __init__(
         self, on_train: Evaluator, train: Samples, shares: Tensor, read_loss: Callable[[], Loss], seed: int
     ) -> None:
-        self._on_train, self._train, self._read_loss = on_train, train, read_loss
+        self.on_train, self._train, self._read_loss = on_train, train, read_loss
         self.shares, self._seed = shares, seed
 
     @cached_property
@@ -68,7 +69,7 @@ class GradientSource:
         return ParameterGroups.of(self.loss, self._train)
 
     def regroup(self, outdated: GroupsOutdated) -> None:
-        self.groups = self.groups.with_rest(outdated.names, self._on_train.module)
+        self.groups = self.groups.with_rest(outdated.names, self.on_train.module)
         vars(self).pop("_signs", None)
 
     def through(self, groups: ParameterGroups) -> Self:
@@ -85,12 +86,12 @@ class GradientSource:
 
     def margins(self, positions: Tensor) -> Quantity:
         """Of the training samples at `positions`."""
-        evaluator, samples = self._on_train, self._train.select(positions)
+        evaluator, samples = self.on_train, self._train.select(positions)
         return Quantity(evaluator, samples, lambda batch: evaluator.predict_rows(batch).margin())
 
     def along(self, directions: Tensor, positions: Tensor, evaluator: Evaluator | None = None) -> Quantity:
         """The logits of the training samples at `positions`, which may repeat, each weighted by its direction."""
-        evaluator = evaluator or self._on_train
+        evaluator = evaluator or self.on_train
 
         def weighted_logits(batch: Batch) -> Tensor:
             logits, rows = evaluator.predict_rows(batch).per_sample().outputs, directions[batch.rows]
@@ -188,7 +189,7 @@ class GradientSource:
     @cached_property
     def _signs(self) -> Tensor:
         bits = torch.randint(2, (self.groups.unfactored_size,), generator=torch.Generator().manual_seed(self._seed))
-        return _for_algebra((2.0 * bits - 1).to(self._on_train.module.device))
+        return _for_algebra((2.0 * bits - 1).to(self.on_train.module.device))
 
 
 def _for_algebra(tensor: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from lit_attrib.attribution.curvature import weights_and_slopes
 from lit_attrib.attribution.kernels import Directions, sample_rows
 from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.options import real_number
+from lit_attrib.tasks import require_kind
 
 
 def trak(problem: AttributionProblem, *, damping: float = 1.0, extra_models: int | None = None) -> Tensor:
@@ -18,6 +19,7 @@ def trak(problem: AttributionProblem, *, damping: float = 1.0, extra_models: int
     units of the weighted mean squared norm of a row of F.
     """
     real_number("damping", damping, above=0)
+    require_kind(problem.kind, ["classes"], "trak", "Use auto, which takes every task.")
     extras, products, slopes = problem.count_of(extra_models), torch.zeros(()), torch.zeros(())
     problem.require_gradients()
     for seed in problem.ensemble(extras):

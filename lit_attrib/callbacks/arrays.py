@@ -17,10 +17,10 @@ from lit_attrib.callbacks.rows import (
     Rows,
     TaskOption,
     caveats_of,
-    rows_of,
     settled,
     tabulate,
 )
+from lit_attrib.callbacks.summarising import rows_to_keep
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.storage.table import PredictionTable
 from lit_attrib.storage.tensors import as_tensor
@@ -43,7 +43,8 @@ def prediction_table(
     """A table to report on, compare or save, from arrays, lists or tensors.
 
     Args:
-        logits: (samples, classes), (samples,) for a binary model, or (samples, time, classes). Or probabilities.
+        logits: (samples, classes), (samples,) for a binary model, (samples, time, classes) or
+            (samples, classes, height, width). Or probabilities, or with task="regression" the predicted values.
         labels: Class numbers, or names from `class_names`, or 0 or 1 per logit. Negative or NaN if unknown.
         class_names: In the order of the logits.
         index: Each sample's position in its dataset, by which `compare` joins tables; 0, 1, ... by default.
@@ -101,7 +102,7 @@ def _rows(logits: Tensor, labels: Tensor, recording: Recording, are_class_number
         raise InputError(f"The logits are whole numbers, and look like predicted classes. {_SHAPES}")
     with _in_terms_of_arrays():
         predictions = Predictions(logits, labels).with_task(squashed=True)
-        return rows_of(predictions, recording, are_class_numbers=are_class_numbers)
+        return rows_to_keep(predictions, recording, are_class_numbers=are_class_numbers)
 
 
 @contextmanager

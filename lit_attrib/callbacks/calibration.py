@@ -1,12 +1,15 @@
 """CalibrationMonitor."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from lightning.pytorch import LightningModule, Trainer
 
 from lit_attrib.callbacks.monitor import Monitor
 from lit_attrib.callbacks.passes import Pass
+from lit_attrib.callbacks.recorder import Recorder
 from lit_attrib.exceptions import InputError
 from lit_attrib.metrics.calibration import (
     Bins,
@@ -15,10 +18,12 @@ from lit_attrib.metrics.calibration import (
     ece_by_chance,
     mean_over_labels,
     positive_class_bins,
+    undefined_measures,
 )
 from lit_attrib.options import whole_number
 from lit_attrib.reports.classifier import pooled, reliability_figure
 from lit_attrib.reports.findings import on_calibration
+from lit_attrib.reports.worst import on_summary
 from lit_attrib.reports.writer import ReportWriter
 from lit_attrib.storage.text import write_csv
 
@@ -39,7 +44,18 @@ class CalibrationMonitor(Monitor):
         self._num_bins, self._positive_class = whole_number("num_bins", num_bins, least=1), positive_class
         self._figures: dict[str, list[dict[str, float]]] = {}
 
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        super().setup(trainer, pl_module, stage)
+        self._ask_for_bins(self._recorder)
+
+    def _ask_for_bins(self, recorder: Recorder) -> None:
+        recorder.confidence_bins = math.lcm(recorder.confidence_bins, self._num_bins)
+
     def _measure(self, done: Pass) -> dict[str, float]:
+        if (kept := done.table.confidence_bins or self._num_bins) % self._num_bins:
+            raise InputError(
+                f"These pixels were counted in {kept} bins of confidence. Give a num_bins that divides that."
+            )
         index = done.table.index.numpy()
         samples = index if (index >= 0).all() else np.arange(len(index))
         parts = [calibration(graded, self._num_bins, samples[graded.rows]) for graded in done.graded]
@@ -47,7 +63,7 @@ class CalibrationMonitor(Monitor):
             if done.graded[0].classes != 2:
                 raise InputError("positive_class needs a model with two classes, or a multi-label one. Leave it out.")
             for figures, graded in zip(parts, done.graded, strict=True):
-                bins = positive_class_bins(graded, self._num_bins)
+                bins = positive_class_bins(graded, self._num_bins) if graded.has_logits else Bins(*np.zeros((3, 1)))
                 figures |= {"positive_class_ece": bins.ece(), "positive_class_mce": bins.mce()}
         self._figures[done.suffix] = parts
         return {f"calibration/{name}": value for name, value in mean_over_labels(self._of_all_rows(done)).items()}
@@ -65,17 +81,17 @@ class CalibrationMonitor(Monitor):
 
     def _draw(self, done: Pass, writer: ReportWriter) -> None:
         figures = mean_over_labels(self._figures[done.suffix])
-        note = (
-            "ECE {ece:.3f} (noise floor {ece_floor:.3f})\nMCE {mce:.3f} (from {mce_count:.0f} samples)\n"
-            "temperature {temperature:.2f}: held-out ECE {ece_after_temperature:.3f}"
-        ).format(**figures)
-        top = [Bins.equal_width(part.top_confidence, part.top_correct, self._num_bins) for part in done.graded]
+        note = "ECE {ece:.3f} (noise floor {ece_floor:.3f})\nMCE {mce:.3f} (from {mce_count:.0f} samples)"
+        lacking = undefined_measures(done.graded[0])
+        note += "" if lacking else "\ntemperature {temperature:.2f}: held-out ECE {ece_after_temperature:.3f}"
+        note, top = note.format(**figures), [Bins.of_top_label(part, self._num_bins) for part in done.graded]
         writer.figure("calibration/reliability", reliability_figure(done.title("Reliability"), *pooled(top), note))
         if done.table.task == "multilabel":
             del figures["temperature"]  # each label has its own, so their mean is no advice
         lead = ["Calibration is judged here on the rows that have a prediction."] if done.table.invalid else []
-        writer.say("calibration", *lead, *on_calibration(figures, ece_by_chance(top)))
-        if self._positive_class:
+        rest = [on_summary(done.table.kind, lacking)] if lacking else []
+        writer.say("calibration", *lead, *on_calibration(figures, ece_by_chance(top)), *rest)
+        if self._positive_class and not lacking:
             bins = pooled([positive_class_bins(part, self._num_bins) for part in done.graded])
             note = "positive-class ECE {positive_class_ece:.3f}".format(**figures)
             writer.figure("calibration/positive_class", reliability_figure(done.title("Positive class"), *bins, note))

@@ -13,6 +13,7 @@ from lit_attrib.reports.writer import ReportWriter
 
 _MOST_CLASSES = 50  # in a matrix that can still be read
 _MOST_BARS = 25
+_MOST_DENSE = 4096  # classes, whose matrix takes 134 MB
 
 
 class ConfusionMonitor(Monitor):
@@ -20,24 +21,36 @@ class ConfusionMonitor(Monitor):
 
     @property
     def matrix(self) -> Tensor | None:
-        """The last pass's int64 counts, truth by prediction: (C, C), or multi-label (labels, 2, 2)."""
+        """The last pass's int64 counts, truth by prediction: (C, C), or multi-label (labels, 2, 2).
+
+        Past 4,096 classes it is a sparse tensor. A regression has none.
+        """
         done = next(iter(self._passes.values()), None)
-        return None if done is None else torch.from_numpy(_counts(done))
+        if done is None or done.table.task == "regression":
+            return None
+        if done.graded[0].classes <= _MOST_DENSE:
+            return torch.from_numpy(_counts(done))
+        matrix = confusion_matrix(done.graded[0])
+        cells = torch.from_numpy(np.array(matrix.coords))
+        with torch.sparse.check_sparse_tensor_invariants():
+            return torch.sparse_coo_tensor(cells, torch.from_numpy(matrix.data), matrix.shape).coalesce()
 
     def _measure(self, done: Pass) -> dict[str, float]:
         if done.table.task == "multiclass":
             return {}
         (_, false_positives), (false_negatives, _) = _counts(done).reshape(-1, 2, 2).sum(axis=0)
         invalid = np.concatenate([graded.invalid_labels for graded in done.graded])
+        counts = np.concatenate([graded.invalid_counts for graded in done.graded])
         false_positives, false_negatives = (
-            false_positives + (invalid == 0).sum(),
-            false_negatives + (invalid == 1).sum(),
+            false_positives + counts[invalid == 0].sum(),
+            false_negatives + counts[invalid == 1].sum(),
         )
         return {"confusion/false_positives": false_positives, "confusion/false_negatives": false_negatives}
 
     def _draw(self, done: Pass, writer: ReportWriter) -> None:
-        counts, names = _counts(done), done.table.class_names
+        names = done.table.class_names
         if done.table.task == "multilabel":
+            counts = _counts(done)
             cells = [[name, *matrix.flatten().tolist()] for name, matrix in zip(names, counts, strict=True)]
             header = ["class", "true_negatives", "false_positives", "false_negatives", "true_positives"]
             writer.table("confusion/per_label", header, cells)
@@ -48,19 +61,18 @@ class ConfusionMonitor(Monitor):
             bars = [(f"{name}: {kind}", count) for name, kind, count in mistakes[:_MOST_BARS]]
             writer.figure("confusion/pairs", bars_figure(done.title("Most mistakes"), bars))
             return
-        if len(counts) <= _MOST_CLASSES:
+        if len(names) <= _MOST_CLASSES:
+            counts = _counts(done)
             for kind, normalised in [("counts", False), ("normalised", True)]:
                 writer.figure(f"confusion/{kind}", matrix_figure(done.title("Confusion"), counts, names, normalised))
-        pairs = [
-            (names[a], names[b], counts[a, b], counts[a, b] / counts[a].sum()) for a, b in confused_pairs(counts, 100)
-        ]
+        pairs = [(names[a], names[b], *rest) for a, b, *rest in confused_pairs(confusion_matrix(done.graded[0]), 100)]
         writer.say("confusion", *on_confusion(pairs))
         writer.table("confusion/most_confused", ["label", "prediction", "count", "share_of_label"], pairs)
-        if len(counts) > _MOST_CLASSES:
+        if len(names) > _MOST_CLASSES:
             bars = [(f"{label[:30]} → {prediction[:30]}", count) for label, prediction, count, _ in pairs[:_MOST_BARS]]
             writer.figure("confusion/pairs", bars_figure(done.title("Most confused (truth → prediction)"), bars))
 
 
 def _counts(done: Pass) -> np.ndarray:
-    matrices = np.stack([confusion_matrix(graded) for graded in done.graded])
+    matrices = np.stack([confusion_matrix(graded).toarray() for graded in done.graded])
     return matrices if done.table.task == "multilabel" else matrices[0]

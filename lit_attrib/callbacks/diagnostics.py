@@ -1,10 +1,11 @@
-"""Diagnostics: the four monitors of a classifier in one, for a Trainer or for a saved table."""
+"""Diagnostics: the monitors of any task in one, for a Trainer or for a saved table."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, cast
 
+from lightning.pytorch import LightningModule, Trainer
 from PIL import Image, ImageOps
 from torch import Tensor
 
@@ -14,6 +15,7 @@ from lit_attrib.callbacks.confusion import ConfusionMonitor
 from lit_attrib.callbacks.false_positives import FalsePositiveWriter
 from lit_attrib.callbacks.monitor import Monitor
 from lit_attrib.callbacks.passes import Pass
+from lit_attrib.callbacks.regression import RegressionMonitor
 from lit_attrib.exceptions import InputError
 from lit_attrib.mistakes.history import table_path
 from lit_attrib.reports.events import standalone_writer
@@ -22,6 +24,7 @@ from lit_attrib.storage.files import Format, PathLike
 from lit_attrib.storage.folders import OwnFolder
 from lit_attrib.storage.results import new_folder, write_figures
 from lit_attrib.storage.table import PredictionTable
+from lit_attrib.tasks import KINDS
 
 FORMAT = Format("lit_attrib.report", 1)
 
@@ -41,10 +44,12 @@ class Report:
 class Diagnostics(Monitor):
     """`CalibrationMonitor`, `ClassificationMonitor`, `ConfusionMonitor` and `FalsePositiveWriter` in one.
 
-    It takes all their options. `table` holds the last pass, and `matrix` its confusion matrix.
+    For a regression it is a `RegressionMonitor`. It takes all their options.
+    `table` holds the last pass, and `matrix` its confusion matrix.
     """
 
     _needs_inputs = True
+    _kinds = tuple(KINDS)
     _charts = ("classification", "calibration")
 
     def __init__(
@@ -58,13 +63,21 @@ class Diagnostics(Monitor):
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        self._confusion = ConfusionMonitor()
+        self._confusion, self._calibration = (
+            ConfusionMonitor(),
+            CalibrationMonitor(num_bins, positive_class=positive_class),
+        )
         self._parts = (
             ClassificationMonitor(),
-            CalibrationMonitor(num_bins, positive_class=positive_class),
+            self._calibration,
             self._confusion,
             FalsePositiveWriter(per_class=per_class, mean=mean, std=std),
+            RegressionMonitor(),
         )
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        super().setup(trainer, pl_module, stage)
+        self._calibration._ask_for_bins(self._recorder)
 
     @property
     def matrix(self) -> Tensor | None:
@@ -93,15 +106,18 @@ class Diagnostics(Monitor):
 
     def _measure(self, done: Pass) -> dict[str, float]:
         self._confusion._passes = self._passes
-        return {name: value for part in self._parts for name, value in part._measure(done).items()}
+        return {name: value for part in self._parts_for(done) for name, value in part._measure(done).items()}
 
     def _write(self, done: Pass, folder: Path) -> None:
-        for part in self._parts:
+        for part in self._parts_for(done):
             part._write(done, folder)
 
     def _draw(self, done: Pass, writer: ReportWriter) -> None:
-        for part in self._parts:
+        for part in self._parts_for(done):
             part._draw(done, writer)
+
+    def _parts_for(self, done: Pass) -> list[Monitor]:
+        return [part for part in self._parts if done.table.kind in part._kinds]
 
 
 class _SourcePictures:

@@ -9,10 +9,12 @@ import numpy as np
 
 from lit_attrib.callbacks.monitor import Monitor
 from lit_attrib.callbacks.passes import Pass
+from lit_attrib.callbacks.worst import worst_images, worst_spans
 from lit_attrib.exceptions import InputError
 from lit_attrib.metrics.classification import Mistakes
 from lit_attrib.options import whole_number
 from lit_attrib.reports.samples import as_picture, grid_figure, save_sample
+from lit_attrib.reports.worst import show_worst
 from lit_attrib.reports.writer import ReportWriter
 from lit_attrib.samples.batches import normalisation
 from lit_attrib.storage.text import folder_names, write_csv
@@ -23,6 +25,8 @@ _GRID = 24
 
 class FalsePositiveWriter(Monitor):
     """Lists every misclassified sample in `false_positives.csv`, worst first, and saves the worst as files.
+
+    For tokens it also shows the worst spans of text. For segmentation it shows the worst images instead.
 
     Args:
         dirpath: Where the passes' folders go; by default `diagnostics` in the logger's folder for this run.
@@ -49,12 +53,23 @@ class FalsePositiveWriter(Monitor):
         self._normalisation = None if mean is None else (mean, std)
 
     def _write(self, done: Pass, folder: Path, files: dict[int, str] | None = None) -> None:
+        if done.table.kind == "pixels":
+            return
         mistakes = Mistakes.of(done.table, done.graded)
         header = _COLUMNS if done.table.position is None else [*_COLUMNS, "position"]
         write_csv(folder / "false_positives.csv", header, _lines(done, mistakes, files or {}))
 
     def _draw(self, done: Pass, writer: ReportWriter) -> None:
-        mistakes, undo = Mistakes.of(done.table, done.graded), self._normalisation or normalisation(done.dataset)
+        undo = self._normalisation or normalisation(done.dataset)
+        if done.table.kind in ("tokens", "pixels"):
+            show_worst(
+                writer, worst_spans(done) if done.table.kind == "tokens" else worst_images(done, undo), done.title
+            )
+        if done.table.summary is None:
+            self._save_worst(done, writer, undo)
+
+    def _save_worst(self, done: Pass, writer: ReportWriter, undo: tuple[Any, Any] | None) -> None:
+        mistakes = Mistakes.of(done.table, done.graded)
         folders, indices = folder_names(mistakes.names), done.table.index.numpy()[mistakes.rows].tolist()
         saved: Counter[int] = Counter()
         files, tiles = {}, []

@@ -21,7 +21,7 @@ from lit_attrib.capture.reader import PredictionReader, step_reorders
 from lit_attrib.capture.watch import Output, StepWatch
 from lit_attrib.causes.edits import Edits, doubted_frame, found_in
 from lit_attrib.causes.labelled import LabelledSamples, names_of
-from lit_attrib.causes.scoring import ClassScoring, scoring_for
+from lit_attrib.causes.scoring import ClassScoring
 from lit_attrib.exceptions import InputError
 from lit_attrib.isolation import Generators, seeded
 from lit_attrib.metrics.label_noise import LabelNoise
@@ -35,7 +35,7 @@ from lit_attrib.samples.edited import DatasetIdentity
 from lit_attrib.storage.files import PathLike
 from lit_attrib.storage.folders import OwnFolder
 from lit_attrib.storage.results import made_anew
-from lit_attrib.tasks import TASKS, USE_EXTRACT, Predictions, SingleLabel, are_probabilities, as_logits
+from lit_attrib.tasks import TASKS, USE_EXTRACT, Predictions, SingleLabel, are_probabilities, as_logits, require_kind
 
 _PROBES = 1024  # samples that fingerprint the dataset. Reading all would cost as much as an epoch's loading.
 _PENDING_STEPS = 64  # whose outputs wait on their device, so that no step waits for a copy
@@ -55,6 +55,8 @@ class LabelMonitor(PredictionCallback):
         validation_edits: The rows of the last evaluation, with the likeliest wrong labels first. It keeps them all,
             since dropping what a model gets wrong would flatter that model.
     """
+
+    _kinds, _instead = ("classes",), "Use curate, which takes every task."
 
     def __init__(
         self, *, policy: Literal["keep", "drop", "relabel"] = "drop", dirpath: PathLike | None = None, **options: Any
@@ -174,9 +176,7 @@ class LabelMonitor(PredictionCallback):
 def _edits_of(samples: LabelledSamples, judged: np.ndarray, noise: LabelNoise, policy: str, notes: list[str]) -> Edits:
     with Generators(samples.dataset).preserved():
         frame, identity = doubted_frame(samples, judged, noise, policy), DatasetIdentity.of(samples.dataset, _PROBES)
-        return Edits(
-            frame, identity, _found=found_in(samples.dataset, frame, maker="LabelMonitor", policy=policy, notes=notes)
-        )
+        return Edits(frame, identity, _found=found_in(samples, frame, maker="LabelMonitor", policy=policy, notes=notes))
 
 
 def _evaluated_edits(done: Pass) -> Edits | None:
@@ -186,9 +186,9 @@ def _evaluated_edits(done: Pass) -> Edits | None:
         return None
     table = table.picked(torch.from_numpy(np.unique(table.index.numpy(), return_index=True)[1]))
     predictions = Predictions(table.logits, table.labels, TASKS[table.task])
-    outputs, labels = (scoring := scoring_for(predictions)).read(predictions)
-    samples = LabelledSamples(done.dataset, table.index, torch.from_numpy(labels), table.class_names)
-    return _edits_of(samples, np.ones(len(labels), bool), scoring.doubt([outputs], labels), "keep", [])
+    answers = (scoring := ClassScoring.of(predictions)).read(predictions)
+    samples = LabelledSamples(done.dataset, table.index, torch.from_numpy(answers.labels), table.class_names)
+    return _edits_of(samples, np.ones(len(table), bool), scoring.doubt([answers.outputs], answers), "keep", [])
 
 
 class _TrainingSteps:
@@ -200,7 +200,7 @@ class _TrainingSteps:
         self.opinions: RunningOpinions | None = None
         self.dataset: Any = None
         self.names: list[str] = []
-        self._recording, self._reader = recording, PredictionReader(recording.extract)
+        self._recording, self._reader = recording, PredictionReader(recording.extract, regression=None)
         self._pending: list[tuple[Tensor, Predictions]] = []
         self._probabilities: bool | None = None  # whether the model gives those, once its first batch has shown it
         self._log: Any = None
@@ -258,7 +258,7 @@ class _TrainingSteps:
             joined = replace(joined, logits=as_logits(joined.logits, exclusive=joined.task == SingleLabel()))
         if (ignored := self._recording.ignore_index) is not None:
             joined = replace(joined, labels=joined.labels.where(joined.labels != ignored, -1))
-        outputs, labels = self._scoring.read(joined)
+        outputs, labels = self._scoring.read(joined)[:2]
         own = [column[finite & (labels >= 0)] for column in (torch.cat(indices).numpy(), outputs, labels)]
         index, outputs, labels = map(np.concatenate, zip(*from_all_ranks(own, self._ranks), strict=True))
         self.opinions = self.opinions or RunningOpinions.empty(len(self.dataset), self._scoring.num_classes)
@@ -286,7 +286,8 @@ class _TrainingSteps:
         return output
 
     def _settle(self, trainer: Trainer, first: Predictions) -> None:
-        self._scoring, said = scoring_for(first), self._recording.outputs
+        require_kind(first.kind, LabelMonitor._kinds, "LabelMonitor", LabelMonitor._instead)
+        self._scoring, said = ClassScoring.of(first), self._recording.outputs
         owners = [self.dataset, compat.datamodule_of(trainer), trainer.lightning_module]
         given = [str(name) for name in self._recording.class_names or ()]
         self.names = given if len(given) == self._scoring.num_classes else names_of(owners, self._scoring.num_classes)

@@ -13,7 +13,6 @@ from lit_attrib.callbacks.passes import Pass
 from lit_attrib.callbacks.prediction import PredictionCallback
 from lit_attrib.isolation import seeded
 from lit_attrib.metrics.calibration_errors import as_figure
-from lit_attrib.metrics.classification import accuracy
 from lit_attrib.options import whole_number
 from lit_attrib.reports.card import CAVEATS, Card
 from lit_attrib.reports.findings import on_caveats
@@ -52,7 +51,7 @@ class Monitor(PredictionCallback):
         return [done.findings for done in self._passes.values()]
 
     def may_log(self, key: str) -> bool:
-        return bool(re.match(r"val_[\w-]*(calibration|classification|confusion)/", key))
+        return bool(re.match(r"val_[\w-]*(calibration|classification|confusion|regression|segmentation|tokens)/", key))
 
     def measuring_only(self) -> Self:
         """A copy that writes no files, for a subset fit in which something monitors one of our keys."""
@@ -110,7 +109,7 @@ class Monitor(PredictionCallback):
                 folders.append(folder := done.folder(self._folders.root))
                 with folder.draft() as draft:
                     self._write(done, draft)
-        self._folders.add(folders, accuracy(next(iter(self._passes.values())).graded))
+        self._folders.add(folders, next(iter(self._passes.values())).quality)
         self._undrawn = True
         if trainer.state.fn != "fit" or (trainer.current_epoch + 1) % self._every_n_epochs == 0:
             self._draw_passes(trainer)

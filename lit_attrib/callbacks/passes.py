@@ -13,14 +13,18 @@ import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
 
-from lit_attrib.callbacks.ranks import Gathered, gather
+from lit_attrib.callbacks.masks import Masks
+from lit_attrib.callbacks.ranks import Gathered, from_all_ranks, gather
 from lit_attrib.callbacks.recorder import Recorder
 from lit_attrib.callbacks.rows import Evidence, Rows, caveats_of, settled, tabulate
 from lit_attrib.compat import datamodule_of
 from lit_attrib.isolation import seeded
+from lit_attrib.metrics.classification import accuracy
 from lit_attrib.metrics.graded import Graded, grade
+from lit_attrib.metrics.regression import error_terms, mean_errors
 from lit_attrib.reports.card import Card
 from lit_attrib.samples import batches
+from lit_attrib.samples.vocabulary import Vocabulary
 from lit_attrib.storage.describe import digest
 from lit_attrib.storage.folders import OwnFolder
 from lit_attrib.storage.results import TABLE, made_anew
@@ -28,6 +32,7 @@ from lit_attrib.storage.table import PredictionTable
 
 log = logging.getLogger(__name__)
 
+_UNITS = {"pixels": "pixels", "tokens": "positions"}
 _FINGERPRINTED = 8  # samples
 _BYTES = 2**20  # of each one's file, which may be a video
 
@@ -57,6 +62,8 @@ class Pass:
     inputs: dict[int, Any] | None = None  # in place of a dataset that cannot be read again here
     features: Tensor | None = None  # a row for each of the table's, if a callback asked and they could be had
     features_from: str | None = None
+    masks: dict[int, Masks] = field(default_factory=dict)  # of the worst images, by index
+    vocabulary: Vocabulary | None = None
     findings: Card = field(default_factory=Card)  # of all the callbacks that share this pass
     _folders: dict[Path, OwnFolder] = field(default_factory=dict)
 
@@ -64,18 +71,34 @@ class Pass:
     def graded(self) -> list[Graded]:
         return grade(self.table)
 
+    @cached_property
+    def error_sums(self) -> np.ndarray:
+        """Of a regression, with the rows that have no prediction."""
+        table = self.table.whole()
+        return error_terms(table.logits.numpy(), table.labels.numpy()).sum(axis=0)
+
+    @property
+    def quality(self) -> float:
+        """By which the best of a fit's passes is told, if nothing else does."""
+        return -mean_errors(self.error_sums)["rmse"] if self.table.task == "regression" else accuracy(self.graded)
+
     def tag(self, name: str) -> str:
         """`calibration/ece` becomes `val_calibration/ece`."""
         return f"{self.prefix}_{name}{self.suffix}"
 
     def title(self, subject: str) -> str:
         partial = "PARTIAL: " if self.table.partial else ""
-        return f"{partial}{subject}, {len(self.table):,} {'samples' if self.table.position is None else 'positions'}"
+        unit = _UNITS.get(self.table.kind, "samples" if self.table.position is None else "positions")
+        return f"{partial}{subject}, {int(self.table.counts.sum()):,} {unit}"
 
     def input(self, index: int) -> Any:
         if self.inputs is not None:
             return self.inputs.get(index)
         return None if index < 0 else batches.input_of(self.dataset[index])
+
+    def sample(self, index: int) -> Any:
+        """As the dataset has it, or else as far as it was kept."""
+        return self.input(index) if self.inputs is not None or index < 0 else self.dataset[index]
 
     def folder(self, root: Path) -> OwnFolder:
         """This pass's own folder under `root`, which holds its table. No earlier one is ever reused."""
@@ -121,33 +144,45 @@ def finish(recorder: Recorder, trainer: Trainer) -> dict[int, Pass]:
     prefix = ("test" if trainer.testing else "val") + (f"_{name}" if name else "")
     for number, loader in recorder.loaders.items():
         own = recorder.collections.pop(number)
+        recorder.summarise_if_large(own, sum(from_all_ranks(own.logits, trainer.world_size)))
         gathered = gather(own, loader, trainer.global_rank, trainer.world_size)
         dataset = getattr(loader, "dataset", None)
-        table, features = _table(recorder, gathered, [dataset, datamodule_of(trainer), trainer.lightning_module])
+        owners = [dataset, datamodule_of(trainer), trainer.lightning_module]
+        if number not in recorder.vocabularies and gathered.rows is not None and gathered.rows.kind == "tokens":
+            recorder.vocabularies[number] = Vocabulary.find(
+                [recorder.recording, *owners, getattr(loader, "collate_fn", None)]
+            )
+        vocabulary = recorder.vocabularies.get(number)
+        table, features = _table(recorder, gathered, owners, vocabulary)
         table = replace(table, caveats=[*table.caveats, *own.caveats])
         for caveat in table.caveats if trainer.is_global_zero else ():
             warnings.warn(caveat, stacklevel=1)
         suffix = f"/dataloader_idx_{number}" if len(recorder.loaders) > 1 else ""
         when = trainer.current_epoch, trainer.global_step
-        passes[number] = Pass(table, prefix, suffix, *when, dataset, gathered.inputs, features, gathered.features_from)
+        seen = gathered.inputs, features, gathered.features_from, gathered.masks, vocabulary
+        passes[number] = Pass(table, prefix, suffix, *when, dataset, *seen)
     return passes
 
 
-def _table(recorder: Recorder, gathered: Gathered, name_owners: list[Any]) -> tuple[PredictionTable, Tensor | None]:
+def _table(
+    recorder: Recorder, gathered: Gathered, name_owners: list[Any], vocabulary: Vocabulary | None
+) -> tuple[PredictionTable, Tensor | None]:
     """With the features of its valid rows."""
     recording = recorder.recording
     rows = _no_rows(len(recording.class_names or "ab")) if gathered.rows is None else gathered.rows
     # A model does not change what it gives, so what one pass rules out stays so.
-    kind = rows.task, rows.outputs.shape[1]
+    kind = rows.task, rows.columns
     before = recorder.evidence.get(kind, Evidence())
     evidence = recorder.evidence[kind] = before.updated(rows)
     rows = settled(rows, evidence, recording)
     probabilities = evidence.shows_probabilities(rows.task, recording)
-    if evidence != before:
+    if evidence != before and rows.task != "regression" and not rows.summarised_columns:
         log.info("Diagnostics: reading %s outputs as %s.", rows.task, "probabilities" if probabilities else "logits")
 
     table = tabulate(rows, recording)
     names = None if recording.class_names else batches.class_names(name_owners, len(table.class_names))
+    if vocabulary is not None and not recording.class_names:
+        names = names or vocabulary.names(len(table.class_names))
     sources = [gathered.paths[index] for index in table.source_index.tolist()] if gathered.paths else None
     table = replace(table, class_names=names or table.class_names, sources=sources, partial=recorder.partial)
     if not gathered.matched:

@@ -15,6 +15,7 @@ from lit_attrib.compat import callbacks_of
 from lit_attrib.isolation import seeded
 from lit_attrib.options import plain_name, whole_number
 from lit_attrib.storage.table import PredictionTable
+from lit_attrib.tasks import Kind, require_kind
 
 
 class PredictionCallback(Callback):
@@ -29,11 +30,14 @@ class PredictionCallback(Callback):
         ignore_index: A label to leave out, besides negative ones, NaN and the loss's own `ignore_index`.
         outputs: Whether the model gives logits (log-probabilities are logits) or probabilities.
         task: For labels that would be misread, such as a multi-label model's that all happen to be one-hot.
+        tokenizer: Or a list of words, to show tokens as text, if no dataset, datamodule or module has one.
     """
 
     skip_in_subset_fits = True
     _needs_inputs = False
     _needs_features = False
+    _kinds: Sequence[Kind] = ("classes", "multilabel", "tokens", "pixels")  # of task that it makes sense for
+    _instead = "Use Diagnostics, which takes every task."
 
     def __init__(
         self,
@@ -46,6 +50,7 @@ class PredictionCallback(Callback):
         ignore_index: int | None = None,
         outputs: Outputs = "auto",
         task: TaskOption = "auto",
+        tokenizer: Any = None,
     ) -> None:
         if dataloaders is not None:
             numbers = [dataloaders] if isinstance(dataloaders, int) else list(dataloaders) or [-1]
@@ -59,6 +64,7 @@ class PredictionCallback(Callback):
             ignore_index=ignore_index,
             outputs=outputs,
             task=task,
+            tokenizer=tokenizer,
         )
         self._recorder = Recorder(self._recording)
         self._leader = self
@@ -82,14 +88,19 @@ class PredictionCallback(Callback):
         self._recorder = Recorder(self._recording) if self._leader is self else self._leader._recorder
         self._recorder.keep_inputs |= self._needs_inputs
         self._recorder.keep_features |= self._needs_features
+        self._recorder.checks.append(self._require_kind)
         if self._leader is self:
             self._recorder.attach(trainer)
+
+    def _require_kind(self, kind: Kind) -> None:
+        require_kind(kind, self._kinds, type(self).__name__, self._instead)
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._detach(trainer)
         self._recorder.loaders = {}
         for done in self._passes.values():
-            done.dataset = done.inputs = done.features = None
+            done.dataset = done.inputs = done.features = done.vocabulary = None
+        self._recorder.checks, self._recorder.vocabularies = [], {}
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self._detach(trainer)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DistributedSampler
 
+from lit_attrib.callbacks.masks import Masks
 from lit_attrib.callbacks.rows import Rows, join
 from lit_attrib.isolation import Generators
 from lit_attrib.samples.batches import input_of, leaves, source_indices, source_paths, unwrapped
@@ -100,6 +101,8 @@ class Collection:
     padded: PaddedBatch | None = None  # the last batch, if its padding is still among its rows
     features_from: str | None = None
     inputs: dict[int, Any] = field(default_factory=dict)  # of the mistakes that cannot be read again
+    masks: dict[int, Masks] = field(default_factory=dict)  # of the worst images
+    logits: float = 0  # how many of tokens it has been given
     caveats: list[str] = field(default_factory=list)  # that a callback has added while the pass ran
 
     def add(self, rows: Rows, index: Tensor, outputs: int, real: float) -> None:
@@ -143,6 +146,7 @@ class Gathered:
     inputs: dict[int, Any] | None = None  # by index, in place of the dataset
     features_from: str | None = None
     orders_differ: bool = False  # so the ranks took their shares from different lists, and missed some samples
+    masks: dict[int, Masks] = field(default_factory=dict)  # by index
 
 
 def sharding_sampler(loader: Any) -> DistributedSampler[Any] | None:
@@ -230,7 +234,8 @@ def _merged(shards: list[_Shard]) -> Gathered:
         batches.append(replace(shard.rows, sample=shard.rows.sample * len(shards) + rank, source_index=None))
         inputs |= {sample * len(shards) + rank: value for sample, value in shard.own.inputs.items()}
     matched = all(shard.own.matched for shard in shards)
-    return Gathered(join(batches), matched, {}, inputs, shards[0].own.features_from, _orders_differ(shards))
+    masks = {n * len(shards) + rank: own for rank, shard in enumerate(shards) for n, own in shard.own.masks.items()}
+    return Gathered(join(batches), matched, {}, inputs, shards[0].own.features_from, _orders_differ(shards), masks)
 
 
 def _merged_by_index(shards: list[_Shard]) -> Gathered:
@@ -253,7 +258,10 @@ def _merged_by_index(shards: list[_Shard]) -> Gathered:
         inputs |= {number + start: value for number, value in shard.own.inputs.items()}
     private = any(starts) or shards[0].own.private
     features_from = shards[0].own.features_from
-    return Gathered(join(batches), True, paths, inputs if private else None, features_from, _orders_differ(shards))
+    masks = {n + start: own for shard, start in zip(shards, starts, strict=True) for n, own in shard.own.masks.items()}
+    return Gathered(
+        join(batches), True, paths, inputs if private else None, features_from, _orders_differ(shards), masks
+    )
 
 
 def _starts(shards: list[_Shard], same: Callable[[_Shard, _Shard], bool], sizes: list[int]) -> list[int]:

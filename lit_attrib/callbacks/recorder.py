@@ -14,16 +14,19 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 from torch.utils.data import BatchSampler
 
+from lit_attrib.callbacks import summarising
+from lit_attrib.callbacks.masks import keep_worst
 from lit_attrib.callbacks.ranks import Collection, Origin, from_all_ranks, real_draws
-from lit_attrib.callbacks.rows import Evidence, Recording, Rows, rows_of
+from lit_attrib.callbacks.rows import Evidence, Recording, Rows
 from lit_attrib.capture.features import FeatureTap
 from lit_attrib.capture.reader import PredictionReader, step_reorders
 from lit_attrib.compat import evaluate_from_the_start, patched, with_batch_sampler
 from lit_attrib.exceptions import InputError
 from lit_attrib.samples import sampling
 from lit_attrib.samples.batches import collate_reorders, input_of, leaves
+from lit_attrib.samples.vocabulary import Vocabulary
 from lit_attrib.storage.describe import digest
-from lit_attrib.tasks import TASKS
+from lit_attrib.tasks import TASKS, Kind
 
 _STEPS = ("validation_step", "test_step")
 _KEPT_INPUT_BYTES = 2**27
@@ -69,6 +72,9 @@ class Recorder:
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
         self.keep_inputs = self.keep_features = self.keep_training_order = False
+        self.checks: list[Callable[[Kind], None]] = []  # by which its callbacks refuse a task
+        self.confidence_bins = summarising.BINS
+        self.vocabularies: dict[int, Vocabulary | None] = {}  # by loader, once it has been looked for
         self.loaders: dict[int, Any] = {}
         self.collections: dict[int, Collection] = {}
         self.evidence: dict[tuple[str, int], Evidence] = {}  # of all passes so far, by task and width
@@ -111,8 +117,9 @@ class Recorder:
         if number not in self.collections or _is_padding(loader := self.loaders[number], batch_idx):
             return step(batch, *args)
         module, collection = trainer.lightning_module, self.collections[number]
+        regression = None if self.recording.task == "auto" else self.recording.task == "regression"
         reader, tap = self._readers.setdefault(
-            (trainer.testing, number), (PredictionReader(self.recording.extract), FeatureTap())
+            (trainer.testing, number), (PredictionReader(self.recording.extract, regression=regression), FeatureTap())
         )
         index = sampling.batch_indices(loader, batch_idx)
         size = _length(batch) if index is None else len(index)
@@ -121,7 +128,9 @@ class Recorder:
         with tap.attached(module) if self.keep_features else nullcontext(), reader.watch(module, batch, size) as watch:
             output = step(batch, *args)
         predictions = reader.read(module, batch, output, watch)
-        rows, outputs = rows_of(predictions, self.recording), len(predictions.logits)
+        rows, outputs = summarising.rows_to_keep(predictions, self.recording, self.confidence_bins), len(predictions)
+        for check in self.checks:
+            check(rows.kind)
         if self.keep_features and (features := tap.read(predictions.logits, batch)) is not None:
             # A sequence has a row per position, and nothing reads features for those.
             rows = replace(rows, features=None if rows.are_sequences else features[rows.sample])
@@ -131,15 +140,29 @@ class Recorder:
             index = collection.seen + torch.arange(outputs)
             collection.matched &= not sampling.has_positions(loader)
         collection.matched &= outputs == len(index) and not step_reorders(predictions, batch)
-        if collection.matched and (collection.streamed or collection.private) and self.keep_inputs:
+        if collection.matched and self.keep_inputs and rows.kind == "pixels":
+            keep_worst(collection.masks, rows, predictions, input_of(batch), index, self.recording)
+        elif collection.matched and self.keep_inputs and (collection.streamed or collection.private):
             self._keep_mistakes(collection, rows, input_of(batch), index)
         # Where a batch sampler regroups the samples, the padding is not last. Its index tells it later.
         by_place = is_plain(loader) or not (collection.matched or collection.streamed)
         collection.add(rows, index, outputs, real_draws(loader) if by_place else np.inf)
+        self.summarise_if_large(collection, collection.logits + summarising.logits_in(rows))
         return output
+
+    def summarise_if_large(self, collection: Collection, logits: float) -> None:
+        """`logits` is how many the pass is now known to have."""
+        if logits > summarising.MOST_LOGITS:
+            start = -1 if collection.logits > summarising.MOST_LOGITS else 0
+            collection.batches[start:] = [
+                summarising.summarised(own, self.recording) for own in collection.batches[start:]
+            ]
+        collection.logits = logits
 
     def _keep_mistakes(self, collection: Collection, rows: Rows, inputs: Any, index: Tensor) -> None:
         if not isinstance(inputs, Tensor | list | tuple) or len(inputs) != len(index) or not len(rows):
+            return
+        if rows.summarised_columns or rows.task == "regression":  # whose worst samples are shown without their inputs
             return
         samples = rows.sample[_may_be_wrong(rows, self.recording.threshold)].unique()
         for sample, number in zip(samples.tolist(), index[samples].tolist(), strict=True):

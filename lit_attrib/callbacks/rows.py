@@ -17,10 +17,12 @@ from lit_attrib.capture.reader import Extract
 from lit_attrib.exceptions import InputError, listed
 from lit_attrib.metrics.graded import are_distributions
 from lit_attrib.options import one_of
+from lit_attrib.samples.vocabulary import Vocabulary
 from lit_attrib.storage.table import PredictionTable, TaskName
 from lit_attrib.tasks import (
     IGNORED,
     TASKS,
+    Kind,
     MultiLabel,
     Predictions,
     Regression,
@@ -32,7 +34,7 @@ from lit_attrib.tasks import (
 )
 
 Outputs = Literal["auto", "logits", "probabilities"]
-TaskOption = Literal["auto", "multiclass", "binary", "multilabel"]
+TaskOption = Literal["auto", "multiclass", "binary", "multilabel", "regression"]
 _LOG_OF_ZERO = -87.33  # `as_logits` gives just less
 
 
@@ -48,12 +50,23 @@ class Recording:
     ignore_index: int | None = None
     outputs: Outputs = "auto"
     task: TaskOption = "auto"
+    tokenizer: Any = None
 
     def __post_init__(self) -> None:
         if not 0 < self.threshold < 1:
             raise InputError(f"threshold is a probability between 0 and 1, not {self.threshold!r}.")
         one_of("outputs", self.outputs, get_args(Outputs))
         one_of("task", self.task, get_args(TaskOption))
+        if self.tokenizer is not None:
+            Vocabulary.of(self.tokenizer)
+
+    def with_task(self, predictions: Predictions) -> Predictions:
+        """With the task that was stated, if one was, and without the label to ignore."""
+        labels, task = predictions.labels.detach(), TASKS.get(self.task, predictions.task)
+        if self.ignore_index is not None:
+            labels = labels if labels.is_floating_point() else labels.long()
+            labels = labels.masked_fill(labels == self.ignore_index, torch.nan if task == Regression() else IGNORED)
+        return replace(predictions, logits=predictions.logits.detach(), labels=labels, task=task)
 
     @cached_property
     def numeric_names(self) -> list[int] | None:
@@ -70,8 +83,8 @@ class Rows:
     """Copies on the CPU, without the rows whose label is ignored."""
 
     task: TaskName
-    outputs: Tensor  # (rows, columns)
-    labels: Tensor  # (rows,) int64; multi-label: (rows, columns) int8, -1 where missing
+    outputs: Tensor  # (rows, columns), or their summary
+    labels: Tensor  # (rows,) int64; multi-label: (rows, columns) int8, -1 where missing; regression: 0 there
     sample: Tensor  # each row's place in the batch, and later in the dataset
     position: Tensor | None = None  # in its sequence
     classes: Tensor | None = None  # (rows,), if every label may be one-hot, or else one of the numeric class names
@@ -80,9 +93,23 @@ class Rows:
     loss_name: str | None = None
     may_be_probabilities: bool = True
     ignored_classes: Sequence[int] = ()  # which are never a label, so that no mean over classes may count them
+    known: Tensor | None = None  # which of a regression's labels are
+    variance: Tensor | None = None
+    summarised_columns: int = 0  # how many logits a row had, if `outputs` is their summary
+    confidence_bins: int | None = None  # by which pixels were pooled
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def columns(self) -> int:
+        return self.summarised_columns or self.outputs.shape[1]
+
+    @property
+    def kind(self) -> Kind:
+        if self.task == "multilabel" or self.task == "regression":
+            return self.task
+        return "pixels" if self.confidence_bins else "tokens" if self.are_sequences else "classes"
 
     @property
     def are_sequences(self) -> bool:
@@ -99,30 +126,36 @@ def rows_of(predictions: Predictions, recording: Recording, *, are_class_numbers
     logits, given = predictions.logits.detach(), predictions.labels.detach().cpu()
     logits = logits.to("cpu", torch.promote_types(logits.dtype, torch.float32), copy=True)
     if recording.ignore_index is not None:
-        given = given.double().masked_fill(given.double() == recording.ignore_index, IGNORED)
+        unknown = torch.nan if TASKS.get(recording.task, predictions.task) == Regression() else IGNORED
+        given = given.double().masked_fill(given.double() == recording.ignore_index, unknown)
     # Read as numbers, both are only laid out by position.
-    outputs, laid_out, _ = Predictions(logits, given, Regression()).aligned
-    given, columns = given.reshape(laid_out.shape), outputs.shape[-1]
-    _check_options(recording, columns, given.shape[-1])
+    outputs, given = Predictions(logits, given, Regression()).by_position()
+    columns = outputs.shape[-1]
     certain = are_class_numbers or predictions.loss_name is not None
     stated = TASKS.get(recording.task, predictions.task)
+    check_options(recording, stated, columns, given.shape[-1])
     task, labels, known, classes = _read_labels(given, columns, stated, recording, certain)
     sample, position = known.nonzero(as_tuple=True)
 
     def kept(column: Tensor) -> Tensor:
         return column.flatten(0, 1) if len(sample) == known.numel() else column[known]
 
-    return Rows(
+    rows = Rows(
         task,
         kept(outputs),
         kept(labels),
         sample,
-        position if logits.ndim == 3 else None,
+        position if logits.ndim >= 3 else None,
         None if classes is None else kept(classes),
         loss_name=predictions.loss_name,
         may_be_probabilities=predictions.may_be_probabilities,
         ignored_classes=() if predictions.ignored_class is None else [predictions.ignored_class],
     )
+    if task != "regression":
+        return rows
+    if (variance := predictions.variance) is not None:
+        variance = kept(Predictions(variance.detach().to(logits, copy=True), logits).by_position()[0])
+    return replace(rows, known=kept(~given.isnan()), variance=variance)
 
 
 class _Labels(NamedTuple):
@@ -140,11 +173,10 @@ def _read_labels(given: Tensor, columns: int, task: Task | None, recording: Reco
     if given.shape[-1] > 1 and not certain and recording.task == "auto":
         classes = _one_hot_classes(given, under_softmax=isinstance(task, SingleLabel))
         task = task if classes is None and isinstance(task, Regression) else MultiLabel()
-    if task is None or isinstance(task, Regression):
-        raise InputError(
-            "The labels are numbers rather than classes, and the diagnostics do not cover regression. If they are "
-            "smoothed classes, say task='multiclass', 'binary' or 'multilabel'."
-        )
+    assert task is not None
+    if isinstance(task, Regression):
+        numbers, known = task.read_labels(given.double(), columns)
+        return _Labels("regression", numbers, known.any(dim=-1))
     if isinstance(task, MultiLabel):
         labels, known = task.read_labels(given, columns)
         return _Labels("multilabel", labels.where(known, -1).to(torch.int8), (given >= 0).any(dim=-1), classes)
@@ -164,15 +196,15 @@ def _one_hot_classes(labels: Tensor, *, under_softmax: bool) -> Tensor | None:
     return labels.double().argmax(dim=-1).where(~unlabelled, -1) if are_distributions(labels[~unlabelled]) else None
 
 
-def _check_options(recording: Recording, columns: int, label_columns: int) -> None:
+def check_options(recording: Recording, task: Task | None, columns: int, label_columns: int) -> None:
     fits = {"binary": columns == 1, "multiclass": columns > 1, "multilabel": label_columns == columns > 1}
+    fits["regression"], names = label_columns == columns, columns if task == Regression() else max(columns, 2)
     if not fits.get(recording.task, True):
         raise InputError(
             f"task={recording.task!r} does not fit {columns} outputs with {label_columns} labels a row. Leave it out."
         )
-    if recording.class_names is not None and len(recording.class_names) != max(columns, 2):
-        count = len(recording.class_names)
-        raise InputError(f"class_names has {count} names for {max(columns, 2)} classes. Give one for each.")
+    if recording.class_names is not None and len(recording.class_names) != names:
+        raise InputError(f"class_names has {len(recording.class_names)} names for {names} classes. Give one for each.")
 
 
 def _label_values(recording: Recording, columns: int) -> list[int] | None:
@@ -189,7 +221,7 @@ def _label_values(recording: Recording, columns: int) -> list[int] | None:
 
 
 def join(batches: Sequence[Rows]) -> Rows:
-    if len({(rows.task, rows.outputs.shape[1], rows.position is None) for rows in batches}) > 1:
+    if len({(rows.task, rows.columns, rows.position is None) for rows in batches}) > 1:
         raise InputError("The model's outputs change their shape from batch to batch. Choose them with extract=.")
     if len(batches) == 1:
         return batches[0]
@@ -216,6 +248,8 @@ class Evidence:
     def updated(self, rows: Rows) -> "Evidence":
         if not len(rows):
             return self
+        if rows.summarised_columns or rows.task == "regression":  # which leave nothing open
+            return Evidence(False, False, False, True)
         between = summing = False
         negative = (rows.outputs.amin(dim=1) < 0).any()  # by rows, or the comparison would take a byte for each logit
         if self.between_0_and_1 and rows.may_be_probabilities and not negative:
@@ -226,6 +260,8 @@ class Evidence:
         return Evidence(between, summing, classes, self.any_label or bool((rows.labels >= 0).any()))
 
     def shows_probabilities(self, task: TaskName, recording: Recording) -> bool:
+        if task == "regression":
+            return False
         if recording.outputs != "auto":
             return recording.outputs == "probabilities"
         return self.summing_to_1 if task == "multiclass" else self.between_0_and_1
@@ -240,14 +276,18 @@ class Evidence:
 def settled(rows: Rows, evidence: Evidence, recording: Recording) -> Rows:
     """With logits and class numbers, and sorted by index so that neither batches nor ranks can change a sum's order."""
     task, labels, values = rows.task, rows.labels, None
+    if task == "regression":
+        if rows.loss_name is None and recording.task == "auto":
+            _require_more_than_answers(labels)
+        return rows.picked(rows.sample.argsort(stable=True))
     if rows.classes is not None and evidence.shows_classes(task, recording):
         task, labels, values = "multiclass" if task == "multilabel" else task, rows.classes, recording.numeric_names
-    classes = max(rows.outputs.shape[1], 2)
+    classes = max(rows.columns, 2)
     require_classes(labels, labels >= classes, classes)
     left_out = (*rows.ignored_classes, recording.ignore_index) if task == "multiclass" else ()
     ignored = [number for number, value in enumerate(values or range(classes)) if value in left_out]
     rows = replace(rows, task=task, labels=labels, classes=None, ignored_classes=ignored)
-    if evidence.shows_probabilities(task, recording):
+    if evidence.shows_probabilities(task, recording) and not rows.summarised_columns:
         rows = replace(rows, outputs=as_logits(rows.outputs, exclusive=task == "multiclass"))
     known = (labels >= 0).any(dim=1) if task == "multilabel" else labels >= 0
     order = rows.sample.argsort(stable=True)
@@ -255,18 +295,30 @@ def settled(rows: Rows, evidence: Evidence, recording: Recording) -> Rows:
     return rows if torch.equal(order, torch.arange(len(rows))) else rows.picked(order)
 
 
+def _require_more_than_answers(labels: Tensor) -> None:
+    if len(values := labels.unique()) == 2 < len(labels) and values[0] >= 0 and values[1] <= 1:
+        raise InputError(
+            f"The labels are all {values[0]:g} or {values[1]:g}, which could be a regression or smoothed classes. Say "
+            "task='regression', 'binary' or 'multilabel'."
+        )
+
+
 def tabulate(rows: Rows, recording: Recording) -> PredictionTable:
     """The whole table of `settled` rows, with those that have no prediction still among them."""
+    classes = rows.columns if rows.task == "regression" else max(rows.columns, 2)
     return PredictionTable(
         rows.task,
-        rows.outputs,
-        rows.labels,
+        torch.empty(len(rows), 0) if rows.summarised_columns else rows.outputs,
+        rows.labels if rows.known is None else rows.labels.where(rows.known, torch.nan),
         rows.sample,
         rows.sample if rows.source_index is None else rows.source_index,
-        [str(name) for name in recording.class_names or range(max(rows.outputs.shape[1], 2))],
+        [str(name) for name in recording.class_names or range(classes)],
         rows.position if rows.are_sequences else None,
         threshold=recording.threshold,
         ignored_classes=list(rows.ignored_classes),
+        summary=rows.outputs if rows.summarised_columns else None,
+        confidence_bins=rows.confidence_bins,
+        variance=rows.variance,
     )
 
 
@@ -276,11 +328,13 @@ def caveats_of(table: PredictionTable, *, from_probabilities: bool) -> list[str]
     if table.invalid_rows is not None:
         indices = table.invalid_rows.index.unique().tolist()
         where = f" (at index {listed(indices, 3)})" if indices[0] >= 0 else ""
+        what = f"{'pixels' if table.confidence_bins else 'rows'} have a NaN or infinite "
+        what += "output" if table.task == "regression" else "logit"
         caveats.append(
-            f"{table.invalid:,} rows have a NaN or infinite logit{where}. The figures count each as the worst "
+            f"{int(table.invalid_rows.counts.sum()):,} {what}{where}. The figures count each as the worst "
             "possible answer, and the pictures leave them out."
         )
-    if from_probabilities and _rules_out_a_label(table):
+    if from_probabilities and table.summary is None and _rules_out_a_label(table):
         caveats.append(
             "Some labels have a probability of exactly 0, as rounding leaves. Each adds 87.3 to the summed NLL, so "
             "the NLL and the temperature say little. Give the logits if you have them."

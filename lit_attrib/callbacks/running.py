@@ -11,6 +11,7 @@ import torch
 from lightning.pytorch import Trainer
 
 from lit_attrib.callbacks.rows import Evidence, Recording, Rows, join, settled, tabulate
+from lit_attrib.callbacks.summarising import alike
 from lit_attrib.compat import computed_locally, logged_results
 from lit_attrib.exceptions import InputError
 from lit_attrib.metrics import calibration, classification
@@ -25,8 +26,22 @@ _OURS = dict.fromkeys(calibration.MEASURES, "calibration") | dict.fromkeys(
     ("accuracy", *classification.PER_CLASS), "classification"
 )
 _DIRECTIONS: dict[Direction, set[str]] = {
-    "floor": {"acc", "accuracy", "precision", "recall", "f1", "auroc", "auc", "iou", "map"},
-    "ceiling": {"loss", "error", "err", "nll", "ece", "mce", "rms", "brier", "overconfidence"},
+    "floor": {"acc", "accuracy", "precision", "recall", "f1", "auroc", "auc", "iou", "map", "dice", "r2"},
+    "ceiling": {
+        "loss",
+        "error",
+        "err",
+        "nll",
+        "ece",
+        "mce",
+        "rms",
+        "brier",
+        "overconfidence",
+        "mae",
+        "mse",
+        "rmse",
+        "perplexity",
+    },
 }
 
 
@@ -148,13 +163,14 @@ class RunningJudge:
         if self._tests and 10 * sum(map(len, self._waiting)) >= sum(map(len, self._batches)):
             for share, waiting in zip(self._shares, self._waiting, strict=True):
                 if waiting:
-                    self._bet_on(self._table(join(waiting)), share)
+                    self._bet_on(self._table(waiting), share)
                 waiting.clear()
 
     def _new_tests(self) -> dict[Limit, list[MeanBelow]]:
         return {limit: _tests(limit, (self._alpha or 0) / len(self._bounded)) for limit in self._bounded}
 
-    def _table(self, rows: Rows) -> PredictionTable:
+    def _table(self, batches: list[Rows]) -> PredictionTable:
+        rows = join(alike(batches, self._recording))
         return tabulate(settled(rows, self._evidence, self._recording), self._recording).with_invalid_apart()
 
     def _bet_on(self, table: PredictionTable, share: float) -> None:
@@ -170,17 +186,19 @@ class RunningJudge:
         # The labels or positions of one sample are not independent, so each sample is one weighted value.
         rows = np.concatenate([*(part.rows for part in parts), *(part.invalid_rows for part in parts)])
         _, sample = np.unique(table.whole().index.numpy()[rows], return_inverse=True)
-        counts = np.bincount(sample)
+        pixels = table.whole().counts.numpy()[rows]
+        counts = np.bincount(sample, pixels)
         for limit, tests in self._tests.items():
             for test, own in zip(tests, values[str(limit.measure)], strict=True):
-                sums = np.bincount(sample[: len(own)], own, len(counts))  # a row without a prediction adds 0, the worst
+                # A row without a prediction adds 0, the worst.
+                sums = np.bincount(sample[: len(own)], own * pixels[: len(own)], len(counts))
                 test.add(sums / counts, counts / counts.max(), share)
 
     def _running_measures(self) -> dict[str, float]:
         # Ranks go in step, so one with less data has shown more of it than its share.
         by_rank = zip(self._shares, self._batches, strict=True)
         fair = [rows for share, own in by_rank for rows in own[: math.ceil(len(own) * share / max(self._shares))]]
-        table = self._table(join(fair))
+        table = self._table(fair)
         parts = grade(table)
         return {name: measure(name, table, parts) for name in self._measures}
 

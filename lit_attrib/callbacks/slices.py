@@ -29,7 +29,7 @@ from lit_attrib.reports.writer import ReportWriter
 from lit_attrib.samples.batches import normalisation
 from lit_attrib.storage.table import PredictionTable
 from lit_attrib.storage.text import write_csv
-from lit_attrib.tasks import two_sided
+from lit_attrib.tasks import Kind, require_kind, two_sided
 
 _TABLED = 20  # slices in TensorBoard; the file has them all
 _MAPPED = 1000  # errors; t-SNE takes seconds for each thousand
@@ -50,6 +50,7 @@ class ErrorSliceMonitor(Monitor):
     """
 
     _needs_inputs = _needs_features = True
+    _instead = "Slices go by a sample's class. Diagnostics shows the worst samples of any task."
 
     def __init__(self, n_clusters: int = 256, *, reduction: Reduction = "pca", seed: int = 0, **options: Any) -> None:
         super().__init__(**options)
@@ -82,6 +83,10 @@ class ErrorSliceMonitor(Monitor):
             with self._folders.writing(), seeded(0):
                 writer = ReportWriter(trainer.loggers, done.folder(self._folders.root).path)
                 _send_features(found, done, writer, self._seed)
+
+    def _require_kind(self, kind: Kind) -> None:
+        if kind not in ("multilabel", "tokens"):  # which get a warning, and one of whose labels extract= can choose
+            require_kind(kind, ["classes"], type(self).__name__, self._instead)
 
     def _report(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._found = {}
@@ -135,7 +140,7 @@ class ErrorSliceMonitor(Monitor):
 
 
 def _obstacle(table: PredictionTable) -> str | None:
-    if table.task == "multilabel" or table.position is not None:
+    if table.kind != "classes":
         reason = "they need one label per sample. Choose one with extract="
     elif (table.index < 0).any():
         reason = "the output rows are not the samples, and one sample could end up in both halves. Pass extract="

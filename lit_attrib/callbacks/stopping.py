@@ -28,6 +28,7 @@ from lit_attrib.exceptions import InputError
 from lit_attrib.metrics.sequential import looks_sorted
 from lit_attrib.options import whole_number
 from lit_attrib.samples.sampling import shuffles
+from lit_attrib.tasks import Kind
 
 
 class ThresholdStopping(PredictionCallback):
@@ -64,6 +65,10 @@ class ThresholdStopping(PredictionCallback):
         self._error_level, self._min_samples = error_level, whole_number("min_samples", min_samples, least=1)
         self._watches: dict[int, _LoaderWatch] = {}
         self.stopped: str | None = None  # why the last evaluation was ended
+
+    def _require_kind(self, kind: Kind) -> None:
+        if kind == "regression" and (ours := [limit.metric for limit in self._limits if limit.measure]):
+            raise InputError(f"The task is regression, which has no {ours[0]}. Name a metric that the step logs.")
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_validation_start(trainer, pl_module)
@@ -169,7 +174,7 @@ class _LoaderWatch:
     def _looks_sorted(self) -> bool:
         batches = self._collection.batches
         classes = [rows.labels if rows.classes is None else rows.classes for rows in batches]
-        if any(own.ndim > 1 for own in classes) or any(rows.are_sequences for rows in batches):
+        if any(own.ndim > 1 for own in classes) or any(rows.kind != "classes" for rows in batches):
             return False
         return looks_sorted(np.concatenate([own.numpy() for own in classes]))
 

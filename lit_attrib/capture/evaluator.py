@@ -180,9 +180,11 @@ class Evaluator:
     def for_many_models(self, samples: Samples) -> Samples:
         """In larger batches, if a small model then predicts the same. Its steps are mostly overhead."""
         first = next(samples.batches())
-        self.predict_whole(first)
+        logits = self.predict_whole(first).logits
         batch_bytes, weight_bytes = self._predicting.touched_bytes(first)
-        factor = min(_MOST_MERGED, _SMALL // max(1, batch_bytes), math.ceil(len(samples) / samples.batch_size))
+        factor = min(
+            _MOST_MERGED, _SMALL // max(1, batch_bytes, logits.nbytes), math.ceil(len(samples) / samples.batch_size)
+        )
         if factor < 2 or weight_bytes > _SMALL or samples.batch_size == 1:
             return samples
         larger = samples.changed(batch_size=factor * samples.batch_size)
@@ -329,7 +331,7 @@ def depends_on_batch(outputs_of: Callable[[Batch], Tensor], samples: Samples) ->
     probes = samples.spread(4)
     pairs = [[0, 1], [0, -1], [0, 1]] if samples.batch_size > 1 and len(probes) > 1 else [[0], [0]]
     with torch.no_grad():
-        first, *others = (outputs_of(next(probes.select(pair).batches()))[0].cpu() for pair in pairs)
+        first, *others = (outputs_of(next(probes.select(pair).batches()))[0].to("cpu", copy=True) for pair in pairs)
     tolerance = max(1e-3, 8 * torch.finfo(first.dtype).eps) * float(first.nan_to_num(0, 0, 0).abs().max()) + 1e-6
     alike = (other for other in others if other.shape == first.shape)  # sequences are padded to their batch
     return not all(torch.allclose(other, first, rtol=0, atol=tolerance, equal_nan=True) for other in alike)

@@ -23,11 +23,11 @@ from lit_attrib.isolation import rng_state, seeded
 from lit_attrib.samples.batches import leaves
 from lit_attrib.samples.samples import Batch, Samples
 from lit_attrib.storage.describe import digest
-from lit_attrib.tasks import REGRESSION_LOSSES, Predictions, Regression, SingleLabel, widened
+from lit_attrib.tasks import REGRESSION_LOSSES, Predictions, Regression, SingleLabel, in_full_precision, widened
 
 PerSample = Callable[[Tensor, Tensor], Tensor]  # from (outputs, labels) to (batch,)
 USE_LOSS = "Pass loss=, a function (outputs, labels) -> one loss per sample."
-_REDUCTIONS = ("mean", "mean of the labelled", "weighted mean", "sum")
+_REDUCTIONS = ("mean", "mean of the labelled", "weighted mean", "sum", "mean of the cells")
 _COUPLED = (
     "The training loss compares the samples of a batch with each other, so no sample has a loss of its own. "
     f"The scores hold for this batch size and order only. {USE_LOSS}"
@@ -63,7 +63,7 @@ class Loss(Protocol):
 
     @property
     def is_cross_entropy(self) -> bool:
-        """Whether it is known to be that, with or without class weights, smoothing and soft labels."""
+        """Whether it is known to be that of one class per sample, whatever its weights, smoothing and soft labels."""
 
     def arranged(self, samples: Samples, *, apart: bool = False) -> Samples:
         """`samples` in the batches that `score` takes. Unless they are `apart`, only the sum of `values` may count."""
@@ -75,14 +75,21 @@ class Loss(Protocol):
 
 
 def named_loss(predictions: Predictions) -> Tensor:
-    """Each sample's cross-entropy or regression error, with the options of the step's call. 0 if it has no label."""
+    """Each sample's cross-entropy or regression error, with the options of the step's call. 0 if it has no label.
+
+    Cross-entropies are summed over a sample's cells, so that padding changes nothing. Errors are averaged.
+    """
     options = predictions.loss_options
     if predictions.loss_name in REGRESSION_LOSSES:
         outputs, targets = (widened(part).reshape(len(part), -1) for part in (predictions.logits, predictions.labels))
-        errors = getattr(F, predictions.loss_name)(outputs, targets.to(outputs), reduction="none", **options)
-        return errors.mean(dim=1)
+        given = [] if predictions.variance is None else [widened(predictions.variance).reshape(outputs.shape)]
+        targets, known = Regression().read_labels(targets.to(outputs), outputs.shape[1])
+        errors = getattr(F, predictions.loss_name)(outputs, targets, *given, reduction="none", **options)
+        return errors.where(known, 0).mean(dim=1)
     if isinstance(predictions.task, Regression):
         raise InputError("The step calls no squared, absolute or Huber error. Use target='step_loss', or a function.")
+    if predictions.kind != "classes":
+        return cell_losses(predictions).flatten(1).sum(dim=1)
     logits, labels, known = predictions.per_sample()
     weight = options.get("weight")
     if (positive := options.get("pos_weight")) is not None:
@@ -94,6 +101,24 @@ def named_loss(predictions: Predictions) -> Tensor:
     shares = F.one_hot(labels, logits.shape[1]) * known[:, None].to(logits) if shares is None else shares
     shares = (1 - smoothing) * shares + smoothing * shares.sum(dim=1, keepdim=True) / logits.shape[1]
     return -(weight * shares * logits.log_softmax(dim=1).where(shares > 0, 0)).sum(dim=1)
+
+
+def cell_losses(predictions: Predictions) -> Tensor:
+    """The cross-entropy of each token, pixel or label, shaped like the aligned labels. 0 where there is none."""
+    (outputs, labels, known), options = predictions.aligned, predictions.loss_options
+    outputs = in_full_precision(outputs)
+    given = predictions.by_position()[1]
+    weight = options.get("weight", options.get("pos_weight"))
+    weight = None if weight is None else weight.to(outputs).flatten()
+    if predictions.task == SingleLabel():
+        targets = given.to(outputs) if given.shape == outputs.shape else labels
+        smoothing = options.get("label_smoothing") or 0.0
+        flat = outputs.flatten(0, 1), targets.flatten(0, 1)
+        losses = F.cross_entropy(*flat, weight, reduction="none", label_smoothing=smoothing)
+    else:
+        targets = given.to(outputs).nan_to_num().clamp(min=0)
+        losses = F.binary_cross_entropy_with_logits(outputs, targets, reduction="none", pos_weight=weight)
+    return widened(losses.reshape(labels.shape).where(known, 0))
 
 
 def _soft_labels(predictions: Predictions, logits: Tensor) -> Tensor | None:
@@ -136,7 +161,10 @@ class OutputLoss:
     def score(self, batch: Batch) -> Scored:
         predictions = self.evaluator.predict_rows(batch)
         assert predictions.pre_activation is not None
-        return Scored([predictions.pre_activation], self.function(predictions))
+        spread = (
+            [] if predictions.variance is None or not predictions.variance.requires_grad else [predictions.variance]
+        )
+        return Scored([predictions.pre_activation, *spread], self.function(predictions))
 
     def per_sample(self, content: Any) -> Tensor:
         return self.function(self.evaluator.predict(content))
@@ -283,7 +311,7 @@ def read_loss(evaluator: Evaluator, source: Source, train: Samples, given: PerSa
 
 
 def require_numbers(outputs: Tensor, indices: Tensor) -> None:
-    broken = outputs.isnan().reshape(len(outputs), -1).any(dim=1).cpu()
+    broken = outputs.reshape(len(outputs), -1).amax(dim=1).isnan().cpu()
     if broken.any():
         raise InputError(
             f"The module's output is NaN for the training sample at index {int(indices[broken][0])}, which would "
@@ -292,14 +320,21 @@ def require_numbers(outputs: Tensor, indices: Tensor) -> None:
 
 
 def _of_evaluation(evaluator: Evaluator, train: Samples, given: PerSample | None) -> OutputLoss:
-    predictions = evaluator.joined_predictions(train)
-    require_numbers(predictions.logits, train.indices)
+    predictions = _checked_predictions(evaluator, train)
     if given is not None:
         return OutputLoss(evaluator, "given as loss=", lambda batch: per_sample_values(given, batch, "loss"))
     if predictions.loss_name is None:
         raise InputError(f"The module has no training_step, and its {evaluator.step_name} calls no loss. {USE_LOSS}")
     description = f"the {predictions.loss_name} of {evaluator.step_name}, since there is no training_step"
-    return OutputLoss(evaluator, description, is_cross_entropy=isinstance(predictions.task, SingleLabel))
+    return OutputLoss(evaluator, description, is_cross_entropy=predictions.kind == "classes")
+
+
+@torch.no_grad()
+def _checked_predictions(evaluator: Evaluator, train: Samples) -> Predictions:
+    """Those of the last batch, once all are seen to be numbers."""
+    for batch, predictions in zip(train.batches(), evaluator.predictions(train), strict=True):
+        require_numbers(predictions.logits, train.indices[batch.rows])
+    return predictions
 
 
 def _freeze_the_untracked(step: Evaluator, probes: Samples) -> None:
@@ -367,7 +402,7 @@ def _closed_form(step: Evaluator, train: Samples, probes: Samples) -> OutputLoss
         steady = rest.max() - rest.min() <= rounding
         if steady and (decay := _penalty(step, probes, number, bool(rest[0].abs() > rounding))) is not None:
             scale = train.batch_size if reduction == "sum" else float(sizes[0] / sizes[number])
-            return OutputLoss(step, call.loss_name or "", named_loss, isinstance(call.task, SingleLabel), scale, decay)
+            return OutputLoss(step, call.loss_name or "", named_loss, call.kind == "classes", scale, decay)
     return None
 
 
@@ -395,13 +430,13 @@ def _named_calls(watch: StepWatch) -> list[Predictions]:
 
 def _divisors(call: Predictions) -> list[float]:
     """What each of the `_REDUCTIONS` divides the sum of the losses by."""
-    labelled = weights = float(len(call))
-    if isinstance(call.task, SingleLabel):
-        _, labels, known = call.per_sample()
-        weight = call.loss_options.get("weight")
-        labelled = float(known.sum())
-        weights = labelled if weight is None else float(widened(weight).to(labels.device)[labels][known].sum())
-    return [len(call), labelled, weights, 1]
+    if call.loss_name in REGRESSION_LOSSES:
+        labelled = len(call) * float((~call.labels.isnan()).float().mean())
+        return [len(call), labelled, labelled, 1, len(call)]
+    (_, labels, known), weight = call.aligned, call.loss_options.get("weight")
+    labelled = float(known.sum())
+    weights = labelled if weight is None else float(widened(weight.to(labels.device)[labels[known]]).sum())
+    return [len(call), labelled, weights, 1, known.numel()]
 
 
 @torch.enable_grad()
@@ -414,8 +449,11 @@ def _penalty(step: Evaluator, probes: Samples, reduction: int, has_rest: bool) -
         return None
     closed = named_loss(call).sum() / (_divisors(call)[reduction] or 1)
     heads = _heads(loss, watch)
-    theirs, ours = (_gradient(value, heads) for value in (loss, closed))
-    if not (theirs - ours).norm() <= 1e-3 * ours.norm() + 16 * torch.finfo(heads[0].dtype).eps:
+    theirs, ours = (
+        torch.autograd.grad(one, heads, retain_graph=True, materialize_grads=True) for one in (loss, closed)
+    )
+    gap, size = _norm(a - b for a, b in zip(theirs, ours, strict=True)), _norm(ours)
+    if not gap <= 1e-3 * size + 16 * torch.finfo(heads[0].dtype).eps:
         return None
     if not has_rest:
         return 0.0
@@ -429,12 +467,12 @@ def _without_mixing(step: Evaluator, evaluator: Evaluator, train: Samples, probe
     description = "the training step's, on samples that it has not mixed or augmented"
     calls = [_mean_of_calls(step, probes, seed) for seed in range(_SEEDS)]
     if (call := calls[0]) and all(calls) and evaluator.step_name != "training_step":
-        require_numbers(evaluator.joined_predictions(train).logits, train.indices)
+        _checked_predictions(evaluator, train)
 
         def adopted(batch: Predictions) -> Tensor:
             return named_loss(replace(batch, loss_name=call.loss_name, loss_options=call.loss_options))
 
-        return OutputLoss(evaluator, description, adopted, isinstance(call.task, SingleLabel))
+        return OutputLoss(evaluator, description, adopted, call.kind == "classes")
     alone = train.in_batches_of(1)  # a sample that is mixed with itself stays as it is
     if _is_repeatable(step, probes.in_batches_of(1)):
         return StepLoss(step, alone, description)
@@ -460,6 +498,10 @@ def _gradient(value: Tensor, inputs: Sequence[Tensor]) -> Tensor:
     return torch.cat([widened(gradient).flatten().cpu() for gradient in gradients])
 
 
+def _norm(tensors: Iterable[Tensor]) -> float:
+    return math.hypot(*(float(in_full_precision(tensor).norm()) for tensor in tensors))
+
+
 def _pulls(loss: Tensor, heads: list[Tensor]) -> Tensor:
     """For each row, the size of the loss's gradient in its outputs."""
     gradients = torch.autograd.grad(loss, heads, retain_graph=True)
@@ -474,7 +516,7 @@ def _heads(loss: Tensor, watch: StepWatch, *, of_layers: bool = False) -> list[T
     if not loss.requires_grad:
         raise InputError("The training loss carries no gradient. Call unfreeze() on the module.")
     calls = watch.loss_calls + watch.regression_calls
-    scored = [tensor for call in calls for tensor in (call.pre_activation, call.logits, call.labels)]
+    scored = [tensor for call in calls for tensor in (call.pre_activation, call.logits, call.labels, call.variance)]
     made = [output.tensor for output in watch.outputs if output.has_weights]
     for tensors in [made] if of_layers else [scored, [watch.decided_on, watch.squashed, *made]]:
         roots = (watch.pre_activation(tensor) for tensor in tensors if tensor is not None and tensor.grad_fn)

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from lit_attrib.capture.watch import Output, StepWatch, contains
 from lit_attrib.exceptions import InputError
-from lit_attrib.samples.batches import LABEL_KEYS, labels_in, leaves, named
-from lit_attrib.tasks import IGNORED, REGRESSION_LOSSES, USE_EXTRACT, Predictions, Task
+from lit_attrib.samples.batches import LABEL_KEYS, labels_in, leaves, named, tensors_in
+from lit_attrib.tasks import IGNORED, REGRESSION_LOSSES, USE_EXTRACT, Predictions, Regression, Task
 
-Extract = Callable[[Any, Any, Any], tuple[Tensor, Tensor]]
+Extract = Callable[[Any, Any, Any], tuple[Tensor, ...]]  # logits, labels and, of a regression, any variance
 
 
 class PredictionReader:
@@ -20,11 +20,12 @@ class PredictionReader:
 
     Run each step inside `watch(...)`, then call `read`. In order, it believes `extract`, a step output with named
     logits, the step's one loss call, and the outermost module output that fits the labels. The first batch settles
-    that `route`, the task and how the outputs were made, so that all batches are read alike. With `regression`, a
-    step that computes no classification loss may be read from its squared or absolute error.
+    that `route`, the task and how the outputs were made, so that all batches are read alike. A step that
+    computes no classification loss is read from its squared or absolute error: always with `regression`, never if that
+    is False, and if it is None where the error's targets are no classes.
     """
 
-    def __init__(self, extract: Extract | None = None, *, regression: bool = False) -> None:
+    def __init__(self, extract: Extract | None = None, *, regression: bool | None = False) -> None:
         self._extract, self._regression = extract, regression
         self.route: Literal["extract", "output", "loss", "forward"] | None = None
         self._task: Task | None = None
@@ -37,6 +38,10 @@ class PredictionReader:
         return StepWatch(hooked, size, labels_in(batch), tracing=self.route is None, stop_at_loss=stop, **options)
 
     def read(self, module: nn.Module, batch: Any, output: Any, watch: StepWatch) -> Predictions:
+        if self._regression is None:
+            self._regression = any(
+                _is_regression(_target_second(call, batch), batch) for call in watch.regression_calls
+            )
         calls = distinct_calls(watch.loss_calls or (watch.regression_calls if self._regression else []), watch.size)
         route = self.route or _route(self._extract, output, calls)
         if route == "loss":
@@ -44,7 +49,7 @@ class PredictionReader:
         else:
             found = self._without_loss(module, batch, output, watch, calls[0] if len(calls) == 1 else None)
         if self.route is None:
-            self._settle(found, watch)
+            self._settle(found, watch, batch)
             self.route = route
         if route == "forward" and self._picks_rows:
             found = _picked_rows(found, watch)
@@ -55,7 +60,9 @@ class PredictionReader:
         self, module: nn.Module, batch: Any, output: Any, watch: StepWatch, call: Predictions | None
     ) -> Predictions:
         if self._extract is not None:
-            logits, labels = _checked_pair(self._extract(module, batch, output))
+            logits, labels, *variance = _checked_pair(self._extract(module, batch, output))
+            if variance:
+                return Predictions(watch.attached(logits), labels, Regression(), variance=variance[0].expand_as(logits))
         else:
             labels, given = _labels(batch, output, call), named(output, ["logits"])
             logits = _from_forward(watch, labels) if given is None else given
@@ -66,12 +73,15 @@ class PredictionReader:
             labels = labels.masked_fill(labels == call.ignored_class, IGNORED)
         return replace(call, logits=logits, labels=labels, pre_activation=None)
 
-    def _settle(self, first: Predictions, watch: StepWatch) -> None:
+    def _settle(self, first: Predictions, watch: StepWatch, batch: Any) -> None:
         making = watch.making_of(first.logits)
         exclusive = making == "softmax" or watch.decided_on is not None
-        self._task = first.with_task(
-            exclusive=exclusive, squashed=making == "sigmoid" or watch.squashed is not None
-        ).task
+        squashed = making == "sigmoid" or watch.squashed is not None
+        nearby = [watch.pre_activation(first.logits), *tensors_in(batch)]
+        of_images = any(
+            one.ndim == 4 and not one.is_nested and one.shape[2:] == first.logits.shape[1:] for one in nearby
+        )
+        self._task = first.task or first.with_task(exclusive=exclusive, squashed=squashed, of_images=of_images).task
         self._only_loss = len(watch.loss_calls) == 1
         self._picks_rows = bool(watch.label_rows) and not watch.uses_all_labels
         # These losses take nothing but logits, and the watch has converted the input of binary_cross_entropy.
@@ -106,7 +116,19 @@ def step_reorders(predictions: Predictions, batch: Any) -> bool:
 def _route(extract: Extract | None, output: Any, calls: list[Predictions]) -> Any:
     if extract is not None:
         return "extract"
-    return "output" if named(output, ["logits"]) is not None else "loss" if calls else "forward"
+    if (logits := named(output, ["logits"])) is None:
+        return "loss" if calls else "forward"
+    # Only its loss call shows how a causal language model shifts its labels.
+    scored = calls[0].logits if len(calls) == 1 else logits[:0].flatten()
+    return "loss" if scored.ndim == logits.ndim == 3 and scored.shape[-1] == logits.shape[-1] else "output"
+
+
+def _is_regression(call: Predictions, batch: Any) -> bool:
+    """Not so a classifier's Brier score, or the reconstruction error of a model that also classifies."""
+    given, targets = labels_in(batch), call.labels
+    if given is not None and given.numel() not in (targets.numel(), call.logits.numel()):
+        return False
+    return call.variance is not None or not ((targets == 0) | (targets.abs() == 1)).all()
 
 
 def _the_one(calls: list[Predictions]) -> Predictions:
@@ -140,7 +162,7 @@ def _target_second(call: Predictions, batch: Any) -> Predictions:
 
     def in_batch(tensor: Tensor) -> bool:
         alike = (leaf for leaf in leaves(batch) if isinstance(leaf, Tensor) and leaf.numel() == tensor.numel())
-        return any(torch.equal(leaf.to(tensor).flatten(), tensor.flatten()) for leaf in alike)
+        return any(torch.equal(leaf.to(tensor).flatten().nan_to_num(), tensor.flatten().nan_to_num()) for leaf in alike)
 
     if call.loss_name in REGRESSION_LOSSES and in_batch(call.logits) and not in_batch(call.labels):
         return replace(call, logits=call.labels, labels=call.logits)
@@ -154,10 +176,10 @@ def _with_missing_labels(call: Predictions, given: Tensor | None) -> Predictions
     return replace(call, labels=torch.where(given.isnan().to(call.labels.device), torch.nan, call.labels))
 
 
-def _checked_pair(pair: Any) -> tuple[Tensor, Tensor]:
-    if not (isinstance(pair, list | tuple) and len(pair) == 2 and all(isinstance(item, Tensor) for item in pair)):
+def _checked_pair(pair: Any) -> tuple[Tensor, ...]:
+    if not (isinstance(pair, list | tuple) and len(pair) in (2, 3) and all(isinstance(one, Tensor) for one in pair)):
         raise InputError(f"extract must return two tensors, (logits, labels), not this {type(pair).__name__}.")
-    return pair[0], pair[1]
+    return tuple(pair)
 
 
 def _labels(batch: Any, output: Any, call: Predictions | None) -> Tensor:
@@ -191,7 +213,7 @@ def _outermost(outputs: list[Output], labels: Tensor) -> Tensor:
 
 
 def _fits(logits: Tensor, labels: Tensor) -> bool:
-    if logits.shape == labels.shape:
+    if logits.shape == labels.shape or (logits.ndim > 3 and labels.shape == logits[:, :1].shape):
         return True
     shape = labels.shape[:1] if labels.shape[1:] == (1,) and logits.ndim == 2 else labels.shape
     return shape in (logits.shape[:-1], logits.shape[:1] + logits.shape[2:])

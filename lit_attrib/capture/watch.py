@@ -151,8 +151,7 @@ class StepWatch(TorchFunctionMode):
             if func in _LOSSES:
                 self._note_loss(func, given)
             else:
-                options = {name: given[name] for name in _REGRESSION_LOSSES[func] if name in given}
-                self.regression_calls.append(Predictions(given["input"], given["target"], None, func.__name__, options))
+                self._note_error(func, given)
             return func(**given)
         if not args or not isinstance(source := args[0], Tensor):
             return func(*args, **kwargs)
@@ -209,27 +208,42 @@ class StepWatch(TorchFunctionMode):
         if self._stop_at_loss:
             raise LossReached
 
-    def _by_sample(self, call: Predictions) -> Predictions:
+    def _note_error(self, loss: Callable[..., Tensor], arguments: dict[str, Any]) -> None:
+        options = {name: arguments[name] for name in _REGRESSION_LOSSES[loss] if name in arguments}
+        call = Predictions(outputs := arguments["input"], arguments["target"], None, loss.__name__, options)
+        if "var" in arguments:
+            variance = torch.as_tensor(arguments["var"], device=outputs.device)
+            variance = variance[..., None] if 0 < variance.ndim < outputs.ndim else variance
+            call = replace(call, variance=variance if variance.shape == outputs.shape else variance.expand_as(outputs))
+        elif outputs.ndim and outputs.shape == call.labels.shape and call.labels.is_floating_point():
+            call = self._by_sample(call, unknown=torch.nan)
+        self.regression_calls.append(call)
+
+    def _by_sample(self, call: Predictions, unknown: float = IGNORED) -> Predictions:
         """Undo the flattening and masking that led up to a loss, so that each row is a sample again."""
         logits, labels = call.logits, call.labels
         class_axes = logits.ndim - labels.ndim  # 1 if a label picks a class, 0 if each logit has its own
         while logits in self._origins and self._origins[logits][0] in _REGROUPINGS:
             _, source, mask = self._origins[logits]
             shape = source.shape[: source.ndim - class_axes]
-            if (mask is None and len(logits) == self.size) or (class_axes and source.shape[-1] != logits.shape[-1]):
+            were_maps = not class_axes and source.ndim > 3 and source.shape[2:].numel() > 1
+            has_samples = mask is None and len(logits) == self.size and not were_maps
+            if has_samples or (class_axes and source.shape[-1] != logits.shape[-1]):
                 break
             if mask is None:
                 logits, labels = source, labels.reshape(shape)
             else:
                 labels = widened(labels) if labels.is_floating_point() else labels.long()
-                logits, labels = source, labels.new_full(shape, IGNORED).index_put((mask.to(labels.device),), labels)
+                logits, labels = source, labels.new_full(shape, unknown).index_put((mask.to(labels.device),), labels)
+        if class_axes and logits.ndim > max(3, call.logits.ndim):  # maps have their classes last only to be flattened
+            logits = logits.movedim(-1, 1)
         return replace(call, logits=logits, labels=labels) if logits.shape[:1] == (self.size,) else call
 
     def _note_output(self, name: str, module: nn.Module, inputs: Any, output: Any) -> None:
         logits = output if isinstance(output, Tensor) else named(output, ["logits"])
         found = [logits] if logits is not None else output if isinstance(output, list | tuple) else []
         # An output inside this one can only matter if this one has no row per sample. Dropping them frees activations.
-        kept = [item for item in found if isinstance(item, Tensor) and item.is_floating_point() and 0 < item.ndim < 5]
+        kept = [item for item in found if isinstance(item, Tensor) and item.is_floating_point() and 0 < item.ndim < 6]
         if any(item.ndim > 1 for item in kept):
             self.decided_on = self.squashed = None
             self.outputs = [inner for inner in self.outputs if not contains(name, inner.name)]

@@ -8,18 +8,20 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import torch
 from lightning.pytorch import LightningModule
 
 from lit_attrib.capture.evaluator import Evaluator
 from lit_attrib.capture.hooks import require_module
 from lit_attrib.capture.reader import Extract
 from lit_attrib.capture.sources import Data, training_source
-from lit_attrib.causes.labelled import LabelledSamples, previews
+from lit_attrib.causes.answers import Answers, Scoring
+from lit_attrib.causes.labelled import LabelledSamples
 from lit_attrib.causes.scoring import scoring_for
+from lit_attrib.causes.suspects import Suspects
 from lit_attrib.datamodeling.outputs import each_model, predictions_of
 from lit_attrib.datamodeling.truth import BankQueries, as_the_bank_saw, places_for
 from lit_attrib.exceptions import InputError
+from lit_attrib.metrics.cell_noise import CellNoise
 from lit_attrib.metrics.luck import verdicts
 from lit_attrib.reports.blame import show_audit
 from lit_attrib.reports.writer import ReportWriter, saved
@@ -29,9 +31,8 @@ from lit_attrib.samples.samples import Samples
 from lit_attrib.storage.bank import Fit, ModelBank
 from lit_attrib.storage.files import PathLike
 from lit_attrib.storage.stored import AUDIT, Preview, StoredResult
-from lit_attrib.tasks import Predictions
 
-Models = Iterable[tuple[Fit, Predictions]]
+Models = Iterable[tuple[Fit, Answers]]
 _PREVIEWS = 100  # of the first rows of each table
 
 
@@ -45,6 +46,9 @@ class Audit:
             is how much more often the models that saw it are right (Feldman and Zhang 2020).
         queries: The share of models that get each `wrong`; `seed_share`, the part of its variance that is due
             to the seed rather than the subset; and the `verdict`.
+
+    A sample with several labels, tokens or pixels is right by their share, and its probability is their geometric
+    mean. A regression is wrong where its error exceeds the labels' standard deviation, and has no probability.
     """
 
     train: pd.DataFrame
@@ -95,48 +99,71 @@ def audit(
         Evaluator(module, source, extract, place).for_training_data(source, samples)
         for place in places_for(bank, module, places)
     ]
-    readers = [predictions_of(bank, one, samples) for one in evaluators]
+    scoring = scoring_for(evaluators[0].joined_predictions(samples.select(slice(2))))
+    readers = [predictions_of(bank, one, samples, scoring.read_all) for one in evaluators]
     owners = [samples.dataset, asked.samples.dataset, train_data, module]
-    train = _training_samples(bank, each_model(bank, readers, "Training samples"), samples, owners)
-    on_queries = _queries(bank, each_model(bank, asked.prediction_readers(), "Queries"), asked.samples, owners)
-    shown = {
-        "train": previews(samples.dataset, train["index"][:_PREVIEWS]),
-        "queries": previews(asked.samples.dataset, on_queries["index"][:_PREVIEWS]),
-    }
-    return Audit(train, on_queries, shown, asked.caveats())
+    train, of_train = _training_samples(bank, each_model(bank, readers, "Training samples"), scoring, samples, owners)
+    answers = each_model(bank, asked.prediction_readers(scoring.read_all), "Queries")
+    on_queries, of_queries = _queries(bank, answers, scoring, asked.samples, owners)
+    return Audit(train, on_queries, {"train": of_train, "queries": of_queries}, asked.caveats())
 
 
-def _training_samples(bank: ModelBank, models: Models, samples: Samples, owners: list[Any]) -> pd.DataFrame:
-    counts, rights, summed, opinion = (torch.zeros(()) for _ in range(4))
-    for fit, predictions in models:
-        logits, labels, known = (tensor.cpu() for tensor in predictions.per_sample())
-        inside, scoring = torch.isin(samples.indices, bank.subset_indices[fit.subset]), scoring_for(predictions)
-        sides = torch.stack([inside, ~inside]).double() * known
-        counts, rights = counts + sides, rights + sides * (logits.argmax(dim=1) == labels)
-        summed = summed + sides[1, :, None] * logits.softmax(dim=1)
-        opinion = opinion + sides[1, :, None] * torch.from_numpy(scoring.read(predictions).outputs)
-    (seen, unseen), judged = rights / counts, counts[1] > 0
-    p_wrong = np.full(len(samples), np.nan)
-    if judged.any():
-        opinions = [(opinion / counts[1, :, None])[judged].numpy()]
-        p_wrong[judged] = scoring.doubt(opinions, labels[judged].numpy()).p_wrong
-    labelled, order = LabelledSamples.read(predictions, samples, owners), np.argsort(-p_wrong, kind="stable")
-    suggested = summed.argmax(dim=1).where(judged, -1)[order]
-    return labelled.frame(
+def _right(scoring: Scoring, answers: Answers) -> np.ndarray:
+    right = scoring.right(answers.outputs, answers.labels)
+    return (right > 0).astype(float) if scoring.kind == "regression" else right
+
+
+def _training_samples(
+    bank: ModelBank, models: Models, scoring: Scoring, samples: Samples, owners: list[Any]
+) -> tuple[pd.DataFrame, dict[int, Preview]]:
+    counts, rights, chances, opinion, rivals = (np.zeros(()) for _ in range(5))
+    for fit, answers in models:
+        inside = np.isin(samples.indices, bank.subset_indices[fit.subset])
+        sides = np.stack([inside, ~inside]) * (scoring.classes(answers.labels) >= 0)
+        counts, rights = counts + sides, rights + sides * _right(scoring, answers)
+        opinion = opinion + (answers.outputs.T * sides[1]).T
+        if scoring.kind == "classes":
+            chances = chances + sides[1, :, None] * np.exp(answers.outputs, dtype=float)
+        elif answers.rivals is not None:
+            rivals = np.where(inside[:, None] & bool(rivals.ndim), rivals, answers.rivals).astype(answers.rivals.dtype)
+    with np.errstate(invalid="ignore"):
+        (seen, unseen), opinion = rights / counts, (opinion.T / counts[1]).T
+        held_out = (chances.T / counts[1]).T
+    answers, judged = answers._replace(rivals=rivals if rivals.ndim else None), counts[1] > 0
+    labelled, p_wrong = LabelledSamples.of(scoring, answers, samples, owners), np.full(len(samples), np.nan)
+    noise = scoring.doubt([opinion[judged]], answers.picked(judged)) if judged.any() else None
+    p_wrong[judged] = [] if noise is None else noise.p_wrong
+
+    shown, suggested = labelled.previews, np.full(len(samples), -1)
+    if scoring.kind == "classes":
+        suggested = np.where(judged, held_out.argmax(axis=1), -1)
+        probability = held_out[np.arange(len(samples)), answers.labels]
+    else:
+        probability = (
+            np.exp(-scoring.loss(opinion, answers.labels)) if scoring.kind != "regression" else p_wrong * np.nan
+        )
+    remarks = labelled.named(suggested)
+    if isinstance(noise, CellNoise):
+        suspects = Suspects(labelled, judged, noise)
+        remarks[judged], shown = list(map(suspects.remark, range(judged.sum()))), suspects.previews
+    order = np.argsort(-p_wrong, kind="stable")
+    frame = labelled.frame(
         order,
-        suggested=labelled.named(suggested),
-        held_out_probability=(summed.gather(1, labels[:, None])[:, 0] / counts[1])[order],
+        suggested=remarks[order],
+        held_out_probability=np.where(judged, probability, np.nan)[order],
         memorisation=(seen - unseen)[order],
-        held_out_models=counts[1, order].long(),
-    ).assign(suggested_number=suggested.numpy(), p_wrong=p_wrong[order])
+        held_out_models=counts[1, order].astype(np.int64),
+    ).assign(suggested_number=suggested[order], p_wrong=p_wrong[order])
+    return frame, shown(frame["index"][:_PREVIEWS])
 
 
-def _queries(bank: ModelBank, models: Models, samples: Samples, owners: list[Any]) -> pd.DataFrame:
+def _queries(
+    bank: ModelBank, models: Models, scoring: Scoring, samples: Samples, owners: list[Any]
+) -> tuple[pd.DataFrame, dict[int, Preview]]:
     wrong = np.full((bank.num_subsets, bank.runs_per_subset, len(samples)), np.nan)
-    for fit, predictions in models:
-        logits, labels, known = predictions.per_sample()
-        wrong[fit] = (logits.argmax(dim=1) != labels).double().where(known, torch.nan).cpu().numpy()
+    for fit, answers in models:
+        wrong[fit] = np.where(scoring.classes(answers.labels) >= 0, 1 - _right(scoring, answers), np.nan)
     share, seed, verdict = verdicts(wrong)
-    order = np.argsort(-share, kind="stable")
-    columns = {"wrong": share[order], "seed_share": seed[order], "verdict": verdict[order]}
-    return LabelledSamples.read(predictions, samples, owners).frame(torch.from_numpy(order), **columns)
+    order, labelled = np.argsort(-share, kind="stable"), LabelledSamples.of(scoring, answers, samples, owners)
+    frame = labelled.frame(order, wrong=share[order], seed_share=seed[order], verdict=verdict[order])
+    return frame, labelled.previews(frame["index"][:_PREVIEWS])

@@ -17,8 +17,10 @@ from lit_attrib.capture.losses import PerSample
 from lit_attrib.capture.reader import Extract
 from lit_attrib.capture.sources import Data
 from lit_attrib.causes.edits import Edits, edits_frame, found_in
-from lit_attrib.causes.labelled import LabelledSamples, class_number, previews
+from lit_attrib.causes.errors import Error, errors_in, wanted_cell
+from lit_attrib.causes.labelled import LabelledSamples
 from lit_attrib.causes.proof import prove
+from lit_attrib.causes.scoring import scoring_for
 from lit_attrib.exceptions import InputError
 from lit_attrib.options import whole_number
 from lit_attrib.reports.blame import show_blame
@@ -38,11 +40,14 @@ class _Origin(NamedTuple):
 
     problem: AttributionProblem
     train: LabelledSamples
+    errors: list[Error]
 
 
 @dataclass(eq=False)
 class Blame:
     """Indices are positions in the datasets, and a negative score lowers the margin of the true class.
+
+    A query's mistake is all its wrong tokens or pixels, or its one worst label or target. The margin is theirs.
 
     Attributes:
         errors: A row for each mistake, worst first: query, label, prediction, confidence, margin, source.
@@ -73,14 +78,13 @@ class Blame:
             `change` from "nothing" under the same seeds, within `low` and `high`; how many errors `flipped`, being
             right in most runs; and the `accuracy` on all queries.
         """
-        problem, train = self._live()
-        errors = np.isin(problem.queries.indices, self.errors["query"])
+        problem, train, errors = self._live()
         self.proof = prove(problem, train, self._blamed(remove), errors, whole_number("runs", runs, least=2))
         return self.proof
 
     def edits(self, *, remove: int | None = None) -> Edits:
         """Edits that drop the samples that `prove` would remove. These queries chose them, so `verify` needs others."""
-        problem, train = self._live()
+        problem, train, _ = self._live()
         blamed, size = np.isin(train.indices, self._blamed(remove)), len(train.indices)
         order = np.searchsorted(train.indices.numpy(), self.ranking["index"])
         frame = edits_frame(
@@ -91,7 +95,7 @@ class Blame:
             p_wrong=np.full(size, np.nan),
             reason=np.where(blamed, "it pushes towards a mistake", "it is not among the most blamed"),
         )
-        identity, found = DatasetIdentity.of_samples(problem.train), found_in(train.dataset, frame, maker="blame")
+        identity, found = DatasetIdentity.of_samples(problem.train), found_in(train, frame, maker="blame")
         return Edits(frame, identity, problem.queries.identities, found)
 
     def save(self, dirpath: PathLike, logger: Any = None) -> Path:
@@ -145,6 +149,7 @@ def blame(
     """For the worst mistakes on `queries`, the training samples that pushed towards them and those that pushed back.
 
     `cell` is (true class, predicted class), by number or name, to look only at that cell of the confusion matrix.
+    For one label of a multi-label model it is ("joy", "not joy") or ("not joy", "joy").
     `num_errors` is the most mistakes to explain, and `top` the most samples to list on each side of one. All else
     is as in `attribute`; `prove` needs `loop`.
     """
@@ -155,17 +160,24 @@ def blame(
             trained_module, train_data, queries, "margin", loop, extract, parameters, seed, device, loss
         )
         owners = [problem.train.dataset, problem.queries.dataset, train_data, trained_module]
-        predictions = problem.query_predictions()
-        asked = LabelledSamples.read(predictions, problem.queries, owners)
-        train = LabelledSamples.read(problem.train_predictions(), problem.train, owners)
-        confidences, said = predictions.per_sample().outputs.cpu().softmax(dim=1).max(dim=1)
-        margins = predictions.margin().cpu()
-        worst = _worst(asked, said, margins, cell)[:num_errors]
+        scoring = scoring_for(problem.first_predictions)
+        asked = LabelledSamples.of(scoring, scoring.read_all(problem.query_batches()), problem.queries, owners)
+        errors = errors_in(problem.query_batches(), asked.names, wanted_cell(cell, asked.kind, asked.names))[
+            :num_errors
+        ]
+        if not errors:
+            raise InputError(
+                f"The model makes no mistake{'' if cell is None else f' in the cell {tuple(cell)}'} on these "
+                f"{len(problem.queries)} queries. Give more queries{'' if cell is None else ', or another cell'}."
+            )
+        train = LabelledSamples.of(scoring, scoring.read_all(problem.train_batches()), problem.train, owners)
+        worst = torch.tensor([error.position for error in errors])
+        if scoring.kind != "classes":
+            problem = problem.focused({int(asked.indices[error.position]): error.cells for error in errors})
         scores = _scores_of(worst, problem, method, options)
 
-    found = asked.frame(
-        worst, prediction=asked.named(said[worst]), confidence=confidences[worst], margin=margins[worst]
-    )
+    columns = ("label", "prediction", "confidence", "margin")
+    found = asked.frame(worst, **{name: [getattr(error, name) for error in errors] for name in columns})
     found, values = found.rename(columns={"index": "query"}), scores.values[train.indices].double()
     sides = [
         _side(train, int(query), column, top, sign)
@@ -175,24 +187,8 @@ def blame(
     totals, order = values.sum(dim=1).sort(stable=True)
     samples, ranking = pd.concat(sides, ignore_index=True), train.frame(order, score=totals)
     wanted = [*samples.sort_values("rank", kind="stable")["index"], *ranking["index"][:_PREVIEWS]]
-    shown = {"queries": previews(asked.dataset, found["query"]), "train": previews(train.dataset, wanted)}
-    return Blame(found, samples, ranking, scores, shown, _Origin(problem, train))
-
-
-def _worst(queries: LabelledSamples, said: Tensor, margins: Tensor, cell: Sequence[int | str] | None) -> Tensor:
-    wrong = (said != queries.labels) & ~margins.isnan()
-    if cell is not None:
-        if isinstance(cell, str) or not isinstance(cell, Sequence) or len(cell) != 2:
-            raise InputError(f"cell must be (true class, predicted class), not {cell!r}.")
-        label, prediction = (class_number(name, queries.names) for name in cell)
-        wrong &= (queries.labels == label) & (said == prediction)
-    if not wrong.any():
-        raise InputError(
-            f"The model makes no mistake{'' if cell is None else f' in the cell {tuple(cell)}'} on these "
-            f"{len(said)} queries. Give more queries{'' if cell is None else ', or another cell'}."
-        )
-    order = margins.argsort(stable=True)
-    return order[wrong[order]]
+    shown = {"queries": asked.previews(found["query"]), "train": train.previews(wanted)}
+    return Blame(found, samples, ranking, scores, shown, _Origin(problem, train, errors))
 
 
 def _scores_of(queries: Tensor, problem: AttributionProblem, method: Attributor, options: dict[str, Any]) -> Scores:

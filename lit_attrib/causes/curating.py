@@ -17,18 +17,21 @@ from torch.utils.data import DataLoader
 from lit_attrib.capture.hooks import overrides
 from lit_attrib.capture.reader import Extract
 from lit_attrib.capture.sources import Data
+from lit_attrib.causes.answers import Noise
 from lit_attrib.causes.duplicates import duplicates_frame, units
 from lit_attrib.causes.edits import POLICIES, Edits, doubted_frame
-from lit_attrib.causes.labelled import LabelledSamples, previews
+from lit_attrib.causes.labelled import LabelledSamples
 from lit_attrib.causes.retraining import Examiner, Experiment, without
+from lit_attrib.causes.suspects import Suspects
 from lit_attrib.exceptions import InputError
+from lit_attrib.metrics.cell_noise import CellNoise
 from lit_attrib.metrics.gains import Change, mean_of, paired_change
 from lit_attrib.metrics.label_noise import LabelNoise
 from lit_attrib.metrics.neighbours import Neighbours, neighbours
 from lit_attrib.options import one_of, whole_number
 from lit_attrib.reports.curation import MOST_PAIRS, suspects_of
 from lit_attrib.retrain.loop import SubsetRetrainLoop
-from lit_attrib.samples.edited import DatasetIdentity, LabelPlace, Relabel, relabeller
+from lit_attrib.samples.edited import DatasetIdentity, LabelPlace, NewLabel, Relabel, relabeller, value_setter
 from lit_attrib.storage.stored import CURATION, Preview, StoredResult
 
 _FEWEST = 20  # labelled samples
@@ -83,7 +86,14 @@ def curate(
 
     tables = {"trials": rounds.trials()} | ({} if found is None else {"duplicates": duplicates_frame(sets, found)})
     figures = {"maker": "curate", "policy": chosen, "chosen": policy == "auto", "notes": notes}
-    stored = StoredResult(CURATION, figures, tables, _previews(sets, frame, tables.get("duplicates")))
+    shown = _previews(sets, frame, tables.get("duplicates"))
+    if isinstance(rounds.noise, CellNoise):
+        suspects = Suspects(train, rounds.judged, rounds.noise)
+        tables["cells"], shown["train"] = (
+            suspects.cells(),
+            shown["train"] | suspects.previews(suspects_of(frame)["index"]),
+        )
+    stored = StoredResult(CURATION, figures, tables, shown)
     edits = Edits(frame, DatasetIdentity.of_samples(experiment.train.samples), _found=stored)
     return edits if judge is None else replace(edits, chosen_on=judge.samples.identities)
 
@@ -96,7 +106,7 @@ def _previews(
         wanted[pair["set"]].append(pair["index"])
         wanted["train"].append(pair["original"])
     wanted["train"] += suspects_of(frame)["index"].tolist()
-    return {name: previews(sets[name].dataset, indices) for name, indices in wanted.items() if indices}
+    return {name: sets[name].previews(indices) for name, indices in wanted.items() if indices}
 
 
 def _held_out(experiment: Experiment, judge: Examiner | None, given: Data) -> dict[str, Examiner]:
@@ -120,7 +130,7 @@ def _survey(
     experiment: Experiment, examiners: dict[str, Examiner]
 ) -> tuple[dict[str, LabelledSamples], Neighbours | None]:
     surveyed = {name: examiner.survey() for name, examiner in examiners.items()}
-    sets = {name: experiment.labelled(examiners[name], labels) for name, (labels, _) in surveyed.items()}
+    sets = {name: experiment.labelled(examiners[name], answers) for name, (answers, _) in surveyed.items()}
     features = [own for _, own in surveyed.values() if own is not None]
     if len(features) < len(sets) or len({own.shape[1] for own in features}) > 1:
         return sets, None
@@ -133,7 +143,7 @@ class _Rounds:
     noise: What the rounds so far make of those labels.
     """
 
-    noise: LabelNoise
+    noise: Noise
 
     def __init__(
         self,
@@ -144,16 +154,16 @@ class _Rounds:
         judge: Examiner | None,
     ) -> None:
         self._experiment, self._judge, self._scoring = experiment, judge, experiment.train.scoring
+        self._train = train
         self._relabel: Relabel | None = None
         labels = train.labels.numpy()
         self.judged = labels >= 0
-        self._indices, self._labels = train.indices.numpy()[self.judged], labels[self.judged]
-        if len(self._labels) < _FEWEST or len(set(self._labels.tolist())) < 2:
+        self._indices, self._labels = train.indices.numpy()[self.judged], train.cells[self.judged]
+        if len(self._labels) < _FEWEST or (train.kind == "classes" and len(set(self._labels.tolist())) < 2):
             raise InputError(f"Curation needs at least {_FEWEST} labelled samples, of at least two classes.")
         size = len(labels)
-        self._opinions = (
-            [] if found is None else [self._scoring.vote(found.nearest[:size].numpy(), labels)[self.judged]]
-        )
+        vote = None if found is None else self._scoring.vote(found.nearest[:size].numpy(), train.cells)
+        self._opinions = [] if vote is None else [vote[self.judged]]
         groups = getattr(experiment.retrainer.design, "groups", None)
         groups = None if groups is None else groups[np.unique(experiment.rows, return_index=True)[1]]
         unit = units(np.arange(size) if found is None else found.original[:size].numpy(), groups)
@@ -167,12 +177,20 @@ class _Rounds:
 
     def allow_relabelling(self, label: LabelPlace) -> None:
         """Try it on one sample, so that what cannot work fails before any training."""
-        known, classes = (
-            dict(zip(self._indices.tolist(), self._labels.tolist(), strict=True)),
-            set(self._labels.tolist()),
-        )
-        relabel = relabeller(self._experiment.dataset, known, classes, label)
-        self._experiment.relabelled({int(self._indices[0]): min(classes - {self._labels[0]})}, relabel)
+        dataset, first, kind = self._experiment.dataset, self._labels[0], self._train.kind
+        other: NewLabel
+        if kind == "classes":
+            known, classes = (
+                dict(zip(self._indices.tolist(), self._labels.tolist(), strict=True)),
+                set(self._labels.tolist()),
+            )
+            relabel, other = relabeller(dataset, known, classes, label), min(classes - {int(first)})
+        else:
+            cell = int(self._scoring.known(first).argmax())
+            relabel = None if kind in ("tokens", "pixels") else value_setter(dataset, label)
+            other = {cell: 1 - int(first[cell])} if kind == "multilabel" else {cell: float(first[cell]) + 0.5}
+            other = other[0] if kind == "regression" and len(first) == 1 else other
+        self._experiment.relabelled({int(self._indices[0]): other}, relabel)
         self._relabel = relabel
 
     def run(self, name: str) -> None:
@@ -182,25 +200,36 @@ class _Rounds:
         actions = POLICIES[name].actions(self.noise) if self._outputs else np.full(len(self._labels), "keep")
         changed, loop = actions == "relabel", experiment.loop
         if changed.any():
-            labels = zip(self._indices[changed].tolist(), self.noise.suggested[changed].tolist(), strict=True)
+            labels = zip(self._indices[changed].tolist(), self._new_labels(changed), strict=True)
             loop = experiment.relabelled(dict(labels), self._relabel)
         kept = without(experiment.rows, self._indices[actions == "drop"])
         indices = experiment.train.samples.indices.numpy()
         bank = experiment.train_on(loop, [without(kept, indices[held]) for held in self._held], title)
-        outputs = np.empty((len(self._held) // 2, len(self.judged), self._scoring.num_classes), np.float32)
+        seen = self._train.answers
+        assert seen is not None
+        outputs = np.zeros((len(self._held) // 2, *seen.outputs.shape), seen.outputs.dtype)
         for number, own in enumerate(experiment.train.answers(bank, title, list(map(np.flatnonzero, self._held)))):
-            outputs[number // 2, self._held[number]] = own.outputs
+            # The longest sequence may be in the other half.
+            cells = self._held[number], slice(own.outputs.shape[1])
+            outputs[number // 2][cells] = own.outputs
+            if seen.rivals is not None:
+                seen.rivals[cells] = own.rivals
         self._outputs[name] = outputs[:, self.judged]
         self._opinions.append(self._outputs[name].mean(axis=0))
         self._counts[name] = {"dropped": int((actions == "drop").sum()), "relabelled": int(changed.sum())}
-        self.noise = self._scoring.doubt(self._opinions, self._labels)
+        self.noise = self._scoring.doubt(self._opinions, seen.picked(self.judged))
         if self._judge is not None:
             answers = self._judge.answers(bank, title)
-            known = answers[0].labels >= 0
+            known = self._scoring.classes(answers[0].labels) >= 0
             self._outputs[name], self._truth = (
                 np.stack([own.outputs[known] for own in answers]),
                 answers[0].labels[known],
             )
+
+    def _new_labels(self, changed: np.ndarray) -> list[NewLabel]:
+        if isinstance(self.noise, LabelNoise):
+            return self.noise.suggested[changed].tolist()
+        return list(map(Suspects(self._train, self.judged, self.noise).new_label, np.flatnonzero(changed)))
 
     def choice(self) -> str:
         """The mildest policy that is about as accurate as the best, if that is clearly better than changing nothing.
@@ -219,12 +248,12 @@ class _Rounds:
         return "keep"
 
     def trials(self) -> pd.DataFrame:
-        rows = []
+        rows, (right, loss) = [], self._scoring.judged_by
         for name, counts in self._counts.items():
             gain = self._change("accuracy", name, "keep")
-            figures = {"accuracy": self._values("accuracy", name).mean(), "gain": gain.mean}
+            figures = {right: self._values("accuracy", name).mean(), "gain": gain.mean}
             figures |= dict(zip(("low", "high"), gain.interval, strict=True))
-            rows.append({"policy": name, **counts, **figures, "nll": self._values("nll", name).mean()})
+            rows.append({"policy": name, **counts, **figures, loss: self._values("nll", name).mean()})
         return pd.DataFrame(rows)
 
     def _change(self, measure: str, policy: str, base: str) -> Change:

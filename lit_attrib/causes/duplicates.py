@@ -24,6 +24,8 @@ def duplicates_frame(sets: Mapping[str, LabelledSamples], found: Neighbours) -> 
         frame = frame.assign(set=name, original=originals["index"], original_label=originals["label_number"])
         labelled = (frame["label"] >= 0) & (frame["original_label"] >= 0)
         conflict = labelled & (frame["label"] != frame["original_label"])
+        if train.kind == "multilabel":
+            conflict = frame["label_name"] != originals["label"]
         frames.append(frame.assign(original_label_name=originals["label"], conflict=conflict))
     frame = pd.concat([own for own in frames if len(own)] or frames[:1])
     first = ["set", "index", "original", "distance", "conflict", "label", "original_label"]

@@ -9,8 +9,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from lit_attrib.causes.answers import Noise
 from lit_attrib.causes.labelled import LabelledSamples, previews
+from lit_attrib.causes.suspects import Suspects
 from lit_attrib.exceptions import InputError
+from lit_attrib.isolation import Generators
 from lit_attrib.metrics.label_noise import LabelNoise
 from lit_attrib.options import whole_number
 from lit_attrib.reports.curation import on_edits, review_page, show_curation, suspects_figure, suspects_of
@@ -19,13 +22,15 @@ from lit_attrib.samples.edited import (
     DatasetIdentity,
     EditedDataset,
     LabelPlace,
+    NewLabel,
     Relabel,
     find_label,
     relabeller,
     require_dataset,
+    value_setter,
 )
 from lit_attrib.samples.fingerprint import as_text, from_text
-from lit_attrib.storage.edits_file import ACTIONS, EditsFile, read_edits, write_edits
+from lit_attrib.storage.edits_file import ACTIONS, EditsFile, as_cell, from_cell, has_values, read_edits, write_edits
 from lit_attrib.storage.files import PathLike, as_address
 from lit_attrib.storage.stored import CURATION, MOST_PREVIEWS, StoredResult, file_of
 
@@ -40,7 +45,7 @@ class Policy(NamedTuple):
     doubt: float
     relabels: bool = False
 
-    def actions(self, noise: LabelNoise) -> np.ndarray:
+    def actions(self, noise: Noise) -> np.ndarray:
         edit = np.where(self.relabels & (noise.p_suggested > _SURE), "relabel", "drop")
         return np.where(noise.p_wrong > self.doubt, edit, "keep")
 
@@ -66,8 +71,10 @@ class Edits:
     _found: StoredResult = field(default_factory=lambda: StoredResult(CURATION))  # all else that their maker found
 
     @classmethod
-    def of(cls, *, drop: Iterable[int] = (), relabel: Mapping[int, int] | None = None) -> Self:
-        """From positions in the dataset, and for `relabel` the new class number of each.
+    def of(cls, *, drop: Iterable[int] = (), relabel: Mapping[int, NewLabel] | None = None) -> Self:
+        """From positions in the dataset, and for `relabel` the new label of each.
+
+        That is a class number, a float for a regression's target, or a dict of some outputs' numbers and new values.
 
         >>> Edits.of(drop=[4], relabel={7: 0}).frame["action"].tolist()
         ['drop', 'relabel']
@@ -77,11 +84,15 @@ class Edits:
             return [whole_number(name, one.item() if hasattr(one, "item") else one, least=0) for one in values]
 
         dropped, relabel = list(dict.fromkeys(whole("each index", drop))), dict({} if relabel is None else relabel)
-        columns = {
+        new = [one.item() if hasattr(one, "item") else one for one in relabel.values()]
+        of_values = any(isinstance(one, float | Mapping) for one in new)
+        labels = [None] * len(dropped) + (list(map(as_cell, new)) if of_values else whole("each new label", new))
+        columns: dict[str, Any] = {
             "index": np.array(dropped + whole("each index", relabel), dtype=np.int64),
             "action": ["drop"] * len(dropped) + ["relabel"] * len(relabel),
-            "new_label": pd.array([None] * len(dropped) + whole("each new label", relabel.values()), "Int64"),
+            "new_label": pd.Series(labels, dtype=object if of_values else "Int64"),
         }
+        columns |= {"task": "regression"} if any(isinstance(one, float) for one in new) else {}
         edits = cls(pd.DataFrame(columns))
         edits._checked()
         return edits
@@ -92,10 +103,12 @@ class Edits:
         return sorted(frame["index"][frame["action"] == "drop"].tolist())
 
     @property
-    def relabelled(self) -> dict[int, int]:
-        """The new class number, by index."""
+    def relabelled(self) -> dict[int, Any]:
+        """The new label by index, as `Edits.of` takes it."""
         rows = self._checked().query("action == 'relabel'").sort_values("index")
-        return dict(zip(rows["index"].tolist(), map(int, rows["new_label"]), strict=True))
+        return dict(
+            zip(rows["index"].tolist(), map(from_cell if has_values(rows) else int, rows["new_label"]), strict=True)
+        )
 
     @property
     def estimated_wrong(self) -> float:
@@ -116,6 +129,11 @@ class Edits:
         """The samples that `curate` found to repeat a training sample, those whose labels conflict first."""
         return self._found.tables.get("duplicates", pd.DataFrame())
 
+    @property
+    def cells(self) -> pd.DataFrame:
+        """The doubtful labels one by one, where a sample has several labels, targets or tokens."""
+        return self._found.tables.get("cells", pd.DataFrame())
+
     def apply(self, dataset: Any, *, label: LabelPlace = None, other_inputs: bool = False) -> EditedDataset:
         """The edited dataset, as a `Subset` of `dataset`, which stays as it is.
 
@@ -127,7 +145,12 @@ class Edits:
         """
         self.require_own(dataset, label, other_inputs)
         kept = np.setdiff1d(np.arange(len(dataset)), self.dropped).tolist()
-        return EditedDataset(dataset, kept, self.relabelled, self.relabeller(dataset, label))
+        relabelled, relabel = self.relabelled, self.relabeller(dataset, label)
+        if relabel is not None and has_values(self.frame):
+            with Generators(dataset).preserved():  # so that a value that does not fit fails here, and not in a fit
+                for index, new in relabelled.items():
+                    relabel(dataset[index], new)
+        return EditedDataset(dataset, kept, relabelled, relabel)
 
     def require_own(self, dataset: Any, label: LabelPlace = None, other_inputs: bool = False) -> None:
         require_dataset(dataset)
@@ -148,6 +171,8 @@ class Edits:
             )
 
     def relabeller(self, dataset: Any, label: LabelPlace = None) -> Relabel | None:
+        if has_values(self.frame):
+            return value_setter(dataset, label) if self.relabelled else None
         classes = set(self.relabelled.values())
         return relabeller(dataset, self._labels(), classes, label) if classes else None
 
@@ -201,16 +226,22 @@ class Edits:
         return replace(self._found, figures=self._found.figures | figures, tables=tables)
 
     def _labels(self) -> dict[int, int]:
+        if has_values(self.frame):
+            return {}
         rows = self.frame.dropna(subset="label") if "label" in self.frame else self.frame.assign(label=0)[:0]
         return dict(zip(rows["index"].tolist(), map(int, rows["label"]), strict=True))
 
     def _checked(self) -> pd.DataFrame:
         frame = self.frame
         new = pd.to_numeric(frame["new_label"], errors="coerce").astype(float)
+        fits, what = (new >= 0) & (new % 1 == 0), "class number"
+        if has_values(frame):
+            fits, what = frame["new_label"].map(from_cell).notna(), "number, nor outputs with values as in 3=1 7=0"
         faults = {
             f"its action is none of {', '.join(ACTIONS)}": ~frame["action"].isin(ACTIONS),
-            "it is to be relabelled, and new_label is no class number": (frame["action"] == "relabel")
-            & ~((new >= 0) & (new % 1 == 0)),
+            f"it is to be relabelled, and new_label is no {what}": (frame["action"] == "relabel") & ~fits,
+            "tokens and masks cannot be relabelled, but only dropped": (frame["action"] == "relabel")
+            & frame.get("task", frame["action"]).isin(["tokens", "pixels"]),
             "it has two rows": frame["index"].duplicated(),
             "an index counts from 0": frame["index"] < 0,
         }
@@ -231,23 +262,37 @@ def edits_frame(samples: LabelledSamples, order: np.ndarray, suggested: np.ndarr
     frame = frame.assign(label=classes(frame.pop("label_number")), suggested=classes(suggested[order]))
     frame = frame.assign(new_label=frame["suggested"].where(frame["action"] == "relabel"))
     frame["suggested_name"] = samples.named(suggested[order])
+    if samples.kind != "classes":
+        frame = frame.assign(task=samples.kind, new_label=frame["new_label"].astype(object))
+    if samples.kind == "regression" and samples.cells.shape[1] == 1:
+        frame["label"] = samples.cells[order, 0]
     first = [*_FIRST, "label_name", "suggested", "suggested_name"]
     return frame[first + [name for name in frame if name not in first]]
 
 
-def doubted_frame(samples: LabelledSamples, judged: np.ndarray, noise: LabelNoise, policy: str) -> pd.DataFrame:
+def doubted_frame(samples: LabelledSamples, judged: np.ndarray, noise: Noise, policy: str) -> pd.DataFrame:
     """The edits of `policy`. `noise` is about those of `samples` that the mask `judged` has. The others are kept."""
     p_wrong, suggested = np.full(len(judged), np.nan), np.full(len(judged), -1)
     action, reason = np.full(len(judged), "keep", object), np.full(len(judged), "it could not be judged", object)
-    p_wrong[judged], suggested[judged], action[judged] = noise.p_wrong, noise.suggested, POLICIES[policy].actions(noise)
+    p_wrong[judged], action[judged] = noise.p_wrong, POLICIES[policy].actions(noise)
     sure, wrong, doubtful = noise.p_suggested > _SURE, noise.p_wrong > 0.5, noise.p_wrong > POLICIES["relabel"].doubt
-    reasons = ["it looks like the suggested class", "its label is probably wrong", "its label is doubtful"]
+    like = f"it looks like the suggested {'class' if samples.kind == 'classes' else 'label'}"
+    reasons = [like, "its label is probably wrong", "its label is doubtful"]
     reason[judged] = np.select([sure, wrong, doubtful], reasons, "its label looks right")
-    return edits_frame(
-        samples, np.argsort(-p_wrong, kind="stable"), suggested, action=action, p_wrong=p_wrong, reason=reason
-    )
+    order = np.argsort(-p_wrong, kind="stable")
+    if isinstance(noise, LabelNoise):
+        suggested[judged] = noise.suggested
+        return edits_frame(samples, order, suggested, action=action, p_wrong=p_wrong, reason=reason)
+    frame = edits_frame(samples, order, suggested, action=action, p_wrong=p_wrong, reason=reason)
+    suspects, rows = Suspects(samples, judged, noise), (np.cumsum(judged) - 1)[order[: judged.sum()]]
+    frame.loc[: len(rows) - 1, "suggested_name"] = list(map(suspects.remark, rows))
+    for place in np.flatnonzero(frame["action"] == "relabel"):
+        frame.loc[place, "new_label"] = as_cell(suspects.new_label(rows[place]))
+    if frame["label"].dtype == float:
+        frame["suggested"] = pd.Series(noise.suggested[rows, 0], dtype=float)
+    return frame
 
 
-def found_in(dataset: Any, frame: pd.DataFrame, **figures: Any) -> StoredResult:
+def found_in(samples: LabelledSamples, frame: pd.DataFrame, **figures: Any) -> StoredResult:
     """With previews of the suspects."""
-    return StoredResult(CURATION, figures, {}, {"train": previews(dataset, suspects_of(frame)["index"])})
+    return StoredResult(CURATION, figures, {}, {"train": samples.previews(suspects_of(frame)["index"])})

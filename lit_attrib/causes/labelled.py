@@ -9,16 +9,19 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from PIL import Image
 from torch import Tensor
 
+from lit_attrib.causes.answers import Answers, Scoring
 from lit_attrib.exceptions import InputError
 from lit_attrib.isolation import Generators
 from lit_attrib.reports.samples import as_picture
 from lit_attrib.samples import batches
 from lit_attrib.samples.samples import Samples
+from lit_attrib.samples.vocabulary import Vocabulary, token_numbers
 from lit_attrib.storage.stored import MOST_PREVIEWS, Preview
-from lit_attrib.tasks import Predictions
+from lit_attrib.tasks import Kind
 
 _THUMBNAIL = 96  # pixels a side
 _LETTERS, _NUMBERS = 2000, 12  # that are kept of a text, and shown of a row of features
@@ -30,49 +33,87 @@ class LabelledSamples:
 
     dataset: Any
     indices: Tensor
-    labels: Tensor  # -1 where there is none
+    labels: Tensor  # each one's class, or 0 if the task has none for a sample; -1 where there is no label
     names: list[str]
+    kind: Kind = "classes"
+    answers: Answers | None = None  # with all of their labels
+    vocabulary: Vocabulary | None = None
 
     @classmethod
-    def read(cls, predictions: Predictions, samples: Samples, owners: Sequence[Any]) -> Self:
-        """With the labels of `predictions`. One of `owners` may have the classes' names."""
-        logits, labels, known = predictions.per_sample()
-        return cls(samples.dataset, samples.indices, labels.where(known, -1).cpu(), names_of(owners, logits.shape[1]))
+    def of(cls, scoring: Scoring, answers: Answers, samples: Samples, owners: Sequence[Any]) -> Self:
+        """With the labels of `answers`. One of `owners` may have the classes' names, or a tokenizer."""
+        vocabulary, count = Vocabulary.find([*owners, samples.settings["collate_fn"]]), scoring.num_classes
+        words = vocabulary.names(count) if vocabulary is not None and scoring.kind == "tokens" else None
+        labels, names = torch.from_numpy(scoring.classes(answers.labels)), words or names_of(owners, count)
+        return cls(samples.dataset, samples.indices, labels, names, scoring.kind, answers, vocabulary)
+
+    @property
+    def cells(self) -> np.ndarray:
+        """All of their labels: (samples, cells)."""
+        assert self.answers is not None
+        return self.answers.labels
+
+    def described(self, positions: Tensor | np.ndarray) -> np.ndarray:
+        """The labels of the samples at `positions`, in a few words."""
+        if self.kind == "classes":
+            return self.named(self.labels[positions])
+        return np.array(list(map(self._described, self.cells[np.asarray(positions)])), dtype=object)
+
+    def _described(self, cells: np.ndarray) -> str:
+        if self.kind == "regression":
+            return " ".join([f"{value:.6g}" for value in cells[:_NUMBERS]] + ["…"] * (len(cells) > _NUMBERS))
+        if self.kind == "multilabel":
+            return ", ".join(self.names[column] for column in np.flatnonzero(cells > 0)) or "none"
+        return "mask" if self.kind == "pixels" else f"{(cells >= 0).sum():,} tokens"
+
+    def previews(self, indices: Iterable[int]) -> dict[int, Preview]:
+        return previews(self.dataset, indices, self.vocabulary)
 
     def named(self, classes: Tensor | np.ndarray) -> np.ndarray:
         return np.array([*self.names, ""], dtype=object)[np.asarray(classes)]
 
     def frame(self, positions: Tensor | np.ndarray, **columns: Any) -> pd.DataFrame:
         """The index and label of the samples at `positions`, then `columns`, then what else tells which they are."""
-        indices, labels = self.indices[positions], self.labels[positions]
+        indices = self.indices[positions]
+        labels = self.labels[positions] if self.kind == "classes" else torch.full_like(indices, -1)
         source_index = batches.source_indices(self.dataset, indices)
-        content = {"index": indices, "label": self.named(labels), **columns}
+        content = {"index": indices, "label": self.described(positions), **columns}
         content |= {"source": batches.source_paths(self.dataset, source_index) or ""}
         content |= {"source_index": source_index, "label_number": labels}
         if self._are_texts:
-            content["text"] = _of_inputs(lambda given: str(given)[:_LETTERS], self.dataset, indices.tolist())
+            content["text"] = _of_inputs(
+                lambda given: str(given)[:_LETTERS], self.dataset, indices.tolist(), self.vocabulary
+            )
         return pd.DataFrame({name: own.numpy() if isinstance(own, Tensor) else own for name, own in content.items()})
 
     @cached_property
     def _are_texts(self) -> bool:
-        return all(_of_inputs(lambda given: isinstance(given, str), self.dataset, self.indices[:1].tolist()))
+        return all(
+            _of_inputs(lambda given: isinstance(given, str), self.dataset, self.indices[:1].tolist(), self.vocabulary)
+        )
 
 
 def names_of(owners: Sequence[Any], count: int) -> list[str]:
     return batches.class_names(owners, count) or [str(number) for number in range(count)]
 
 
-def previews(dataset: Any, indices: Iterable[int]) -> dict[int, Preview]:
+def previews(dataset: Any, indices: Iterable[int], vocabulary: Vocabulary | None = None) -> dict[int, Preview]:
     """A thumbnail or a text for each of these samples, or for the first of very many."""
     wanted = list(islice(dict.fromkeys(map(int, indices)), MOST_PREVIEWS))
     preview = partial(_preview, normalisation=batches.normalisation(dataset))
-    return dict(zip(wanted, _of_inputs(preview, dataset, wanted), strict=True))
+    return dict(zip(wanted, _of_inputs(preview, dataset, wanted, vocabulary), strict=True))
 
 
-def _of_inputs(function: Callable[[Any], Any], dataset: Any, indices: list[int]) -> list[Any]:
+def _of_inputs(
+    function: Callable[[Any], Any], dataset: Any, indices: list[int], vocabulary: Vocabulary | None
+) -> list[Any]:
+    def readable(sample: Any) -> Any:
+        numbers = token_numbers(sample) if vocabulary is not None else None
+        return batches.input_of(sample) if vocabulary is None or numbers is None else vocabulary.text(numbers)
+
     with Generators(dataset).preserved() as generators:
         generators.seed(0)
-        return [function(batches.input_of(dataset[index])) for index in indices]
+        return [function(readable(dataset[index])) for index in indices]
 
 
 def _preview(given: Any, normalisation: Any) -> Preview:

@@ -14,13 +14,14 @@ from lit_attrib.capture.evaluator import Evaluator
 from lit_attrib.capture.features import INPUTS, FeatureTap
 from lit_attrib.capture.reader import Extract
 from lit_attrib.capture.sources import Data, Source, query_source, with_hooks_of
-from lit_attrib.causes.labelled import LabelledSamples, names_of
-from lit_attrib.causes.scoring import Answers, ClassScoring, scoring_for
+from lit_attrib.causes.answers import Answers, Scoring
+from lit_attrib.causes.labelled import LabelledSamples
+from lit_attrib.causes.scoring import scoring_for
 from lit_attrib.datamodeling.outputs import each_model, in_larger_batches
 from lit_attrib.exceptions import InputError
 from lit_attrib.isolation import seeded
 from lit_attrib.retrain.loop import SubsetRetrainLoop
-from lit_attrib.samples.edited import EditedDataset, Relabel
+from lit_attrib.samples.edited import EditedDataset, NewLabel, Relabel
 from lit_attrib.samples.samples import Samples
 from lit_attrib.storage.bank import Fit, ModelBank
 
@@ -37,9 +38,10 @@ def of_same_classes(train: LabelledSamples, chosen: np.ndarray, rng: np.random.G
     for label, count in zip(*np.unique(labels[np.isin(indices, chosen)], return_counts=True), strict=True):
         others = indices[pool & (labels == label)]
         if len(others) < count:
+            which = f" of the class {train.names[label]!r}" if train.kind == "classes" else ""
             raise InputError(
-                f"{count} samples of the class {train.names[label]!r} are blamed, which leaves only {len(others)} "
-                "to compare them with. Lower top or remove."
+                f"{count} samples{which} are blamed, which leaves only {len(others)} to compare them with. Lower top "
+                "or remove."
             )
         drawn.append(rng.choice(others, count, replace=False))
     return np.concatenate(drawn)
@@ -62,9 +64,9 @@ class Examiner:
         return answers
 
     @torch.no_grad()
-    def survey(self) -> tuple[np.ndarray, torch.Tensor | None]:
-        """The labels, and what the last layer of an untrained model sees of each sample, if that can be read."""
-        evaluator, tap, labels, features = self.evaluators[0], FeatureTap(), [], []
+    def survey(self) -> tuple[Answers, torch.Tensor | None]:
+        """An untrained model's answers, and what its last layer sees of each sample, if that can be read."""
+        evaluator, tap, answers, features = self.evaluators[0], FeatureTap(), [], []
         evaluator.load(evaluator.trained_state, "a new module")
         with seeded(0):
             for number, batch in enumerate(self.samples.batches()):
@@ -73,20 +75,34 @@ class Examiner:
                 # Unless the tap needs the inputs, a cached step has no reason to read them.
                 seen = tap.read(predictions.logits, batch.content if tap.source in (None, INPUTS) else None)
                 features.append(None if seen is None else seen[batch.lead :])
-                labels.append(self.scoring.read(predictions).labels[batch.lead :])
-        return np.concatenate(labels), None if any(own is None for own in features) else torch.cat(features)  # type: ignore[arg-type]
+                answers.append(self.scoring.read(predictions).picked(slice(batch.lead, None)))
+        return Answers.join(answers), None if any(own is None for own in features) else torch.cat(features)  # type: ignore[arg-type]
 
 
 def _answers(
     bank: ModelBank,
     evaluator: Evaluator,
-    scoring: ClassScoring,
+    scoring: Scoring,
     samples: Samples,
     each: Sequence[np.ndarray] | None,
     fit: Fit,
 ) -> Answers:
     evaluator.load(bank.state_dict(*fit), f"{fit} in {bank.path}")
-    return scoring.read(evaluator.joined_predictions(samples if each is None else samples.select(each[fit.subset])))
+    return scoring.read_all(evaluator.predictions(samples if each is None else samples.select(each[fit.subset])))
+
+
+def _require_fitting(new: NewLabel, scoring: Scoring) -> None:
+    if scoring.kind in ("tokens", "pixels"):
+        raise InputError("Tokens and masks cannot be relabelled. Drop their samples, or mend them in the dataset.")
+    if scoring.kind == "classes" and not (isinstance(new, int) and new < scoring.num_classes):
+        raise InputError(f"The new label {new} is none of the classes 0 to {scoring.num_classes - 1}.")
+    if scoring.kind == "multilabel" and not (isinstance(new, Mapping) and set(new.values()) <= {0, 1}):
+        raise InputError(f"The new label {new} is no multi-label model's. Name labels with 0 or 1, as in 3=1 7=0.")
+
+
+def _holds(scored: np.ndarray, new: NewLabel) -> bool:
+    values = new if isinstance(new, Mapping) else {0: new}
+    return max(values) < scored.size and np.allclose(np.ravel(scored)[list(values)], list(values.values()), 1e-5, 1e-9)
 
 
 class Experiment:
@@ -109,11 +125,11 @@ class Experiment:
         source = with_hooks_of(query_source(own if data is None else data, self.module), own)
         return Examiner(source, Samples.of(source.loader).distinct(), self._on(source))
 
-    def labelled(self, examiner: Examiner, labels: np.ndarray) -> LabelledSamples:
-        names = names_of([self.dataset, self.loop.source.datamodule, self.module], examiner.scoring.num_classes)
-        return LabelledSamples(examiner.samples.dataset, examiner.samples.indices, torch.from_numpy(labels), names)
+    def labelled(self, examiner: Examiner, answers: Answers) -> LabelledSamples:
+        owners = [self.dataset, self.loop.source.datamodule, self.module]
+        return LabelledSamples.of(examiner.scoring, answers, examiner.samples, owners)
 
-    def relabelled(self, labels: Mapping[int, int], relabel: Relabel | None) -> SubsetRetrainLoop:
+    def relabelled(self, labels: Mapping[int, NewLabel], relabel: Relabel | None) -> SubsetRetrainLoop:
         """The loop on data with these new labels. It is refused unless the training step is seen to score them."""
         if not labels:
             return self.loop
@@ -122,15 +138,16 @@ class Experiment:
                 "make_loader builds its loaders from the unedited dataset, so no new label would be trained on. Only "
                 "drop samples, or build a second loop on edits.apply(dataset)."
             )
-        if max(labels.values()) >= (classes := self.train.scoring.num_classes):
-            raise InputError(f"The new label {max(labels.values())} is none of the classes 0 to {classes - 1}.")
+        scoring = self.train.scoring
+        for new in labels.values():
+            _require_fitting(new, scoring)
         loader: DataLoader[Any] = copy.copy(self.loop.source.loader)
         compat.with_dataset(loader, EditedDataset(self.dataset, range(len(self.dataset)), labels, relabel))
         probes = Samples.of(loader).alone(torch.tensor(sorted(labels))).spread(_PROBES)
         probes = probes.alone(probes.indices)  # or a cache would be set up for all of them
         with seeded(0):
-            scored = self.train.scoring.read(self.train.evaluators[0].joined_predictions(probes)).labels
-        if scored.tolist() != [labels[index] for index in probes.indices.tolist()]:
+            scored = scoring.read_all(self.train.evaluators[0].predictions(probes)).labels
+        if not all(_holds(own, labels[index]) for own, index in zip(scored, probes.indices.tolist(), strict=True)):
             raise InputError(
                 "The step does not score the new labels, so it takes its labels from elsewhere in a sample. Pass "
                 "label=: their position, key or attribute, or a function (sample, class number) -> relabelled sample."

@@ -14,17 +14,19 @@ from lit_attrib.capture.reader import Extract
 from lit_attrib.capture.sources import Data
 from lit_attrib.causes.edits import Edits
 from lit_attrib.causes.retraining import Examiner, Experiment, of_same_classes, without
-from lit_attrib.causes.scoring import LOWER_IS_BETTER, MEASURES
+from lit_attrib.causes.scoring import MEASURES
 from lit_attrib.exceptions import InputError
-from lit_attrib.metrics.gains import Measure, mean_of, paired_change
+from lit_attrib.metrics.gains import LOWER_IS_BETTER, Measure, mean_of, paired_change
 from lit_attrib.options import one_of, whole_number
 from lit_attrib.reports.curation import on_gain, show_gain
 from lit_attrib.reports.writer import ReportWriter, saved
 from lit_attrib.retrain.loop import SubsetRetrainLoop
-from lit_attrib.samples.edited import LabelPlace, relabeller
+from lit_attrib.samples.edited import LabelPlace, relabeller, value_setter
 from lit_attrib.samples.fingerprint import from_text
+from lit_attrib.storage.edits_file import has_values
 from lit_attrib.storage.files import PathLike
 from lit_attrib.storage.stored import GAIN, StoredResult
+from lit_attrib.tasks import KINDS
 
 OwnMeasure = Callable[[Tensor, Tensor], Any]
 _OWN = "own"
@@ -99,7 +101,7 @@ def verify(
     test: Data,
     *,
     runs: int = 5,
-    measure: str | OwnMeasure = "accuracy",
+    measure: str | OwnMeasure | None = None,
     label: LabelPlace = None,
     other_inputs: bool = False,
     extract: Extract | None = None,
@@ -111,21 +113,27 @@ def verify(
         test: A loader, or a datamodule, which gives its test data, else its validation data. Samples that chose the
             edits are left out, and data that mostly consists of those is refused.
         runs: How many seeds to train each way. The three ways share their seeds.
-        measure: "accuracy", "worst_class", "nll", or a function (log-probabilities, labels) -> one number, or one
-            for each sample, for which higher is better. It decides the verdict, and all are reported.
+        measure: Which decides the verdict; all of the task's are reported. By default "accuracy", and for a regression
+            "rmse". Or a function (log-probabilities, labels) -> one number, or one for each sample, for which higher
+            is better. A multi-label model gives it logits, and a regression its predictions.
         label: As in `Edits.apply`, like `other_inputs`.
         extract: A function (module, batch, step_output) -> (logits, labels), for when they cannot be told.
     """
-    runs, name = (
-        whole_number("runs", runs, least=2),
-        _OWN if callable(measure) else one_of("measure", measure, MEASURES),
-    )
+    runs = whole_number("runs", runs, least=2)
+    if not callable(measure) and measure is not None:
+        one_of("measure", measure, MEASURES)
     edits, experiment = edits if isinstance(edits, Edits) else Edits.load(edits), Experiment(loop, extract)
     edits.require_own(experiment.dataset, label, other_inputs)
     judge = experiment.held_out(test)
+    scoring = judge.scoring
+    name = _OWN if callable(measure) else measure or scoring.measured[0]
+    if name not in scoring.measured and (name != _OWN or scoring.kind in ("tokens", "pixels")):
+        raise InputError(
+            f"The task is {KINDS[scoring.kind]}, whose measures are {', '.join(scoring.measured)}. Name one."
+        )
     notes = _keep_to_fair_rows(judge, experiment, edits)
     if callable(measure):
-        answers = judge.scoring.read(judge.evaluators[0].joined_predictions(judge.samples))
+        answers = scoring.read_all(judge.evaluators[0].predictions(judge.samples))
         _own(measure, answers.outputs[None], answers.labels)  # so that a faulty one fails before any training
     ways, counts = _ways(experiment, edits, runs, label)
 
@@ -133,9 +141,9 @@ def verify(
     for way, (on_data, subsets) in ways.items():
         title = {"before": "Without the edits", "after": "With the edits", "random": "With random edits"}[way]
         found = judge.answers(experiment.train_on(on_data, subsets, title), title)
-        outputs, labels = np.stack([own.outputs for own in found]), found[0].labels
-        measures[way] = judge.scoring.measures(outputs, labels)
-        measures[way] |= {_OWN: _own(measure, outputs, labels)} if callable(measure) else {}
+        measures[way] = scoring.measures(found)
+        if callable(measure):
+            measures[way][_OWN] = _own(measure, np.stack([own.outputs for own in found]), found[0].labels)
     table, by_run = _compared(measures, len(judge.samples), experiment.seed)
     low, high = table.set_index("measure").loc[name, ["low", "high"]]
     low, high = (-high, -low) if name in LOWER_IS_BETTER else (low, high)
@@ -156,7 +164,7 @@ def _keep_to_fair_rows(judge: Examiner, experiment: Experiment, edits: Edits) ->
             f"{unfair.sum():,} of these {len(samples):,} test samples are training data or chose the edits, so they "
             "would flatter them. Verify on other data."
         )
-    fair = ~unfair & (judge.survey()[0] >= 0)
+    fair = ~unfair & (judge.scoring.classes(judge.survey()[0].labels) >= 0)
     if fair.sum() < 2:
         raise InputError("The test data has fewer than two labelled samples. Verify on labelled data.")
     judge.samples = samples.select(np.flatnonzero(fair))
@@ -179,9 +187,13 @@ def _ways(
     indices, rows = train.indices.numpy(), experiment.rows
     old = dict(zip(indices.tolist(), train.labels.tolist(), strict=True))
     dropped = np.intersect1d(edits.dropped, indices).astype(np.int64)
-    new = {index: own for index, own in edits.relabelled.items() if old.get(index, own) != own}
-    known = {index: own for index, own in old.items() if own >= 0}
-    relabel = relabeller(experiment.dataset, known, set(new.values()), label) if new else None
+    new = {index: own for index, own in edits.relabelled.items() if index in old}
+    if train.kind == "classes" and not has_values(edits.frame):
+        new = {index: own for index, own in new.items() if old[index] != own}
+        known = {index: own for index, own in old.items() if own >= 0}
+        relabel = relabeller(experiment.dataset, known, set(new.values()), label) if new else None
+    else:
+        relabel = value_setter(experiment.dataset, label) if new else None
     # Random samples of the same classes get the same new labels. They are drawn once, the dropped ones in each run.
     by_class = np.array(sorted(new, key=old.__getitem__), dtype=np.int64)
     stand_ins = of_same_classes(train, by_class, rng, pool=True)
@@ -203,7 +215,7 @@ def _own(measure: OwnMeasure, outputs: np.ndarray, labels: np.ndarray) -> Measur
         return np.array([np.asarray(value, dtype=float) for value in values])
 
     values = of(np.arange(len(labels)))
-    if values.shape[1:] not in ((), labels.shape):
+    if values.shape[1:] not in ((), labels.shape[:1]):
         raise InputError(f"measure must return one number, or one for each sample, not the shape {values.shape[1:]}.")
     return of if values.ndim == 1 else mean_of(values)
 

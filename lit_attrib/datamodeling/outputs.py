@@ -3,7 +3,7 @@
 import time
 import uuid
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -25,6 +25,7 @@ from lit_attrib.tasks import Predictions
 
 T = TypeVar("T")
 Reader = Callable[[Fit], T]  # what is wanted of one model
+Reduce = Callable[[Iterable[Predictions]], T]  # what is kept of its batches
 
 _WORTH_SENDING = 3  # seconds of work
 _GROUP = 16  # models
@@ -40,9 +41,9 @@ def from_weights(bank: ModelBank, evaluator: Evaluator, evaluate: Callable[[], T
     return read
 
 
-def predictions_of(bank: ModelBank, evaluator: Evaluator, samples: Samples) -> Reader[Predictions]:
+def predictions_of(bank: ModelBank, evaluator: Evaluator, samples: Samples, reduce: Reduce[T]) -> Reader[T]:
     batched = in_larger_batches(bank, evaluator, samples)
-    return from_weights(bank, evaluator, partial(evaluator.joined_predictions, batched))
+    return from_weights(bank, evaluator, lambda: reduce(evaluator.predictions(batched)))
 
 
 def in_larger_batches(bank: ModelBank, evaluator: Evaluator, samples: Samples) -> Samples:

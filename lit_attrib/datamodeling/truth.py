@@ -15,6 +15,8 @@ from lit_attrib.capture.sources import Data, Source, query_source, training_sour
 from lit_attrib.capture.targets import STEP_LOSS, Measure, Target, target_name, target_values
 from lit_attrib.datamodeling.outputs import (
     Reader,
+    Reduce,
+    T,
     each_model,
     from_outputs,
     from_weights,
@@ -30,7 +32,6 @@ from lit_attrib.samples.samples import Samples
 from lit_attrib.storage.bank import Fit, ModelBank
 from lit_attrib.storage.files import PathLike, atomic_write
 from lit_attrib.storage.scores import ScoredSamples
-from lit_attrib.tasks import Predictions
 
 _BY_CHANCE = 0.1  # the share of the queries that may equal validation samples, as rows of a table often do
 
@@ -79,7 +80,8 @@ def ground_truth(
         module: A module like the bank's. Its weights are neither used nor changed.
         queries: A DataLoader; or a datamodule (None: the module), which gives its test data, else its validation data.
         target: "margin", "log_prob", "loss" or "step_loss" (both negated), or a function
-            (logits, labels) -> one value per sample.
+            (logits, labels) -> one value per sample. A sample with several labels, tokens or pixels gets their mean,
+            and a regression's margin is minus its absolute error.
         extract: A function (module, batch, step_output) -> (logits, labels), for when they cannot be told.
         devices: How many GPUs share the models, or which. Without GPUs, this process does it all.
         accelerator: As in `SubsetRetrainLoop`.
@@ -113,8 +115,10 @@ class BankQueries:
         places = [] if "store" in bank.recipe else places_for(bank, module, devices)
         self._evaluators = [Evaluator(module, self._source, extract, place) for place in places]
 
-    def prediction_readers(self) -> list[Reader[Predictions]]:
-        return [predictions_of(self._bank, one, self.samples) for one in self._evaluators] or [from_outputs(self._bank)]
+    def prediction_readers(self, reduce: Reduce[T]) -> list[Reader[T]]:
+        if not self._evaluators:
+            return [lambda fit: reduce([from_outputs(self._bank)(fit)])]
+        return [predictions_of(self._bank, one, self.samples, reduce) for one in self._evaluators]
 
     def target_readers(self, target: Target) -> list[Reader[Tensor]]:
         measures = [Measure.of(target, evaluator, self._source) for evaluator in self._evaluators]

@@ -40,6 +40,13 @@ class Bins:
         return cls._summed(bin_of(confidence, num_bins), confidence, correct, num_bins)
 
     @classmethod
+    def of_top_label(cls, graded: Graded, num_bins: int) -> Self:
+        """Of equal width, with each row counted as often as it has pixels."""
+        places, counts = bin_of(graded.top_confidence, num_bins), graded.counts
+        sums = (np.bincount(places, counts * own, num_bins) for own in (graded.top_confidence, graded.top_correct))
+        return cls(np.bincount(places, counts, num_bins).astype(np.int64), *sums)
+
+    @classmethod
     def equal_mass(cls, confidence: np.ndarray, correct: np.ndarray, num_bins: int) -> Self:
         """Runs whose sizes differ by at most 1, with edges midway between them so that ties share a bin."""
         runs = [run for run in np.array_split(np.sort(confidence), num_bins) if len(run)]
@@ -153,7 +160,14 @@ MEASURES = (
     *("ece", "ece_floor", "mce", "mce_count", "rms", "equal_mass_ece", "classwise_ece", "debiased_rms", "smooth_ece"),
     *("brier", "nll", "overconfidence", "temperature", "ece_after_temperature", "nll_after_temperature"),
 )
+_OF_LOGITS = ("classwise_ece", "temperature", "ece_after_temperature", "nll_after_temperature")
+_OF_EACH_CONFIDENCE = ("equal_mass_ece", "debiased_rms", "smooth_ece")
 _GRID = 4096
+
+
+def undefined_measures(graded: Graded) -> tuple[str, ...]:
+    """Those that need more than was kept of these rows."""
+    return (() if graded.has_logits else _OF_LOGITS) + (_OF_EACH_CONFIDENCE if graded.confidence_bins else ())
 
 
 def calibration(
@@ -163,7 +177,7 @@ def calibration(
     if not len(graded):
         return dict.fromkeys(names, np.nan)
     confidence, correct = graded.top_confidence, graded.top_correct
-    by_width = cache(lambda: Bins.equal_width(confidence, correct, num_bins))
+    by_width = cache(lambda: Bins.of_top_label(graded, num_bins))
     by_mass = cache(lambda: Bins.equal_mass(confidence, correct, num_bins))
     scaled = cache(lambda: temperature_scaling(graded, num_bins, samples))
     scored = ((k, p) for k, p in enumerate(graded.columns()) if k not in graded.ignored_classes)
@@ -178,10 +192,11 @@ def calibration(
         "classwise_ece": lambda: float(np.mean(list(by_class))),
         "debiased_rms": lambda: by_mass().debiased_rms(),
         "smooth_ece": lambda: smooth_ece(confidence, correct),
-        "brier": lambda: float(graded.brier.mean()),
-        "nll": lambda: float(graded.loss.mean()),
-        "overconfidence": lambda: float((confidence - correct).mean()),
+        "brier": lambda: graded.mean(graded.brier),
+        "nll": lambda: graded.mean(graded.loss),
+        "overconfidence": lambda: graded.mean(confidence - correct),
     }
+    unscaled |= dict.fromkeys(undefined_measures(graded), lambda: np.nan)
     return {name: unscaled[name]() if name in unscaled else scaled()[name] for name in names}
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 
 from lit_attrib.metrics.graded import Graded
 from lit_attrib.metrics.ranks import defined_mean
@@ -13,17 +14,28 @@ from lit_attrib.storage.table import PredictionTable
 PER_CLASS = ("precision", "recall", "f1", "auroc", "average_precision")
 
 
-def confusion_matrix(graded: Graded) -> np.ndarray:
-    """Int64 counts; rows are truth and columns predictions."""
-    cells = graded.labels * graded.classes + graded.predictions
-    return np.bincount(cells, minlength=graded.classes**2).reshape(graded.classes, -1)
+def confusion_matrix(graded: Graded) -> sparse.coo_array:
+    """Int64 counts; rows are truth and columns predictions. It is sparse, since a vocabulary's would not fit."""
+    return sparse.csr_array((graded.counts, (graded.labels, graded.predictions)), (graded.classes,) * 2).tocoo()
 
 
-def confused_pairs(matrix: np.ndarray, most: int) -> list[tuple[int, int]]:
-    """The (truth, prediction) cells with the most mistakes."""
-    truths, predictions = np.nonzero(matrix * ~np.eye(len(matrix), dtype=bool))
-    worst = np.argsort(-matrix[truths, predictions], kind="stable")[:most]
-    return list(zip(truths[worst].tolist(), predictions[worst].tolist(), strict=True))
+def confused_pairs(matrix: sparse.coo_array, most: int) -> list[tuple[int, int, int, float]]:
+    """The cells with the most mistakes: truth, prediction, count, and its share of that truth."""
+    truths, predictions, counts = (column[matrix.row != matrix.col] for column in (matrix.row, matrix.col, matrix.data))
+    worst = np.argsort(-counts, kind="stable")[:most]
+    columns = truths, predictions, counts, counts / matrix.sum(axis=1)[truths]
+    return list(zip(*(column[worst].tolist() for column in columns), strict=True))
+
+
+def overlaps(hits: np.ndarray, support: np.ndarray, claimed: np.ndarray) -> dict[str, np.ndarray]:
+    """Each class's IoU and Dice, from its counts of pixels. NaN if it is neither true nor predicted anywhere."""
+    with np.errstate(invalid="ignore"):
+        return {"iou": hits / (support + claimed - hits), "dice": 2 * hits / (support + claimed)}
+
+
+def mean_overlap(values: np.ndarray, *, binary: bool, ignored_classes: Sequence[int] = ()) -> np.ndarray:
+    """Over the classes, which are the first axis. That of a binary mask is its foreground's."""
+    return values[1] if binary else defined_mean(np.delete(values, list(ignored_classes), axis=0))
 
 
 def per_class(parts: Sequence[Graded]) -> dict[str, np.ndarray]:
@@ -39,23 +51,27 @@ def per_class(parts: Sequence[Graded]) -> dict[str, np.ndarray]:
 
 
 def _against_the_rest(graded: Graded) -> dict[str, np.ndarray]:
-    right, invalid = graded.labels[graded.labels == graded.predictions], graded.invalid_labels
-    answered, predicted, hits, missed = (
-        np.bincount(classes, minlength=graded.classes)
-        for classes in (graded.labels, graded.predictions, right, invalid[invalid >= 0])
-    )
-    intruders = len(invalid) - missed
+    def counted(classes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        return np.bincount(classes[classes >= 0], counts[classes >= 0], graded.classes).astype(np.int64)
+
+    answered, predicted = counted(graded.labels, graded.counts), counted(graded.predictions, graded.counts)
+    hits = counted(graded.labels, graded.counts * (graded.labels == graded.predictions))
+    missed = counted(graded.invalid_labels, graded.invalid_counts)
+    intruders = graded.invalid_counts.sum() - missed
     support, claimed = answered + missed, predicted + intruders
-    areas = [_areas(own, graded.labels == k, missed[k], intruders[k]) for k, own in enumerate(graded.rankings())]
+    areas = np.full((graded.classes, 2), np.nan)
+    for k, own in enumerate(graded.rankings()):
+        areas[k] = _areas(own, graded.labels == k, missed[k], intruders[k])
     with np.errstate(invalid="ignore"):
         ratios = {"precision": hits / claimed, "recall": hits / support, "f1": 2 * hits / (support + claimed)}
-    auroc, average_precision = np.array(areas).T
+    auroc, average_precision = areas.T
     return {
         "support": support,
         "predicted": predicted,
         **ratios,
         "auroc": auroc,
         "average_precision": average_precision,
+        **(overlaps(hits, support, claimed) if graded.confidence_bins else {}),
     }
 
 
@@ -69,8 +85,8 @@ def macro_means(figures: dict[str, np.ndarray], ignored_classes: Sequence[int]) 
 
 def accuracy(parts: Sequence[Graded]) -> float:
     """A row without a prediction is wrong."""
-    rows = sum(len(part) + len(part.invalid_labels) for part in parts)
-    return sum(int((part.labels == part.predictions).sum()) for part in parts) / rows if rows else np.nan
+    rows = sum(int(part.counts.sum() + part.invalid_counts.sum()) for part in parts)
+    return sum(int(part.counts @ (part.labels == part.predictions)) for part in parts) / rows if rows else np.nan
 
 
 def curves(scores: np.ndarray, positive: np.ndarray, points: int = 200) -> tuple[np.ndarray, ...]:

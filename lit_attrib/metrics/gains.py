@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
+LOWER_IS_BETTER = ("nll", "mae", "rmse")
 Measure = Callable[[np.ndarray], np.ndarray]  # from positions of samples, with repeats, to a figure for each seed
 
 

@@ -36,8 +36,12 @@ class Graded:
     rows: np.ndarray  # of the table
     invalid_rows: np.ndarray  # of the whole table: those that have no prediction, and no part in the arrays below
     invalid_labels: np.ndarray  # theirs; -1 if the table has only their number
+    invalid_counts: np.ndarray
     ignored_classes: Sequence[int]
-    logits: Tensor  # (rows, classes), in the precision that they came in
+    classes: int
+    counts: np.ndarray  # how many pixels each row stands for; otherwise 1
+    confidence_bins: int | None  # by which those were pooled
+    logits: Tensor  # (rows, classes), in the precision that they came in; no columns if they were not kept
     labels: np.ndarray
     predictions: np.ndarray  # by the table's threshold, if it has one
     log_total: np.ndarray  # the logsumexp of each row
@@ -52,17 +56,22 @@ class Graded:
         return len(self.labels)
 
     @property
-    def classes(self) -> int:
-        return self.logits.shape[1]
+    def has_logits(self) -> bool:
+        return self.logits.shape[1] > 0
+
+    def mean(self, values: np.ndarray) -> float:
+        return float(np.average(values, weights=self.counts))
 
     @property
     def confidence(self) -> np.ndarray:
         """The probability of the predicted class."""
+        if not self.has_logits:
+            return self.top_confidence
         return np.exp(self.logits.numpy()[np.arange(len(self)), self.predictions] - self.log_total)
 
     @property
     def invalid_share(self) -> float:
-        return len(self.invalid_labels) / max(len(self) + len(self.invalid_labels), 1)
+        return int(self.invalid_counts.sum()) / max(int(self.counts.sum() + self.invalid_counts.sum()), 1)
 
     def columns(self) -> Iterator[np.ndarray]:
         """Each class's probabilities in turn, so that the whole float64 matrix never exists."""
@@ -92,7 +101,8 @@ def grade(table: PredictionTable) -> list[Graded]:
     columns = len(table.class_names) if table.task == "multilabel" else 1
     labels, predictions = (own.reshape(len(table), columns) for own in (table.labels, table.predictions))
     apart = torch.full((table.invalid, columns), -1) if table.invalid_rows is None else table.invalid_rows.labels
-    parts = []
+    apart_counts = np.ones(table.invalid, int) if table.invalid_rows is None else table.invalid_rows.counts.numpy()
+    parts, counts = [], table.counts.numpy()
     for k, invalid_labels in enumerate(apart.reshape(table.invalid, columns).numpy().T):
         rows = np.flatnonzero(labels[:, k].numpy() >= 0)
         invalid = np.flatnonzero((invalid_labels >= 0) | (table.invalid_rows is None))
@@ -103,14 +113,24 @@ def grade(table: PredictionTable) -> list[Graded]:
                 rows,
                 len(table) + invalid,
                 invalid_labels[invalid],
+                apart_counts[invalid],
                 table.ignored_classes,
+                logits.shape[1] or len(table.class_names),
+                counts[rows],
+                table.confidence_bins,
                 logits,
                 truth.numpy(),
                 predictions[rows, k].numpy(),
-                *_per_row(logits, truth),
+                *(_per_row(logits, truth) if table.summary is None else _from_summary(table)),
             )
         )
     return parts
+
+
+def _from_summary(table: PredictionTable) -> list[np.ndarray]:
+    """The last seven fields of `Graded`, of which the first three serve only to read logits."""
+    kept = (table.summarised(name).numpy() for name in ("confidence", "correct", "loss", "brier"))
+    return [*[np.full(len(table), np.nan)] * 3, *kept]
 
 
 def _per_row(logits: Tensor, labels: Tensor) -> np.ndarray:

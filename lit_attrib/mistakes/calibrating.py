@@ -14,6 +14,7 @@ from lit_attrib.mistakes.decision import Decision
 from lit_attrib.options import one_of, real_number, whole_number
 from lit_attrib.storage.files import PathLike
 from lit_attrib.storage.table import PredictionTable
+from lit_attrib.tasks import KINDS
 
 Goal = float | Mapping[int | str, float]  # for all classes, or for those named
 _RISK = 0.04  # a little under the 5% that is promised, since real samples are seldom quite independent
@@ -54,6 +55,11 @@ def calibrate(
         raise InputError(f"A decision has one goal, and these are {listed(list(goals))}. Keep one of them.")
     if not len(table):
         raise InputError("The table has no rows. Evaluate the model on labelled samples first.")
+    if table.task == "regression" or table.summary is not None:
+        raise InputError(
+            f"calibrate scales the logits of classes, and this table of {KINDS[table.kind]} holds none. Diagnostics "
+            "reports its calibration."
+        )
     if promised and table.position is not None:
         raise InputError(
             "A promise needs independent rows, which the positions of one sequence are not. Give cost=, or no goal."

@@ -1,10 +1,13 @@
 """Matching the rows of two prediction tables, or saying why they are not of the same samples."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
 from lit_attrib.exceptions import InputError
 from lit_attrib.storage.table import PredictionTable
+from lit_attrib.tasks import KINDS
 
 _REMEDY = "Evaluate both models on the same data, split with the same seed."
 
@@ -19,11 +22,13 @@ def paired(a: PredictionTable, b: PredictionTable, *, same_samples: bool) -> tup
             raise InputError(f"{name} does not know which samples its rows are. Record it again with extract=.")
     _require_same_classes(a, b)
     a, b = _sorted(a), _sorted(b)
-    _require_same_rows(a, b)
-    if (differs := (a.labels != b.labels).reshape(len(a), -1).any(dim=1)).any():
+    first, second = (_masks_in_brief(table) if table.kind == "pixels" else table for table in (a, b))
+    _require_same_rows(first, second)
+    alike = (first.labels == second.labels) | (first.labels.isnan() & second.labels.isnan())
+    if (differs := ~alike.reshape(len(first), -1).all(dim=1)).any():
         raise InputError(
-            f"A and B are over different samples: {int(differs.sum()):,} of their {len(a):,} labels differ, the first "
-            f"at index {int(a.source_index[differs][0])}. {_REMEDY}"
+            f"A and B are over different samples: {int(differs.sum()):,} of their {len(first):,} labels differ, the "
+            f"first at index {int(first.source_index[differs][0])}. {_REMEDY}"
         )
     # Two data sets that are sorted by class may agree in everything so far.
     if inputs_comparable(a, b) and a.fingerprint != b.fingerprint and not same_samples:
@@ -34,12 +39,24 @@ def paired(a: PredictionTable, b: PredictionTable, *, same_samples: bool) -> tup
     return a, b
 
 
+def _masks_in_brief(table: PredictionTable) -> PredictionTable:
+    """A row for each image, whose label is how many pixels it has of each class. Its own rows depend on the model."""
+    _, firsts, image = np.unique(table.source_index.numpy(), return_index=True, return_inverse=True)
+    areas = torch.zeros(len(firsts), len(table.class_names), dtype=torch.int64)
+    areas.index_put_((torch.from_numpy(image), table.labels), table.counts, accumulate=True)
+    return replace(table.picked(torch.from_numpy(firsts)), labels=areas)
+
+
 def inputs_comparable(a: PredictionTable, b: PredictionTable) -> bool:
     """Whether both fingerprints are of the same kind of thing, such as files, or tensors of one shape."""
     return bool(a.fingerprint and b.fingerprint and a.fingerprint.split(":")[0] == b.fingerprint.split(":")[0])
 
 
 def _require_same_classes(a: PredictionTable, b: PredictionTable) -> None:
+    if a.kind != b.kind and {a.kind, b.kind} & {"pixels", "regression"}:
+        raise InputError(
+            f"A and B are of different tasks: {KINDS[a.kind]} and {KINDS[b.kind]}. Compare like with like."
+        )
     # One logit and two are the same question.
     if len({(table.task == "multilabel", len(table.class_names)) for table in (a, b)}) > 1:
         first, second = (f"{table.task} with {len(table.class_names)} classes" for table in (a, b))

@@ -56,7 +56,8 @@ def _rows_figure(errors: pd.DataFrame, samples: pd.DataFrame, query: Previews, t
     axes = figure.add_axes((0, 0, 1, 1))
 
     for row, error in enumerate(errors.to_dict("records")):
-        caption = f"{error['label'][:8]} (#{error['query']})\nas {error['prediction'][:8]}, {error['confidence']:.0%}"
+        caption = f"{error['label'][:8]} (#{error['query']})\nas {error['prediction'][:8]}"
+        caption += "" if pd.isna(error["confidence"]) else f", {error['confidence']:.0%}"
         draw_tile(axes, 0.55, step * row, query.get(error["query"]), caption)
         for one in samples[samples["query"] == error["query"]].to_dict("records"):
             caption = f"{one['label'][:8]} (#{one['index']})\n{one['score']:+.2g}"

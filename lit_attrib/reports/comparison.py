@@ -13,6 +13,8 @@ from lit_attrib.reports.style import BLUE, GREY
 from lit_attrib.reports.terminal import aligned
 
 _COLOURS = (BLUE, "#d9822b")
+_NAMES = {"ece": "ECE", "nll": "NLL", "mae": "MAE", "rmse": "RMSE", "r2": "R²", "iou": "IoU", "dice": "Dice"}
+_HIGHER_IS_BETTER = ("accuracy", "r2", "iou", "dice")
 
 
 def comparison_text(samples: int, fixed: int, broken: int, p_value: float, figures: Mapping[str, Difference]) -> str:
@@ -22,7 +24,7 @@ def comparison_text(samples: int, fixed: int, broken: int, p_value: float, figur
         cells = [f"{figure.a:.4f}", f"{figure.b:.4f}", f"{figure.difference:+.4f}", f"{low:+.4f} to {high:+.4f}"]
         rows.append(
             [
-                name,
+                _NAMES.get(name, name),
                 *cells[:2],
                 *(["n/a"] * 2 if np.isnan(low) else cells[2:]),
                 _verdict(name, figure, p_value, fixed > broken),
@@ -37,7 +39,7 @@ def comparison_findings(
     sentences = [_changes(samples, fixed, broken, p_value)]
     for name, figure in figures.items():
         verdict = _verdict(name, figure, p_value, fixed > broken)
-        sentences.append(f"The {name} is {figure.a:.4f} for A and {figure.b:.4f} for B: {verdict}.")
+        sentences.append(f"The {_NAMES.get(name, name)} is {figure.a:.4f} for A and {figure.b:.4f} for B: {verdict}.")
     return sentences
 
 
@@ -51,8 +53,23 @@ def _verdict(name: str, figure: Difference, p_value: float, b_fixes_more: bool) 
     if np.isnan(low):
         return "the loss of some rows is infinite"
     # Accuracy goes by the exact test, which on few changes is stricter than the interval.
-    clear, b_wins = (p_value < 0.05, b_fixes_more) if name == "accuracy" else (low > 0 or high < 0, high < 0)
+    clear, b_wins = (
+        (p_value < 0.05, b_fixes_more)
+        if name == "accuracy"
+        else (low > 0 or high < 0, (low > 0) == (name in _HIGHER_IS_BETTER))
+    )
     return "no clear difference" if not clear else "B is better" if b_wins else "A is better"
+
+
+def overlaid_errors_figure(title: str, models: Mapping[str, np.ndarray]) -> Figure:
+    figure = Figure((6, 4.4), dpi=120, layout="constrained")
+    axes, shares = figure.subplots(), np.linspace(0, 0.99, 200)
+    for colour, (name, errors) in zip(_COLOURS, models.items(), strict=True):
+        sizes = np.quantile(np.nan_to_num(abs(errors), nan=np.inf, posinf=np.inf), shares, method="lower")
+        axes.plot(sizes, shares, color=colour, label=name)
+    axes.legend(loc="lower right", edgecolor="white")
+    axes.set(title=title, ylim=(0, 1), xlabel="absolute error", ylabel="share of the labels within it")
+    return figure
 
 
 def overlaid_reliability_figure(title: str, models: Mapping[str, Sequence[Bins]]) -> Figure:

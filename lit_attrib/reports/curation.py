@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from PIL import Image
 
+from lit_attrib.metrics.gains import LOWER_IS_BETTER
 from lit_attrib.reports.frames import show_frame
 from lit_attrib.reports.samples import grid_figure
 from lit_attrib.reports.style import BLUE, GREY, short
@@ -23,6 +24,7 @@ MOST_PAIRS = 48  # of duplicates that have previews
 _DRAWN = 24
 _SETS = {"train": "training", "validation": "validation", "test": "test", "held_out": "held-out"}
 _MEASURES = {"accuracy": "Accuracy", "worst_class": "The worst class's recall", "nll": "NLL", "own": "Your measure"}
+_MEASURES |= {"f1": "F1", "mae": "MAE", "rmse": "RMSE", "r2": "R²", "iou": "IoU", "dice": "Dice"}
 _SHARES = ("accuracy", "worst_class")
 _WAYS = {"before": "no edits", "after": "the edits", "random": "random edits"}
 _STYLE = (
@@ -49,7 +51,7 @@ def show_curation(writer: ReportWriter, stored: StoredResult) -> None:
         name for name in ("index", "action", "label_name", "suggested_name", "p_wrong", "text") if name in suspects
     ]
     show_frame(writer, "curation/suspects", suspects[brief])
-    for name in ("trials", "duplicates"):
+    for name in ("trials", "duplicates", "cells"):
         if len(stored.tables.get(name, ())):
             show_frame(writer, f"curation/{name}", stored.tables[name])
     if shown and len(suspects):
@@ -65,7 +67,8 @@ def on_edits(stored: StoredResult) -> list[str]:
     figures, sentences = stored.figures, []
     if (wrong := figures["estimated_wrong"]) is not None:
         share = wrong / max(figures["samples"], 1)
-        sentences.append(f"About {wrong:,.0f} of {figures['samples']:,} labels ({share:.1%}) are wrong.")
+        what = "samples ({:.1%}) have a wrong label" if "cells" in stored.tables else "labels ({:.1%}) are wrong"
+        sentences.append(f"About {wrong:,.0f} of {figures['samples']:,} {what.format(share)}.")
     if figures["dropped"] or figures["relabelled"]:
         sentences.append(f"The edits drop {figures['dropped']:,} samples and relabel {figures['relabelled']:,}.")
     else:
@@ -76,9 +79,11 @@ def on_edits(stored: StoredResult) -> list[str]:
     elif figures.get("chosen"):
         trials = stored.tables["trials"].set_index("policy")
         kept, chosen = trials.loc["keep"], trials.loc[figures["policy"]]
+        right, loss = ("R²", "mae") if "r2" in trials else ("accuracy", "nll")
         sentences.append(
-            f"The policy {figures['policy']} was chosen on held-out rows, where it changed the accuracy of half-size "
-            f"models by {100 * chosen['gain']:+.1f} points and their NLL by {chosen['nll'] - kept['nll']:+.3f}."
+            f"The policy {figures['policy']} was chosen on held-out rows, where it changed the {right} of half-size "
+            f"models by {100 * chosen['gain']:+.1f} points and their {loss.upper()} by "
+            f"{chosen[loss] - kept[loss]:+.3f}."
         )
     return [*sentences, *_on_duplicates(stored.tables.get("duplicates")), *figures.get("notes", ())]
 
@@ -130,9 +135,11 @@ def _caption(row: Mapping[Any, Any], letters: int) -> list[str]:
     chance = "" if pd.isna(row.get("p_wrong")) else f", {row['p_wrong']:.0%}"
     if row["action"] != "relabel":
         verdict = f"{row['action']}, like {suggested}" if suggested else row["action"]
+    elif isinstance(new := row["new_label"], str):
+        verdict = f"relabel as {suggested or short(new, letters)}"
     else:
-        named = suggested and pd.notna(row.get("suggested")) and row["suggested"] == row["new_label"]
-        verdict = f"relabel as {suggested if named else int(row['new_label'])}"
+        named = suggested and pd.notna(row.get("suggested")) and row["suggested"] == new
+        verdict = f"relabel as {suggested if named else f'{new:g}'}"
     return [f"{label} (#{row['index']}){chance}".strip(), verdict]
 
 
@@ -171,10 +178,12 @@ def on_gain(stored: StoredResult) -> list[str]:
         f"({_change(name, row)}), over {figures['runs']} seeds and {figures['samples']:,} test samples.",
         f"As many random edits gave {_level(name, row['random'])}.",
     ]
-    if figures["verdict"] == "helped" and not (row["lead_high"] < 0 if name == "nll" else row["lead_low"] > 0):
+    if figures["verdict"] == "helped" and not (
+        row["lead_high"] < 0 if name in LOWER_IS_BETTER else row["lead_low"] > 0
+    ):
         sentences.append("The edits are not clearly better than those.")
     for other, own in table.drop(index=name).iterrows():
-        if own["low"] > 0 if other == "nll" else own["high"] < 0:
+        if own["low"] > 0 if other in LOWER_IS_BETTER else own["high"] < 0:
             levels = (_level(str(other), own[way]) for way in ("before", "after"))
             sentences.append("{} got worse, from {} to {}.".format(_MEASURES[str(other)], *levels))
     return [*sentences, *figures["notes"]]

@@ -86,9 +86,10 @@ def on_attributors(judged: Mapping[str, Mapping[str, Any]]) -> list[str]:
 def on_blame(errors: Sequence[Mapping[str, Any]], most_blamed: Sequence[int]) -> list[str]:
     """Each of `errors` has a `query` and a `confidence`, the worst first. `most_blamed` are training indices."""
     worst, named = errors[0], ", ".join(map(str, most_blamed[:_MOST_NAMED]))
+    how = f"by {-worst['margin']:.4g}" if isnan(worst["confidence"]) else f"with {worst['confidence']:.0%} confidence"
     return [
         f"The worst mistake, of {len(errors):,} that are explained here, is on query {worst['query']}, which the model "
-        f"gets wrong with {worst['confidence']:.0%} confidence.",
+        f"gets wrong {how}.",
         f"The training samples most to blame are at index {named}."
         if named
         else "No training sample is to blame overall.",

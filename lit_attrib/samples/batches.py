@@ -115,10 +115,19 @@ def class_names(owners: Sequence[Any], count: int) -> list[str] | None:
             getattr(owner, "classes", None),
             getattr(owner, "class_names", None),
             getattr(label, "names", None),
+            *_configured_names(owner),
         ):
             if isinstance(names, list | tuple | np.ndarray) and len(names) == count:
                 return [str(name) for name in names]
     return None
+
+
+def _configured_names(owner: Any) -> Iterator[list[str]]:
+    """The `id2label` of each Hugging Face model in a module, unless it is the placeholder."""
+    for layer in owner.modules() if isinstance(owner, torch.nn.Module) else ():
+        names = getattr(getattr(layer, "config", None), "id2label", None)
+        if isinstance(names, Mapping) and "LABEL_0" not in names.values():
+            yield [names[number] for number in sorted(names, key=int)]
 
 
 def normalisation(dataset: Any) -> tuple[Any, Any] | None:

@@ -16,17 +16,19 @@ from lit_attrib.samples.batches import LABEL_KEYS, unwrapped
 from lit_attrib.samples.fingerprint import Fingerprint
 from lit_attrib.samples.samples import Samples, read_samples
 
-Relabel = Callable[[Any, int], Any]  # from a sample and a class number to the sample with that label
+Values = float | Mapping[int, float]  # a regression's one target, or some of a sample's targets or answers by number
+NewLabel = int | Values
+Relabel = Callable[[Any, Any], Any]  # from a sample and a `NewLabel` to the sample with that label
 LabelPlace = int | str | Relabel | None
 _PROBES = 64
 _GIVE_PLACE = "Pass label=: its position, key or attribute, or a function (sample, class number) -> relabelled sample."
 
 
 class EditedDataset(Subset[Any]):
-    """The samples of `dataset` at `indices`. Those in `labels`, by their index in `dataset`, get that class."""
+    """The samples of `dataset` at `indices`. Those in `labels`, by their index in `dataset`, get that label."""
 
     def __init__(
-        self, dataset: Any, indices: Sequence[int], labels: Mapping[int, int], relabel: Relabel | None
+        self, dataset: Any, indices: Sequence[int], labels: Mapping[int, NewLabel], relabel: Relabel | None
     ) -> None:
         super().__init__(dataset, indices)
         self._labels, self._relabel = dict(labels), relabel
@@ -108,6 +110,43 @@ def relabeller(dataset: Any, known: Mapping[int, int], classes: Iterable[int], p
         return _Replace(place, {label: _parts(dataset[donors[label]])[place] for label in classes})
 
 
+def value_setter(dataset: Any, place: LabelPlace) -> Relabel:
+    """What gives a sample of `dataset` new `Values`."""
+    if callable(place):
+        return place
+    with Generators(dataset).preserved():
+        places = list(_parts(dataset[0]))
+    place = place + len(places) if isinstance(place, int) and place < 0 else place
+    usual = [one for one in places if one in LABEL_KEYS or (one == 1 and len(places) == 2)]
+    if len(fitting := usual if place is None else [one for one in places if one == place]) != 1:
+        raise InputError(
+            f"A sample has the parts {listed(places, 12)}, and which is its label is unclear. {_GIVE_PLACE}"
+        )
+    return _SetValues(fitting[0])
+
+
+@dataclass(frozen=True)
+class _SetValues:
+    place: Any
+
+    def __call__(self, sample: Any, new: Values) -> Any:
+        old = _parts(sample)[self.place]
+        values = np.array(old.tolist() if isinstance(old, Tensor) else old)
+        changes = dict(new) if isinstance(new, Mapping) else {0: new}
+        if (
+            values.dtype.kind not in "biuf"
+            or max(changes) >= values.size
+            or not (isinstance(new, Mapping) or values.size == 1)
+        ):
+            raise InputError(f"The new label {new} does not fit the label {old!r:.60}. Name each output, as in 2=0.5.")
+        if values.dtype.kind != "f" and any(value % 1 for value in changes.values()):
+            raise InputError(f"The new label {new} does not fit the label {old!r:.60}, which holds whole numbers.")
+        values.flat[list(changes)] = list(changes.values())
+        if isinstance(old, Tensor):
+            return _with_part(sample, self.place, old.new_tensor(values))
+        return _with_part(sample, self.place, values if isinstance(old, np.ndarray) else type(old)(values.tolist()))
+
+
 def find_label(dataset: Any, known: Mapping[int, int], place: int | str | None) -> tuple[int | str, bool]:
     """Which part of a sample is its label, and whether that part states the class number."""
     indices = sorted(known) or range(len(dataset))
@@ -141,16 +180,19 @@ class _Replace:
     values: Mapping[int, Any]
 
     def __call__(self, sample: Any, label: int) -> Any:
-        value = self.values[label]
-        if isinstance(sample, tuple):
-            place = getattr(sample, "_fields", range(len(sample))).index(self.place)
-            return getattr(type(sample), "_make", tuple)([*sample[:place], value, *sample[place + 1 :]])
-        sample = copy.copy(sample)
-        if isinstance(sample, Mapping | list):
-            sample[self.place] = value  # type: ignore[index]
-        else:
-            vars(sample)[self.place] = value
-        return sample
+        return _with_part(sample, self.place, self.values[label])
+
+
+def _with_part(sample: Any, place: Any, value: Any) -> Any:
+    if isinstance(sample, tuple):
+        place = getattr(sample, "_fields", range(len(sample))).index(place)
+        return getattr(type(sample), "_make", tuple)([*sample[:place], value, *sample[place + 1 :]])
+    sample = copy.copy(sample)
+    if isinstance(sample, Mapping | list):
+        sample[place] = value  # type: ignore[index]
+    else:
+        vars(sample)[place] = value
+    return sample
 
 
 def _parts(sample: Any) -> Mapping[Any, Any]:

@@ -33,7 +33,8 @@ def check_curate(run: Run) -> None:
     if not (options := run.settings.get("curate")):
         raise InputError("The stage curate needs the keys of curate. Start from stages=curate.")
     one_of("curate.policy", options["policy"], ("auto", *POLICIES))
-    one_of("curate.measure", options["measure"], MEASURES)
+    if options["measure"] is not None:
+        one_of("curate.measure", options["measure"], MEASURES)
     whole_number("curate.splits", options["splits"], least=2)
     if options["edits"]:
         Edits.load(options["edits"]).require_own(run.loop.source.loader.dataset)

@@ -7,7 +7,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,6 +27,8 @@ _SEPARATORS, _TITLE_ROWS = ",;\t|", 50
 _ID_LETTERS, _IDS_IN_A_CELL = 8, 4000  # a spreadsheet's cell holds 32,767 letters
 _MISSING = {"", "-", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"}
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,. '\u2019])\d{3}(\1\d{3})*([.,]0{1,2})?")
+_VALUE = r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d{1,2})?"
+_PAIR = re.compile(rf"(\d{{1,9}}) *= *({_VALUE})")
 _PLAIN = re.compile(r"\+?(\d{1,18})([.,]0*)?")
 
 
@@ -34,6 +36,31 @@ class EditsFile(NamedTuple):
     frame: pd.DataFrame
     fingerprint: str  # of the dataset; empty if it is unknown
     chosen_on: str  # the identities of the held-out samples that chose the edits
+
+
+def has_values(frame: pd.DataFrame) -> bool:
+    """Whether its new labels are a regression's targets or a multi-label model's answers, and no class numbers."""
+    stated = "task" in frame and frame["task"].astype(str).map(folded).isin(["regression", "multilabel"]).any()
+    return bool(stated or any(isinstance(cell, str) and "=" in cell for cell in frame["new_label"]))
+
+
+def as_cell(values: float | Mapping[int, float]) -> float | str:
+    """For the column new_label.
+
+    >>> as_cell({3: 1, 7: 0}), from_cell("3=1; 7 = 0,5"), from_cell("-2.5"), from_cell("3=1 3=0")
+    ('3=1 7=0', {3: 1.0, 7: 0.5}, -2.5, None)
+    """
+    return " ".join(f"{output}={value}" for output, value in values.items()) if isinstance(values, Mapping) else values
+
+
+def from_cell(cell: Any) -> float | dict[int, float] | None:
+    """None if it is neither a number nor some outputs with a number each."""
+    text = folded(str(cell))
+    if re.fullmatch(_VALUE, text):
+        return float(text.replace(",", "."))
+    pairs = [_PAIR.fullmatch(part) for part in re.split(r"[;, ] *(?=\d+ *=)", text)]
+    values = {int(pair[1]): float(pair[2].replace(",", ".")) for pair in pairs if pair}
+    return values if len(values) == len(pairs) else None
 
 
 def write_edits(path: PathLike, content: EditsFile) -> None:
@@ -122,9 +149,12 @@ def _typed(cells: pd.DataFrame, class_names: Sequence[str] | None) -> pd.DataFra
         raise InputError(f"line {line}: the action {action!r} is none of {', '.join(ACTIONS)}. Type one of those.")
     # Only a relabelled row's new label counts, so that a reviewer can reject one by changing the action alone.
     frame["new_label"] = frame["new_label"].where(frame["action"] == "relabel", "")
+    of_values = has_values(frame)
     for column in (name for name in _WHOLE if name in frame and name != "new_label"):
-        frame[column] = _numbers(frame[column], {})
-    frame["new_label"] = _numbers(frame["new_label"], _classes_by_name(frame, class_names))
+        is_value = of_values and column in ("label", "suggested")
+        frame[column] = list(map(_share, frame[column])) if is_value else _numbers(frame[column], {})
+    new = frame["new_label"]
+    frame["new_label"] = _values(new) if of_values else _numbers(new, _classes_by_name(frame, class_names))
     if "p_wrong" in frame:
         frame["p_wrong"] = [_share(text) for text in frame["p_wrong"]]
     for line in frame.index[frame["index"].isna()]:
@@ -162,6 +192,20 @@ def _require_unchanged_labels(numbers: pd.Series, names: pd.Series) -> None:
         )
 
 
+def _values(column: pd.Series) -> pd.Series:
+    def value(line: Any, text: str) -> float | str:
+        if folded(text) in _MISSING:
+            return np.nan
+        if (values := from_cell(text)) is None or re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
+            raise InputError(
+                f"line {line}: new_label is {text!r}. Give a number with a decimal point and no thousands separator, "
+                "or each output's number with its value, as in 3=1 7=0."
+            )
+        return as_cell(values)
+
+    return pd.Series([value(*cell) for cell in column.items()], column.index, object)
+
+
 def _numbers(column: pd.Series, classes: dict[str, set[int]]) -> Any:
     return pd.array(
         [_number(folded(text), classes, f"line {line}: {column.name}") for line, text in column.items()], "Int64"
@@ -179,6 +223,7 @@ def _number(text: str, classes: dict[str, set[int]], where: str) -> int | None:
     if not readings and text not in _MISSING:
         names = f", or one of {listed(list(classes))}" if classes else ""
         remedy = " For names, pass class_names=." if where.endswith("new_label") and not classes else ""
+        remedy += " For a regression, add a column task that says regression." if remedy else ""
         raise InputError(f"{where} is {text!r}. It must be a whole number from 0, in plain digits{names}.{remedy}")
     return next(iter(readings), None)
 

@@ -1,4 +1,4 @@
-"""The stored form of a curation, a gain, a blame or an audit: one JSON file that holds all it takes to draw them.
+"""The stored form of a curation, a gain, a blame, an audit or a pass's worst samples: one JSON file to draw them from.
 
 Nothing here needs torch, so that a viewer can read these files.
 """
@@ -22,6 +22,7 @@ CURATION = Format("lit_attrib.curation", 1)
 GAIN = Format("lit_attrib.gain", 1)
 BLAME = Format("lit_attrib.blame", 1)
 AUDIT = Format("lit_attrib.audit", 1)
+WORST = Format("lit_attrib.worst", 1)
 
 Preview = Image.Image | str  # a sample's thumbnail, or the start of its text
 MOST_PREVIEWS = 1000  # of one set of samples

@@ -26,13 +26,21 @@ from torch.utils.data import (
 )
 
 from lit_attrib import Diagnostics, ErrorSliceMonitor, ExpectedCalibrationError, LabelMonitor, ThresholdStopping
+from lit_attrib.callbacks import summarising
 from lit_attrib.mistakes.slice_summaries import sample_rows
 from lit_attrib.reports.writer import ReportWriter
 from tests.callbacks import test_labels
 from tests.callbacks.helpers import Echo, overconfident, rows, validate
+from tests.tasks.modules import flat_cross_entropy
+from tests.tasks.test_figures import PIXELS, TOKENS, VALUES, assert_figures, masked_error
 
 Z, Y = overconfident(101)
 SEVEN = 5 * torch.eye(4)[[1, 2, 0, 0, 0, 0, 0]], [0, 2, 0, 0, 0, 0, 0]  # sample 0 is wrong; only rank 1 sees class 2
+OTHER_TASKS = {
+    "tokens": (TOKENS, flat_cross_entropy),
+    "pixels": (PIXELS, F.cross_entropy),
+    "regression": (VALUES, masked_error),
+}
 CALLS = itertools.count()
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
@@ -174,6 +182,9 @@ def run_cases():
     slicer = ErrorSliceMonitor(dirpath="sliced")
     case("sliced", rows(Z, Y, 8), extra=[slicer])
     found["sliced"]["samples"] = list(sample_rows(slicer.result))
+    summarising.MOST_LOGITS = 1500  # which the two ranks exceed only together
+    for kind, (data, loss) in OTHER_TASKS.items():
+        found[kind] = validate(Diagnostics(dirpath=kind), rows(*data, 4), Echo(loss), devices=2, strategy="ddp")
     found["labels"] = fit_with_label_monitor()
     Path(f"rank{torch.distributed.get_rank()}.json").write_text(json.dumps(found))
 
@@ -262,6 +273,14 @@ def test_ranks_stop_together_and_by_all_their_data(found):
 def test_every_rank_has_the_edits_from_all_ranks_steps(found, folder):
     assert len(found["labels"]) > 20 and np.mean(np.array(found["labels"]) < 48) > 0.9
     assert [path.name for path in (folder / "labels").iterdir()] == ["train_step16"]
+
+
+@pytest.mark.parametrize("kind", OTHER_TASKS)
+def test_the_figures_of_other_tasks(kind, folder):
+    for rank in range(2):
+        figures = json.loads((folder / f"rank{rank}.json").read_text())[kind]
+        assert_figures(figures, kind)
+        assert np.isnan(figures.get("auroc", np.nan))
 
 
 if __name__ == "__main__":

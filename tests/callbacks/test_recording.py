@@ -196,14 +196,6 @@ def test_more_rows_than_samples_get_no_indices():
     assert table.index.tolist() == [-1] * 48
 
 
-@pytest.mark.parametrize(
-    "loss", [F.cross_entropy, no_loss, lambda z, y: F.cross_entropy(z.permute(0, 2, 3, 1).reshape(-1, 3), y.view(-1))]
-)
-def test_segmentation_is_refused_by_name(loss):
-    with pytest.raises(InputError, match="segmentation"):
-        table_of(rows(torch.randn(4, 3, 5, 5), torch.randint(3, (4, 5, 5))), Echo(loss))
-
-
 def test_a_module_that_cannot_be_read_fails_in_the_sanity_check():
     trainer = Trainer(callbacks=[Diagnostics()], max_epochs=1, **QUIET)
     with pytest.raises(InputError, match="extract="):

@@ -13,6 +13,7 @@ from lit_attrib import (
     Diagnostics,
     LabelMonitor,
     attribute,
+    attribute_tokens,
     audit,
     blame,
     calculate_lds_groundtruth,
@@ -29,6 +30,7 @@ from tests.attribution.test_losses import focal
 from tests.causes.planted import TEST, loop_on, planted
 from tests.devices.fake_device import NAME, without_float64
 from tests.retrain.test_stack import convolutional, normed, tied, toy
+from tests.tasks import modules
 from tests.toys import QUIET, Blobs, Toy, assert_same_bank, loader, make_loop, smooth_net, trained
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -173,3 +175,21 @@ def test_the_label_monitor(device, no_pictures):
         torch.manual_seed(0)
         trained(Toy(), loader(), 2, callbacks=[monitor], accelerator=accelerator)
     close(far.state_dict(), near.state_dict())
+
+
+@pytest.mark.parametrize("name", ["multi-label", "variance", "language", "segmentation", "dice"])
+def test_other_tasks(device, name, no_pictures, monkeypatch):
+    monkeypatch.setattr("lit_attrib.callbacks.summarising.MOST_CLASSES", 4)
+    case, results = modules.CASES[name], []
+    train, queries, module = case.loader(24), case.loader(6, seed=1), case.make_module()
+    for accelerator, place in [("gpu", None), ("cpu", "cpu")]:
+        loop = make_loop(case.make_module, train, accelerator, accelerator=accelerator)
+        trainer = Trainer(callbacks=[Diagnostics()], **QUIET | {"accelerator": place or NAME})
+        found = blame(module, train, queries, loop, num_errors=2, device=place, extra_models=0)
+        own = [*trainer.validate(module, queries, verbose=False)[0].values(), *found.scores.values.flatten().tolist()]
+        own += found.prove(remove=2, runs=2)["margin"].tolist()
+        own += audit(loop.run(), module, train, queries, accelerator=accelerator).queries["wrong"].tolist()
+        if case.kind == "tokens":
+            own += attribute_tokens(module, train, queries, sample=0, query=0, device=place)["score"].tolist()
+        results.append(own)
+    assert results[0] == pytest.approx(results[1], rel=1e-2, abs=1e-3, nan_ok=True)

@@ -302,8 +302,8 @@ def test_regression_with_dict_batches_matches_ridge_regression():
     samples = [{"x": a, "price": b} for a, b in zip(x, y, strict=True)]
     data, queries = DataLoader(samples[:200], 200), DataLoader(samples[200:], 8)
     loop = make_loop(Ridge, data, num_subsets=30, stack=30, trainer={"max_epochs": 60})
-    with pytest.raises(InputError, match=r"regression.*target='loss'"):
-        ground_truth(loop.run(), Ridge(), queries)
+    with pytest.raises(InputError, match=r"regression.*'loss'"):
+        ground_truth(loop.run(), Ridge(), queries, "log_prob")
     truth, module = ground_truth(loop.run(), Ridge(), queries, "loss"), trained(Ridge(), data, 60)
     a, b = x[truth.subset_indices[3]], y[truth.subset_indices[3]]
     weight = torch.linalg.solve(2 * a.T @ a / 100 + 0.1 * torch.eye(5), 2 * a.T @ b / 100)
