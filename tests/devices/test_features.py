@@ -13,6 +13,7 @@ from lit_attrib import (
     Diagnostics,
     LabelMonitor,
     attribute,
+    attribute_tokens,
     audit,
     blame,
     calculate_lds_groundtruth,
@@ -30,6 +31,7 @@ from tests.causes.planted import TEST, loop_on, planted
 from tests.devices.fake_device import NAME, without_float64
 from tests.retrain.test_cache import PROBES
 from tests.retrain.test_stack import convolutional, normed, tied, toy
+from tests.tasks import modules
 from tests.toys import QUIET, Blobs, Toy, assert_same_bank, loader, make_loop, smooth_net, trained
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -184,3 +186,21 @@ def test_a_cached_backbone(device, kind):
     assert_same_bank(far.run(), near.run(), tolerance=1e-4)
     truth = partial(ground_truth, far.run(), make_module(), data(40, seed=1))
     close(truth().values, truth(accelerator="cpu").values)
+
+
+@pytest.mark.parametrize("name", ["multi-label", "variance", "language", "segmentation", "dice"])
+def test_other_tasks(device, name, no_pictures, monkeypatch):
+    monkeypatch.setattr("lit_attrib.callbacks.summarising.MOST_CLASSES", 4)
+    case, results = modules.CASES[name], []
+    train, queries, module = case.loader(24), case.loader(6, seed=1), case.make_module()
+    for accelerator, place in [("gpu", None), ("cpu", "cpu")]:
+        loop = make_loop(case.make_module, train, accelerator, accelerator=accelerator)
+        trainer = Trainer(callbacks=[Diagnostics()], **QUIET | {"accelerator": place or NAME})
+        found = blame(module, train, queries, loop, num_errors=2, device=place, extra_models=0)
+        own = [*trainer.validate(module, queries, verbose=False)[0].values(), *found.scores.values.flatten().tolist()]
+        own += found.prove(remove=2, runs=2)["margin"].tolist()
+        own += audit(loop.run(), module, train, queries, accelerator=accelerator).queries["wrong"].tolist()
+        if case.kind == "tokens":
+            own += attribute_tokens(module, train, queries, sample=0, query=0, device=place)["score"].tolist()
+        results.append(own)
+    assert results[0] == pytest.approx(results[1], rel=1e-2, abs=1e-3, nan_ok=True)
