@@ -1,5 +1,7 @@
 from .attribution.attribute import attribute as attribute
+from .attribution.brittleness import brittleness as brittleness
 from .attribution.problem import AttributionProblem as AttributionProblem
+from .attribution.self_influence import self_influence as self_influence
 from .callbacks.arrays import prediction_table as prediction_table
 from .callbacks.behavior import BehaviorMonitor as BehaviorMonitor
 from .callbacks.calibration import CalibrationMonitor as CalibrationMonitor
@@ -22,6 +24,7 @@ from .datamodeling.functions import calculate_lds_groundtruth as calculate_lds_g
 from .datamodeling.functions import linear_datamodeling_score as linear_datamodeling_score
 from .datamodeling.score import lds as lds
 from .datamodeling.score import leaderboard as leaderboard
+from .datamodeling.score import leave_one_out_correlation as leave_one_out_correlation
 from .datamodeling.truth import ground_truth as ground_truth
 from .metrics.calibration_errors import ExpectedCalibrationError as ExpectedCalibrationError
 from .metrics.calibration_errors import MaximumCalibrationError as MaximumCalibrationError

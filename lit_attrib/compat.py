@@ -8,6 +8,7 @@ import importlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 _ABSENT = object()
@@ -151,6 +152,14 @@ def replace_convolution(layer: Any, convolve: Callable[..., Any]) -> None:
     """Have `layer` call `convolve(original, input, weight, bias)`, where `original` takes the other three."""
     original = layer._conv_forward
     patch(layer, _conv_forward=lambda *tensors: convolve(original, *tensors))
+
+
+def attention_calling(**functions: Callable[..., Any]) -> Callable[..., Any]:
+    """`multi_head_attention_forward` with these `functions` in place of torch's. No function mode sees its calls."""
+    from torch.nn import functional
+
+    own: Any = functional.multi_head_attention_forward
+    return FunctionType(own.__code__, vars(functional) | functions, own.__name__, own.__defaults__)
 
 
 def edit_count(tensor: Any) -> int:

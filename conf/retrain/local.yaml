@@ -2,6 +2,7 @@ dir: runs/banks/{recipe}  # {recipe} is the recipe's hash, so a second run reuse
 num_subsets: 100
 ratio: 0.5
 runs_per_subset: 5
+paired: false  # true gives every subset the same seeds in each run, for a ratio near 1
 devices: auto  # or a number, or GPUs such as [0,2]
 workers_per_gpu: 1
 shard: null  # i/n trains one part of the bank, and does nothing else

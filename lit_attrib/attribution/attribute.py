@@ -19,9 +19,12 @@ from torch import Tensor, nn
 
 from lit_attrib.attribution.auto import auto
 from lit_attrib.attribution.baselines import grad_dot, random
+from lit_attrib.attribution.datamodels import datamodels
 from lit_attrib.attribution.influence import ekfac, influence
 from lit_attrib.attribution.kernel_ensemble import kernel_ensemble
 from lit_attrib.attribution.problem import AttributionProblem, device_for
+from lit_attrib.attribution.replay import replay
+from lit_attrib.attribution.similarity import bm25, similarity
 from lit_attrib.attribution.source import GroupsOutdated
 from lit_attrib.attribution.tracin import tracin
 from lit_attrib.attribution.trak import trak
@@ -56,6 +59,7 @@ Attributor = Callable[..., Any]
 METHODS: dict[str, Attributor] = {
     m.__name__: m for m in (auto, kernel_ensemble, unrolled, influence, ekfac, trak, tracin, grad_dot, random)
 }
+METHODS |= {m.__name__: m for m in (replay, datamodels, similarity, bm25)}
 
 
 def attribute(
@@ -77,9 +81,9 @@ def attribute(
     """Score how much each training sample helps each query. The module is left as it is.
 
     Args:
-        attributor: "auto", "kernel_ensemble", "unrolled", "influence", "ekfac", "trak", "tracin", "grad_dot" or
-            "random"; a function from an `AttributionProblem` to a (train, queries) tensor; or a .pt, .npy or
-            .safetensors file of scores.
+        attributor: "auto", "kernel_ensemble", "unrolled", "influence", "ekfac", "trak", "tracin", "grad_dot",
+            "replay", "datamodels", "similarity", "bm25" or "random"; a function from an `AttributionProblem` to a
+            (train, queries) tensor; or a .pt, .npy or .safetensors file of scores.
         trained_module: The module, trained on all of `train_data`.
         train_data: A DataLoader, a LightningDataModule, or None for the module's own loader.
         queries: The same. A datamodule gives its test data, else its validation data.

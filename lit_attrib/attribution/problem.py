@@ -31,6 +31,7 @@ from lit_attrib.retrain.loop import SubsetRetrainLoop
 from lit_attrib.retrain.retrainer import Retrainer
 from lit_attrib.samples.samples import Samples
 from lit_attrib.samples.sampling import dataset_size, sampling_of
+from lit_attrib.storage.bank import ModelBank
 from lit_attrib.tasks import Predictions
 
 log = logging.getLogger(__name__)
@@ -136,6 +137,15 @@ class AttributionProblem:
             for subset, path in enumerate(bank.paths):
                 load(bank.state_dict(subset, read_only=True), path)
                 yield bank.subset_indices[subset]
+
+    def targets_in(self, bank: ModelBank) -> Tensor:
+        """What each model of `bank` makes of the queries: (models, queries)."""
+        queries, values = self.measure.arranged(self.queries), []
+        with self.other_weights() as load:
+            for fit, path in zip(bank.fits, bank.paths, strict=True):
+                load(bank.state_dict(*fit, read_only=True), path)
+                values.append(self.measure.of_all(queries))
+        return torch.stack(values)
 
     def ensemble(self, extra_models: int) -> Iterator[int]:
         """Put the trained weights, then those of each extra subset model, in `module`. Yields a seed for each."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,9 @@ class LDS:
     """How well scores predict retraining. A figure that is undefined is NaN, and `reasons` says why."""
 
     mean: float  # over the queries for which the correlation is defined
-    interval: tuple[float, float]  # 95%, from resampling both subsets and queries
+    interval: tuple[
+        float, float
+    ]  # 95%, from resampling both subsets and queries; a paired bank's seeds stay as they are
     ceiling: float  # what a perfect predictor would score, given the noise between runs
     p_value: float  # of the mean, from permuting the subsets
     undefined: int  # queries with no correlation
@@ -57,7 +59,7 @@ def lds(scores: Any, truth: GroundTruth | tuple[Any, Any], *, resamples: int = 1
     whole_number("seed", seed, least=0)
     scores = scores if isinstance(scores, Scores) else Scores(as_matrix(scores, "The scores"))
     truth = truth if isinstance(truth, GroundTruth) else _from_tuple(truth)
-    actual, indices = truth.averaged()
+    actual, indices = _levelled(truth).averaged()
     subsets = as_subsets(indices)
     if len(subsets) < 2:
         raise InputError(f"A correlation across subsets needs at least 2, and there is {len(subsets)}. Retrain more.")
@@ -69,7 +71,7 @@ def lds(scores: Any, truth: GroundTruth | tuple[Any, Any], *, resamples: int = 1
     per_query = np.where(finite, ranks.spearman(predicted.numpy(), actual.numpy()), np.nan)
     defined = ~np.isnan(per_query)
     resampled, p_value = _uncertainty(predicted.numpy(), actual.numpy(), defined, resamples, seed)
-    mean, ceiling = float(ranks.defined_mean(per_query)), _ceiling(truth)
+    mean, ceiling = float(ranks.defined_mean(per_query)), _ceiling(truth, _runs_followed(scores, truth))
     return LDS(
         mean=mean,
         interval=ranks.centred_interval(resampled, mean),
@@ -98,11 +100,43 @@ def _from_tuple(truth: Any) -> GroundTruth:
     return GroundTruth(values.unflatten(0, (len(subsets), -1)), subsets, torch.arange(values.shape[1]), None, "unknown")
 
 
-def _ceiling(truth: GroundTruth) -> float:
+def _levelled(truth: GroundTruth) -> GroundTruth:
+    """A paired run's seed moves all its subsets alike, by more than they differ. One that lacks a run must not show it."""
+    if truth.paired_seed is None or not truth.missing:
+        return truth
+    levels = truth.values.nanmean(dim=0)
+    return replace(truth, values=truth.values - levels + levels.nanmean(dim=0))
+
+
+def _runs_followed(scores: Scores, truth: GroundTruth) -> int:
+    """How many of a paired bank's runs the scores were computed from."""
+    is_same = truth.paired_seed is not None and scores.details.get("paired_seed") == truth.paired_seed
+    return scores.details["runs"] if is_same else 0
+
+
+def _ceiling(truth: GroundTruth, followed: int) -> float:
+    """What sets a run apart from the others is no noise to a predictor that has `followed` it."""
     complete = sorted(set(range(len(truth.values))) - {fit.subset for fit in truth.missing})
-    if truth.values.shape[1] < 2 or len(complete) < 2:
+    if (runs := truth.values.shape[1]) <= followed:
+        return 1.0
+    if runs < 2 or len(complete) < 2:
         return math.nan
-    return float(ranks.defined_mean(ranks.noise_ceiling(truth.values[complete].numpy())))
+    ceilings = ranks.noise_ceiling(truth.values[complete].numpy())
+    return float(ranks.defined_mean(np.sqrt(ceilings**2 + (1 - ceilings**2) * followed / runs)))
+
+
+def leave_one_out_correlation(scores: Any, truth: GroundTruth | tuple[Any, Any]) -> Tensor:
+    """Per query, the Pearson correlation between the samples' scores and what leaving each out takes from the target.
+
+    The arguments are those of `lds`, with a ground truth of `subsets="leave_one_out"`. `lds` gives the rank correlation.
+    """
+    truth = truth if isinstance(truth, GroundTruth) else _from_tuple(truth)
+    subsets = as_subsets(truth.subset_indices)
+    if {len(subset) + 1 for subset in subsets} != {int(torch.cat(subsets).bincount().count_nonzero())}:
+        raise InputError("Each subset must lack one sample. Retrain with subsets='leave_one_out', or use lds.")
+    result = lds(scores, truth, resamples=0)
+    predicted, actual = (table - table.mean(dim=0) for table in (result.predicted, result.actual))
+    return (predicted * actual).sum(dim=0) / (predicted.norm(dim=0) * actual.norm(dim=0))
 
 
 def _check_shape(scores: Tensor, subsets: list[Tensor], queries: int, train_size: int | None) -> None:

@@ -29,6 +29,7 @@ from lit_attrib.samples.fingerprint import as_text, from_text, loader_digest
 from lit_attrib.samples.samples import Samples
 from lit_attrib.storage.bank import Fit, ModelBank
 from lit_attrib.storage.files import PathLike, atomic_write
+from lit_attrib.storage.recipe import PAIRED
 from lit_attrib.storage.scores import ScoredSamples
 from lit_attrib.tasks import Predictions
 
@@ -45,6 +46,7 @@ class GroundTruth:
     missing: tuple[Fit, ...] = ()  # models that are not finished, or damaged
     samples: ScoredSamples = field(default=ScoredSamples(), repr=False)
     caveats: tuple[str, ...] = ()  # why the values can have no one right reading
+    paired_seed: int | None = None  # the loop's seed, if all subsets share the seeds of each run
 
     def averaged(self) -> tuple[Tensor, Tensor | list[Tensor]]:
         """The mean over each subset's finished runs, and the indices, of the subsets that have any."""
@@ -95,7 +97,8 @@ def ground_truth(
         del missing[fit]
     samples = ScoredSamples((bank.checks or {}).get("samples", ""), as_text(asked.samples.identities))
     indices = bank.subset_indices, asked.samples.indices
-    return GroundTruth(values, *indices, bank.train_size, name, tuple(missing), samples, asked.caveats())
+    seed = bank.recipe["seed"] if bank.recipe.get(PAIRED) else None
+    return GroundTruth(values, *indices, bank.train_size, name, tuple(missing), samples, asked.caveats(), seed)
 
 
 class BankQueries:

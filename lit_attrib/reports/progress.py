@@ -9,7 +9,7 @@ from lit_attrib.reports.terminal import printable
 
 
 @contextmanager
-def progress_bar(title: str, total: int, *, done: int = 0) -> Iterator[Callable[[int], None]]:
+def progress_bar(title: str, total: int, *, done: int = 0, unit: str = "models") -> Iterator[Callable[[int], None]]:
     """Show models done and time left on standard error. Yields a function that takes the number done."""
     from rich import progress
     from rich.console import Console
@@ -18,7 +18,7 @@ def progress_bar(title: str, total: int, *, done: int = 0) -> Iterator[Callable[
         progress.TextColumn(title),
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
-        "models,",
+        f"{unit},",
         progress.TimeElapsedColumn(),
         "gone,",
         progress.TimeRemainingColumn(),

@@ -120,7 +120,7 @@ class TrainingData:
 
     def require_a_batch(self, design: Design) -> None:
         """Refuse subsets on which a fit would take no step."""
-        size = self.epoch_length(min(design.sizes()))
+        size = self.epoch_length(design.samples if design.paired else min(design.sizes()))
         if self.sampling.drop_last and size < self.sampling.batch_size:
             raise InputError(
                 f"A subset of {size} samples is less than one batch of {self.sampling.batch_size}, which drop_last "

@@ -16,9 +16,11 @@ from lit_attrib.exceptions import InputError
 from lit_attrib.options import whole_number
 from lit_attrib.storage.bank import Fit
 from lit_attrib.storage.describe import digest
+from lit_attrib.storage.recipe import PAIRED
 
 FitGroup = Sequence[Fit]  # the fits that one worker is handed at a time
 
+LEAVE_ONE_OUT = "leave_one_out"
 _EXTRA_AUGMENTATIONS = 4
 
 
@@ -39,6 +41,7 @@ class Stream(IntEnum):
     EXTRA = 1
     TRAJECTORY = 2
     PROOF = 3
+    PAIRED = 4  # the seeds that a paired bank shares with replay, and subsets of its own under those
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +55,15 @@ class Assignment:
     training_seed: int
     augmentation_seed: int  # which many fits share
     nudged: bool = False  # its initial weights are moved a little, to see how far rounding can take a fit
+    paired: bool = False  # it takes the batches of the fit on all rows, without those that it lacks
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Design(ABC):
-    """A subset derives from (seed, subset) and a fit from (seed, subset, run), whatever the bank's size."""
+    """A subset derives from (seed, subset) and a fit from (seed, subset, run), whatever the bank's size.
+
+    In a `paired` design a fit's seeds derive from (seed, run) alone.
+    """
 
     num_subsets: int
     runs_per_subset: int
@@ -64,10 +71,13 @@ class Design(ABC):
     ratio: float
     stream: Stream = Stream.TRUTH
     samples: int = 0  # the number of rows that the loader covers
+    paired: bool = False
 
     def __post_init__(self) -> None:
         for name, least in [("num_subsets", 1), ("runs_per_subset", 1), ("seed", 0)]:
             object.__setattr__(self, name, whole_number(name, getattr(self, name), least=least))
+        if not isinstance(self.paired, bool):
+            raise InputError(f"paired must be True or False, not {self.paired!r}.")
         if not isinstance(self.ratio, Real) or not 0 < self.ratio < 1:
             raise InputError(
                 f"ratio must lie between 0 and 1, not {self.ratio!r}. It is the share of the training samples that "
@@ -83,6 +93,12 @@ class Design(ABC):
         return [Fit(subset, run) for subset in range(self.num_subsets) for run in range(self.runs_per_subset)]
 
     def assignment(self, fit: Fit) -> Assignment:
+        if self.paired:
+            shared = replace(self, stream=Stream.PAIRED) if self.stream == Stream.TRUTH else self
+            run = Fit(0, fit.subset if self.stream == Stream.PROOF else fit.run)  # a proof has a subset for each run
+            purposes = Purpose.WEIGHTS, Purpose.ORDER, Purpose.TRAINING, Purpose.AUGMENTATION
+            weights, order, training, augmentation = (shared.seed_for(one, run) for one in purposes)
+            return Assignment(fit, self.members(fit.subset), weights, order, training, augmentation, paired=True)
         seeds = (self.seed_for(purpose, fit) for purpose in (Purpose.WEIGHTS, Purpose.ORDER, Purpose.TRAINING))
         # The runs of a subset must differ in it, or the noise ceiling would overlook its noise. So must a proof's fits.
         sharing = {Stream.TRUTH: fit.run, Stream.EXTRA: fit.subset % _EXTRA_AUGMENTATIONS}.get(self.stream, fit.subset)
@@ -95,19 +111,22 @@ class Design(ABC):
         return {len(self.members(subset)) for subset in range(self.num_subsets)}
 
     def recipe(self) -> dict[str, Any]:
-        return {"ratio": float(self.ratio), "seed": self.seed, "stream": int(self.stream)}
+        recipe = {"ratio": float(self.ratio), "seed": self.seed, "stream": int(self.stream)}
+        return recipe | ({PAIRED: True} if self.paired else {})
 
     def drawn_from(self, stream: Stream, count: int = 1) -> "RandomSubsets":
-        """`count` other subsets like these, with one run each. These here are drawn at their mean size."""
+        """`count` other subsets like these, with one run each and unpaired. These here are drawn at their mean size."""
         size = min(round(np.mean([len(self.members(subset)) for subset in range(self.num_subsets)])), self.samples - 1)
         return RandomSubsets(
-            **self._options(num_subsets=count, runs_per_subset=1, stream=stream, ratio=size / self.samples)
+            **self._options(
+                num_subsets=count, runs_per_subset=1, stream=stream, ratio=size / self.samples, paired=False
+            )
         )
 
     def given(self, subsets: Sequence[Any], rows: np.ndarray, **changes: Any) -> "GivenSubsets":
         """The same seeds for `subsets` of dataset indices. `rows` are the indices that the loader covers."""
         place = {row: member for member, row in enumerate(rows.tolist())}
-        members = []
+        members, paired = [], changes.get("paired", self.paired)
         for number, subset in enumerate(map(np.asarray, subsets)):
             whole = subset.ndim == 1 and subset.dtype.kind in "iu" and len(subset)
             if not whole or set(subset.tolist()) - place.keys() or looks_like_a_mask(subset):
@@ -115,8 +134,16 @@ class Design(ABC):
                     f"Subset {number} must be a row of positions in the dataset, among those that the loader covers. "
                     "Turn a mask into positions with nonzero()."
                 )
-            members.append(np.array([place[index] for index in subset.tolist()]))
+            if paired and np.unique(subset, return_counts=True)[1].max() > np.unique(rows, return_counts=True)[1].max():
+                raise InputError(f"Subset {number} repeats a sample, and a paired subset can only lack samples.")
+            own = np.flatnonzero(np.isin(rows, subset)) if paired else [place[index] for index in subset.tolist()]
+            members.append(np.array(own))
         return GivenSubsets(**self._options(num_subsets=len(members), **changes), subsets=members)
+
+    def leaving_one_out(self) -> "LeaveOneOut":
+        if self.samples < 2:
+            raise InputError("Leaving out the only sample leaves nothing to train on. Use more data.")
+        return LeaveOneOut(**self._options(num_subsets=self.samples, ratio=1 - 1 / self.samples, paired=True))
 
     def repeating(self, assignments: Sequence[Assignment]) -> "Repeats":
         return Repeats(**self._options(num_subsets=len(assignments), runs_per_subset=1), assignments=assignments)
@@ -155,7 +182,7 @@ class RandomSubsets(Design):
         return super().recipe() | ({} if self.groups is None else {"groups": digest([self.groups])})
 
     def drawn_from(self, stream: Stream, count: int = 1) -> "RandomSubsets":
-        return replace(self, stream=stream, num_subsets=count, runs_per_subset=1)
+        return replace(self, stream=stream, num_subsets=count, runs_per_subset=1, paired=False)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -167,6 +194,18 @@ class GivenSubsets(Design):
 
     def recipe(self) -> dict[str, Any]:
         return super().recipe() | {"subsets": digest(self.subsets)}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LeaveOneOut(Design):
+    def members(self, subset: int) -> np.ndarray:
+        return np.delete(np.arange(self.samples), subset)
+
+    def sizes(self) -> set[int]:
+        return {self.samples - 1}
+
+    def recipe(self) -> dict[str, Any]:
+        return super().recipe() | {"subsets": LEAVE_ONE_OUT}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

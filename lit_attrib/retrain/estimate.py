@@ -60,7 +60,7 @@ def estimate(work: Work, setup: TrainingSetup, slot: WorkerSlot) -> Estimate:
         size, obstacle = job.stacked.plan(work.design, slot, work.stack or work.recorded_stack())
         assignments = list(map(work.design.assignment, missing))
         size, clock = min(size, len(missing)), _Clock()
-        clock.time(engine, assignments[0], size, slot.device)
+        clock.time(engine, assignments[:size] if work.design.paired else assignments[:1] * size, slot.device)
         views = len({one.augmentation_seed for one in assignments}) * clock.epochs if engine.data.is_shared else 1
         filling = views * _filling_seconds(engine, slot.device)
         kept = job.reloader.output_bytes(slot.device) if job.reloader and work.keep_outputs else work.model_bytes
@@ -68,7 +68,8 @@ def estimate(work: Work, setup: TrainingSetup, slot: WorkerSlot) -> Estimate:
     stacking = f"They are trained {size} in each fit." if size > 1 else "Each gets a plain fit."
     stacking = f"Each gets a plain fit, because {obstacle}." if obstacle else stacking
     shared = 0 if work.bank.some_fit() else sum(tensor.nbytes for tensor in work.shared.values())
-    subsets = 8 * sum({one.fit.subset: len(one.members) for one in assignments}.values())
+    sizes = {one.fit.subset: len(one.members) for one in assignments}.values()
+    subsets = 8 * sum(len(work.rows) - size if work.design.paired else size for size in sizes)
     return Estimate(
         len(missing),
         rounds * clock.seconds + (filling / slot.workers if filling else 0),
@@ -84,14 +85,14 @@ class _Clock(Callback):
         self._marks: list[float] = []
         self.seconds, self.epochs = 0.0, 1.0
 
-    def time(self, engine: PlainEngine, assignment: Assignment, copies: int, device: torch.device) -> None:
-        self._start = time.perf_counter()
-        loaders = [engine.loader(assignment, device, trial=True, inline=copies > 1) for _ in range(copies)]
+    def time(self, engine: PlainEngine, assignments: list[Assignment], device: torch.device) -> None:
+        self._start, copies = time.perf_counter(), len(assignments)
+        loaders = [engine.loader(assignment, device, trial=True, inline=copies > 1) for assignment in assignments]
         with suppress(SeenEnough):
             if copies > 1:
-                StackedFit(engine, [assignment] * copies, loaders).run(device, [self])
+                StackedFit(engine, assignments, loaders).run(device, [self])
             else:
-                engine.run(engine.trainer(device, [self]), engine.module(assignment), loaders[0], trial=True)
+                engine.run(engine.trainer(device, [self]), engine.module(assignments[0]), loaders[0], trial=True)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         mute_callbacks(trainer)

@@ -236,8 +236,7 @@ class Work:
         shape = {"num_subsets": design.num_subsets, "runs_per_subset": design.runs_per_subset}
         bank = self.bank.claim(train_size=self.train_size, stack=stack, **shape)
         self.bank.add_shared(self.shared)
-        for subset in range(design.num_subsets):
-            self.bank.add_subset(subset, self.rows[design.members(subset)])
+        self.bank.add_subsets(self.rows, map(design.members, range(design.num_subsets)))
         return bank
 
     def recorded_stack(self) -> int | None:

@@ -13,8 +13,10 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, Sampler, SequentialSampler, Subset
 
 from lit_attrib.capture.frozen import FrozenPart
+from lit_attrib.isolation import seed_all
 from lit_attrib.retrain.data import TrainingData
 from lit_attrib.retrain.designs import Assignment
+from lit_attrib.retrain.pairing import Pairing, paired_batches
 from lit_attrib.samples.batches import leaves
 from lit_attrib.samples.cache import Layout, NotCached, Table, as_they_are, gather
 from lit_attrib.samples.sampling import Draws
@@ -30,6 +32,7 @@ Lookup = Callable[[Tensor, Sequence[int]], Any]
 class Epoch(NamedTuple):
     members: Tensor  # (batches, batch size); a shorter batch ends in -1
     view: int  # the seed of its augmentation, if fits share that
+    pairing: Pairing | None = None
 
     def batches(self) -> Iterator[Tensor]:
         sizes = (self.members >= 0).sum(dim=1).tolist()
@@ -72,9 +75,11 @@ class SubsetLoader(DataLoader[Any]):
 
     Attributes:
         device: Where frozen layers are run for the cache.
+        epoch: The one that is under way, in a paired fit.
     """
 
     sampler: EpochOrder | FixedOrder
+    epoch: Epoch
 
     def __init__(
         self,
@@ -87,16 +92,19 @@ class SubsetLoader(DataLoader[Any]):
         trial: bool = False,
     ) -> None:
         self.data, self.device, sampling = data, device or torch.device("cpu"), data.sampling
-        self._columns, self._members = data.columns or [], assignment.members
+        self._columns, self._kept, self.is_paired = data.columns or [], assignment.members, assignment.paired
+        self._members = np.arange(len(sampling.rows)) if self.is_paired else self._kept  # those that are drawn
+        self._fewest, self._rng = 1 + needs_pairs, np.random.default_rng(assignment.training_seed)
+        has_views = data.is_shared or (data.draws and self.is_paired)
         self._inline, self._trial = inline, trial
         seeds = (np.random.SeedSequence([assignment.augmentation_seed, epoch]) for epoch in count())
-        self._views = (int(seed.generate_state(1)[0]) if data.is_shared else 0 for seed in seeds)
+        self._views = (int(seed.generate_state(1)[0]) if has_views else 0 for seed in seeds)
         size, length = len(self._members), data.epoch_length(len(self._members))
         draws = sampling.draws and replace(sampling.draws, weights=sampling.draws.weights[self._members], count=length)
         ends_in_one = length > sampling.batch_size and length % sampling.batch_size == 1
         fixed = sampling.order == "fixed"
         super().__init__(
-            Subset(data.dataset, data.indices(self._members).tolist()),
+            Subset(data.dataset, data.indices(self._kept).tolist()),
             sampling.batch_size,
             sampler=FixedOrder(range(size)) if fixed else EpochOrder(size, assignment.order_seed, draws),
             drop_last=sampling.drop_last or (needs_pairs and ends_in_one),
@@ -105,12 +113,15 @@ class SubsetLoader(DataLoader[Any]):
         )
 
     def __iter__(self) -> Any:
+        if self.is_paired:
+            return self.seeded_batches(self.next_epoch())
         return self.batches(self.next_epoch()) if self.is_indexed() else super().__iter__()
 
     def is_indexed(self) -> bool:
         """Whether an `Epoch` says all about its batches."""
         data = self.data
-        return data.is_shared or data.layout is not None or data.frozen_part is not None or data.is_held()
+        is_cached = data.layout is not None or data.frozen_part is not None
+        return self.is_paired or data.is_shared or is_cached or data.is_held()
 
     def hold_on(self, device: torch.device) -> None:
         """Gather batches on `device`, if they come from memory, so that no step waits for a copy."""
@@ -119,7 +130,19 @@ class SubsetLoader(DataLoader[Any]):
 
     def next_epoch(self) -> Epoch:
         order, size = torch.from_numpy(self._members[self.sampler.draw()]), self.data.sampling.batch_size
-        return Epoch(F.pad(order, (0, -len(order) % size), value=-1).view(-1, size)[: len(self)], next(self._views))
+        members = F.pad(order, (0, -len(order) % size), value=-1).view(-1, size)[: len(self)]
+        if not self.is_paired:
+            return Epoch(members, next(self._views))
+        members, pairing = paired_batches(members, self._kept, self._fewest, self._rng)
+        self.epoch = Epoch(members, next(self._views), pairing)
+        return self.epoch
+
+    def seeded_batches(self, epoch: Epoch) -> Iterator[Any]:
+        """Of a paired fit, whose transfer hooks must draw alike for every subset."""
+        assert epoch.pairing is not None
+        for seed, batch in zip(epoch.pairing.seeds, self.batches(epoch), strict=True):
+            seed_all(seed ^ 1)
+            yield batch
 
     def batches(self, epoch: Epoch) -> Iterator[Any]:
         if lookup := self.lookup([epoch.view]):

@@ -21,7 +21,7 @@ from lit_attrib.exceptions import InputError
 from lit_attrib.isolation import seeded
 from lit_attrib.options import one_of
 from lit_attrib.retrain.data import TrainingData
-from lit_attrib.retrain.designs import Design, RandomSubsets, Shard
+from lit_attrib.retrain.designs import LEAVE_ONE_OUT, Design, RandomSubsets, Shard
 from lit_attrib.retrain.devices import DeviceOption, Devices
 from lit_attrib.retrain.engines.plain import MakeLoader, PlainEngine
 from lit_attrib.retrain.engines.stack.engine import StackedEngine, stack_sizes
@@ -61,7 +61,10 @@ class SubsetRetrainLoop:
         executor: A `RayExecutor` or a `SlurmExecutor`, to train on a cluster.
         shard: "i/n" trains only the i-th of n parts of the bank, counted from 0, for any other scheduler.
         groups: A group for each sample of the dataset, such as its patient. Subsets take whole groups.
-        subsets: Rows of dataset indices to use, in place of `num_subsets` drawn ones.
+        subsets: Rows of dataset indices to use, in place of `num_subsets` drawn ones. Or "leave_one_out", which is
+            paired, and whose subset i lacks the i-th sample.
+        paired: Run r of every subset has the same initial weights, batches, augmentation and dropout, and a missing
+            sample only leaves its own batch. That shows the effect of a few samples, as with `ratio=0.99`.
         make_loader: From a subset's dataset indices to its DataLoader, for a sampler of your own.
         val_loader: Validation data for whatever monitors it, if `train_data` brings none.
         validate: Validate even if nothing is seen to depend on it.
@@ -90,7 +93,8 @@ class SubsetRetrainLoop:
         executor: Executor | None = None,
         shard: str | None = None,
         groups: Sequence[Any] | None = None,
-        subsets: Sequence[Sequence[int]] | None = None,
+        subsets: Sequence[Sequence[int]] | Literal["leave_one_out"] | None = None,
+        paired: bool = False,
         make_loader: MakeLoader | None = None,
         val_loader: DataLoader[Any] | None = None,
         validate: bool = False,
@@ -114,7 +118,14 @@ class SubsetRetrainLoop:
         self._val_loader, self._validate = val_loader, validate
         if groups is not None and subsets is not None:
             raise InputError("groups says how to draw subsets, and subsets replaces the drawing. Pass one of them.")
-        self._drawn = RandomSubsets(num_subsets=num_subsets, runs_per_subset=runs_per_subset, ratio=ratio, seed=seed)
+        if isinstance(subsets, str):
+            one_of("subsets, unless it has rows of indices,", subsets, (LEAVE_ONE_OUT,))
+            paired = True
+        if paired and make_loader is not None:
+            raise InputError("Paired fits share their batches, and make_loader draws its own. Pass one of them.")
+        self._drawn = RandomSubsets(
+            num_subsets=num_subsets, runs_per_subset=runs_per_subset, ratio=ratio, seed=seed, paired=paired
+        )
         self._groups, self._subsets = groups, subsets
         self._devices, self._threads = Devices.parse(devices, accelerator, threads, workers_per_gpu), threads
         self._executor, self._shard = executor or LocalExecutor(), Shard.parse(shard)
@@ -207,11 +218,14 @@ class SubsetRetrainLoop:
         rows = data.sampling.rows
         drawn = replace(self._drawn, samples=len(rows))
         drawn = drawn if self._groups is None else drawn.of_groups(self._groups, rows, data.size)
-        design = drawn if self._subsets is None else drawn.given(self._subsets, rows)
+        design: Design = drawn
+        if self._subsets is not None:
+            design = drawn.leaving_one_out() if isinstance(self._subsets, str) else drawn.given(self._subsets, rows)
         data.require_a_batch(design)
         return design
 
     def _look(self, data: TrainingData, design: Design) -> TrainingSetup:
+        design = replace(design, paired=False)  # the first look is at the step as the user has written it
         datamodule, first = self.source.datamodule, design.assignment(Fit(0, 0))
         trainer, precision = on_one_device(self._make_trainer, torch.device("cpu"))
         validation = self._val_loader

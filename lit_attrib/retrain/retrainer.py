@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass, field, replace
 from datetime import timedelta
 from itertools import count, takewhile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -40,7 +41,7 @@ log = logging.getLogger(__name__)
 
 OnProgress = Callable[[int, int], None]
 _HOPELESS = 10  # with this many failed groups and not one model in the bank, the fault is not in a subset
-_KINDS = {Stream.TRUTH: "bank", Stream.EXTRA: "extra", Stream.PROOF: "proof"}
+_KINDS = {Stream.TRUTH: "bank", Stream.EXTRA: "extra", Stream.PROOF: "proof", Stream.PAIRED: "extra"}
 _MISMATCHES = {
     "data": "its training data differs",
     "step": "the first training step gives another gradient now",
@@ -95,13 +96,30 @@ class Retrainer:
     def estimate(self, shard: Shard | None = None) -> Estimate:
         return self._estimate(self._main_work(shard))
 
-    def extra_models(self, count: int) -> ModelBank:
+    def extra_models(self, count: int, *, keep_paired: bool = False) -> ModelBank:
+        """Each has seeds of its own, unless a paired bank is to `keep_paired` with those of its first run."""
+        if keep_paired and self.design.paired:
+            design = replace(self.design.drawn_from(Stream.PAIRED, count), paired=True)
+            return self._beside(design, "paired/extra", "Extra models")
         return self._beside(self.design.drawn_from(Stream.EXTRA, count), "extra", "Extra models")
 
-    def train_on(self, subsets: Sequence[np.ndarray], title: str) -> ModelBank:
-        """A model for each row of dataset indices. Row k starts from the same weights in every call."""
-        design = self.design.given(subsets, self.data.sampling.rows, runs_per_subset=1, stream=Stream.PROOF)
-        return self._beside(design, "proof/{recipe}", title)
+    def train_on(self, subsets: Sequence[np.ndarray], title: str, *, paired: bool = False) -> ModelBank:
+        """A model for each row of dataset indices. Row k starts from the same weights in every call.
+
+        If they are `paired`, it also has the same batches and dropout in every call.
+        """
+        options: dict[str, Any] = {"runs_per_subset": 1, "stream": Stream.PROOF, "paired": paired}
+        return self._beside(self.design.given(subsets, self.data.sampling.rows, **options), "proof/{recipe}", title)
+
+    def train_paired(self, subsets: Sequence[np.ndarray], title: str, runs: int = 1) -> ModelBank:
+        """Paired models for each row of dataset indices, under the seeds that replay follows."""
+        return self._beside(self.paired_design(subsets, runs), "paired/{recipe}", title)
+
+    def paired_design(self, subsets: Sequence[np.ndarray], runs: int) -> Design:
+        if self.setup.engine.make_loader is not None:
+            raise InputError("This needs fits that share their batches, and make_loader draws its own.")
+        rows = self.data.sampling.rows
+        return self.design.given(subsets, rows, runs_per_subset=runs, stream=Stream.PAIRED, paired=True)
 
     def trajectory(self, run: int, segments: int, device: torch.device, *, centred: bool) -> list[Segment]:
         with fit_environment(self.job.threads, device):

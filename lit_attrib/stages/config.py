@@ -20,7 +20,7 @@ from lit_attrib.storage.results import CONFIG_FORMAT
 
 _GROUPS = ("stages", "model", "data", "trainer", "callbacks", "logger", "retrain", "attributor", "lds")
 _SETTINGS = ("name", "seed", "output_dir", "batch_size", "num_queries", "checkpoint", "min_accuracy", "max_ece")
-_BANK = ("dir", "num_subsets", "ratio", "runs_per_subset", "weights", "store", "time_limit")
+_BANK = ("dir", "num_subsets", "ratio", "runs_per_subset", "paired", "weights", "store", "time_limit")
 _KEYS = {
     "": (*_GROUPS, *_SETTINGS, "format", "n_clusters", "behavior", "counterfactuals", "blame", "curate"),
     "curate": ("policy", "splits", "label", "edits", "runs", "measure"),

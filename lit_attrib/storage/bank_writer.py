@@ -1,6 +1,6 @@
 """Creating a bank and adding to it. No step takes a lock, so any number of processes may work on one."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -13,9 +13,9 @@ from torch import Tensor
 from lit_attrib.exceptions import InputError
 from lit_attrib.storage.bank import Fit, History, ModelBank
 from lit_attrib.storage.files import atomic_write, remove_dead_drafts, write_json
-from lit_attrib.storage.layouts import CHECKS, CHECKS_FORMAT, FORMAT, MANIFEST, DattriLayout, OwnLayout
+from lit_attrib.storage.layouts import CHECKS, CHECKS_FORMAT, FORMAT, MANIFEST, UNPAIRED_FORMAT, DattriLayout, OwnLayout
 from lit_attrib.storage.model_file import is_intact, read_own, write_model
-from lit_attrib.storage.recipe import Recipe, differences, recipe_hash
+from lit_attrib.storage.recipe import PAIRED, Recipe, differences, recipe_hash
 from lit_attrib.storage.tensors import Damaged, read_metadata
 
 
@@ -46,7 +46,7 @@ class BankWriter:
         """Create the bank, or make room in the one that is there. Of several first-comers, one sets `stack`."""
         shape = {"num_subsets": num_subsets, "runs_per_subset": runs_per_subset}
         wanted: dict[str, Any] = {
-            "format": str(FORMAT),
+            "format": str(FORMAT if self.recipe.get(PAIRED) else UNPAIRED_FORMAT),
             "recipe": self.recipe,
             "train_size": train_size,
             "stack": stack,
@@ -84,9 +84,20 @@ class BankWriter:
     def size_of(self, fit: Fit) -> int:
         return self._files.model(*fit).stat().st_size
 
-    def add_subset(self, subset: int, indices: np.ndarray) -> None:
-        if not is_intact(self._files.indices_file(subset)):
-            write_model(self._files.indices_file(subset), {"indices": torch.from_numpy(indices).long()})
+    def add_subsets(self, rows: np.ndarray, subsets: Iterable[np.ndarray]) -> None:
+        """Each is given as positions among the dataset indices `rows`. A paired one stores only those that it lacks."""
+
+        def add(path: Path, name: str, values: np.ndarray) -> None:
+            if not is_intact(path):
+                write_model(path, {name: torch.from_numpy(values).long()})
+
+        if paired := self.recipe.get(PAIRED):
+            add(self._files.rows_file, "indices", rows)
+        for subset, members in enumerate(subsets):
+            if paired:
+                add(self._files.indices_file(subset), "lacks", np.delete(np.arange(len(rows)), members))
+            else:
+                add(self._files.indices_file(subset), "indices", rows[members])
 
     def add_shared(self, state: dict[str, Tensor]) -> None:
         """Weights that every model has, to be stored this once."""
@@ -118,7 +129,7 @@ class BankWriter:
         """Free the folder for a corrected recipe when not one model was finished."""
         if self._files.models():
             return
-        for path in [*self.path.glob("subsets/*/indices.safetensors"), self._files.base]:
+        for path in [*self.path.glob("subsets/*/indices.safetensors"), self._files.base, self._files.rows_file]:
             if is_intact(path):
                 path.unlink()
         for name in (MANIFEST, CHECKS):
@@ -146,7 +157,8 @@ class BankWriter:
         details = [read_own(path)[1] for path in models if is_intact(path)]
         if not details:  # so nothing shows that this folder is a bank
             indices = self.path.glob("subsets/[0-9][0-9][0-9][0-9][0-9]/indices.safetensors")
-            self._require_ours(self.path / MANIFEST, self.path / CHECKS, self._files.base, *models, *indices)
+            files = self.path / MANIFEST, self.path / CHECKS, self._files.base, self._files.rows_file
+            self._require_ours(*files, *models, *indices)
         if any(own.get("recipe") != recipe_hash(self.recipe) for own in details):
             raise InputError(
                 f"{self.path} has lost its {MANIFEST}, and its models have another recipe. Use another folder."

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,8 @@ from lit_attrib.storage.files import Format
 from lit_attrib.storage.model_file import read_own
 from lit_attrib.storage.tensors import Damaged
 
-FORMAT = Format("lit_attrib.bank", 1)
+FORMAT = Format("lit_attrib.bank", 2)
+UNPAIRED_FORMAT = replace(FORMAT, version=1)  # version 2 only adds subsets that list what they lack
 CHECKS_FORMAT = Format("lit_attrib.checks", 1)
 MANIFEST, CHECKS = "manifest.json", "checks.json"
 _MODEL = re.compile(r"/\d{5,}/run_\d+\.safetensors$")
@@ -29,6 +30,11 @@ class OwnLayout:
     def base(self) -> Path:
         return self.root / "shared.safetensors"
 
+    @property
+    def rows_file(self) -> Path:
+        """Of a paired bank: the dataset indices from which each subset lacks a few."""
+        return self.root / "rows.safetensors"
+
     def model(self, subset: int, run: int) -> Path:
         return self.indices_file(subset).with_name(f"run_{run}.safetensors")
 
@@ -36,7 +42,10 @@ class OwnLayout:
         return self.root / "subsets" / f"{subset:05d}" / "indices.safetensors"
 
     def indices(self, subset: int) -> Tensor:
-        return read_own(self.indices_file(subset))[0]["indices"]
+        stored = read_own(self.indices_file(subset))[0]
+        if "lacks" not in stored:
+            return stored["indices"]
+        return torch.from_numpy(np.delete(read_own(self.rows_file)[0]["indices"].numpy(), stored["lacks"].numpy()))
 
     def models(self) -> list[Path]:
         return sorted(path for path in self.root.glob("subsets/*/run_*.safetensors") if _MODEL.search(path.as_posix()))

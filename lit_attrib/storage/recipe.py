@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 Recipe = Mapping[str, Any]
+PAIRED = "paired"  # an entry that only a bank has whose subsets share the seeds of each run
 
 
 def recipe_hash(recipe: Recipe) -> str:

@@ -72,6 +72,16 @@ def test_a_bank_opens_and_grows_without_retraining_what_it_has():
     assert torch.equal(stored_loop("anew").run().subset_indices, bank.subset_indices)
 
 
+def test_a_paired_bank_opens_and_grows():
+    stored = ModelBank("paired_bank")
+    before = [path.stat().st_ino for path in stored.paths]
+    assert stored.subset_indices.shape == (2, 9)
+    grown = stored_loop("paired_bank", ratio=0.75, paired=True).run()
+    assert [path.stat().st_ino for path in grown.paths[:2]] == before
+    for subset, rows in enumerate(grown.subset_indices):
+        torch.testing.assert_close(grown.state_dict(subset)["head.weight"], head_after_training(rows))
+
+
 @pytest.mark.parametrize("folder", ["bank", "bank_of_outputs"])
 def test_banks_give_their_ground_truth(folder):
     truth = ground_truth(folder, Stored(), StoredData(), accelerator="cpu")

@@ -15,6 +15,7 @@ from lit_attrib import (
     attribute,
     audit,
     blame,
+    brittleness,
     calculate_lds_groundtruth,
     calibrate,
     curate,
@@ -22,12 +23,14 @@ from lit_attrib import (
     lds,
     prediction_table,
     retrain_subset,
+    self_influence,
     verify,
 )
 from lit_attrib.exceptions import InputError
 from tests.attribution.test_losses import focal
 from tests.causes.planted import TEST, loop_on, planted
 from tests.devices.fake_device import NAME, without_float64
+from tests.retrain.test_paired import dropping
 from tests.retrain.test_stack import convolutional, normed, tied, toy
 from tests.toys import QUIET, Blobs, Toy, assert_same_bank, loader, make_loop, smooth_net, trained
 
@@ -93,6 +96,27 @@ def test_attribution(device, method, kind):
         for loop, place in [(there, None), (make_loop, "cpu")]
     )
     assert far.is_cpu and (far - near).norm() < 0.01 * near.norm()
+
+
+@pytest.mark.parametrize("make_net", [dropping, convolutional])
+def test_paired_banks_and_replay(device, make_net):
+    options = {"ratio": 0.9, "paired": True, "trainer": {"gradient_clip_val": 0.5}}
+    far, near = there(toy(make_net), stack=3, **options), make_loop(toy(make_net), **options)
+    bank = far.run()
+    assert bank.history(0).stack == 3
+    assert_same_bank(bank, near.run(), tolerance=1e-4)
+    scores = partial(attribute, "replay", toy(make_net)(), loader(), loader(3, seed=1), checks=1)
+    close(scores(loop=far).values, scores(loop=near, device="cpu").values)
+
+
+def test_similarity_datamodels_self_influence_and_brittleness(device):
+    module, queries, results = trained(Toy(), loader(), 1), loader(3, seed=1), []
+    for loop, place in [(there(), None), (make_loop(), "cpu")]:
+        scores = attribute("similarity", module, loader(), queries, device=place)
+        fitted = attribute("datamodels", module, loader(), queries, loop=loop, device=place, extra_models=3)
+        margins = torch.tensor(brittleness(scores, module, loader(), queries, loop, removals=[4])["margin"])
+        results.append([scores.values, fitted.values, margins, self_influence(module, loader(), device=place)])
+    close(*results)
 
 
 def test_tracin(device, tmp_path):

@@ -27,10 +27,12 @@ from lit_attrib.retrain.engines.skipping import FrozenSkipper
 from lit_attrib.retrain.engines.trainers import BEST, MakeTrainer, filter_own_callbacks, subset_trainer
 from lit_attrib.retrain.job import Trained
 from lit_attrib.retrain.loader import SubsetLoader
+from lit_attrib.retrain.pairing import paired_step
 from lit_attrib.samples.batches import source_indices, unwrapped
 from lit_attrib.samples.sampling import sampling_of
 from lit_attrib.storage.bank import Fit, History
 from lit_attrib.storage.files import PathLike
+from lit_attrib.storage.recipe import PAIRED
 
 log = logging.getLogger(__name__)
 
@@ -154,12 +156,14 @@ class PlainEngine:
                 overrides(owner, hook) for owner in (module, self.datamodule) for hook in _BEFORE_THE_DEVICE
             ):
                 loader.hold_on(trainer.strategy.root_device)
+            if getattr(loader, "is_paired", False):
+                compat.patch(module, training_step=paired_step(module, loader))
             if type(trainer.val_check_interval) is int and trainer.check_val_every_n_epoch is not None:
                 trainer.val_check_interval = min(trainer.val_check_interval, len(loader))  # the epoch is shorter now
             validation = self._validation_loader(trainer.strategy.root_device, trial)
             # The skipped layers are checked to stay as they are.
             skipped = [f"{name}." for part in self.frozen_parts.values() for name in part.layers]
-            trainer.strategy.checkpoint_io = best = _BestInMemory(tuple(skipped))
+            trainer.strategy.checkpoint_io = best = BestInMemory(tuple(skipped))
             if self.datamodule is None:
                 trainer.fit(module, loader, validation)
             else:
@@ -177,8 +181,8 @@ class PlainEngine:
         recorder = self.recorder(assignment)
         trainer = self.trainer(device, [recorder])
         loader, module = self.loader(assignment, device), self.module(assignment)
-        best = self.run(trainer, module, loader)
-        return Trained(module.state_dict() if best is None else best, recorder.history(f"{device.type} plain"))
+        best, draws = self.run(trainer, module, loader), PAIRED if assignment.paired else f"{device.type} plain"
+        return Trained(module.state_dict() if best is None else best, recorder.history(draws))
 
     def _validation_loader(self, device: torch.device, trial: bool) -> Any:
         if self.validation is None:
@@ -203,18 +207,20 @@ class PlainEngine:
                 weight.mul_(1 + _NUDGE * torch.randn(weight.shape, generator=generator).to(weight))
 
 
-class _BestInMemory(AtomicCheckpointIO):
+class BestInMemory(AtomicCheckpointIO):
     """Keeps the weights that our ModelCheckpoint chooses, but for those whose names start as `unchanging` says."""
 
     def __init__(self, unchanging: tuple[str, ...]) -> None:
         self._unchanging = unchanging
         self.states: dict[str, dict[str, Tensor]] = {}
+        self.step: int | None = None  # after which they were saved
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: PathLike, storage_options: Any = None) -> None:
         if not str(path).endswith(BEST):
             return super().save_checkpoint(checkpoint, path, storage_options)
         own = {name: one for name, one in checkpoint["state_dict"].items() if not name.startswith(self._unchanging)}
         self.states = {str(path): apply_to_collection(own, Tensor, lambda tensor: tensor.to("cpu", copy=True))}
+        self.step = checkpoint["global_step"]
         return None
 
 

@@ -76,6 +76,8 @@ def check_against_plain_fit(engine: PlainEngine, pair: Sequence[Assignment], dev
     with suppress(SeenEnough):
         never_stop(trainer := engine.trainer(device, [plain]))
         engine.run(trainer, engine.module(pair[1]), replays[1], trial=True)
+    if pair[0].paired and stack.stacker.shares_draws:
+        raise NotStackable("training_step draws random numbers besides dropout, which a stack cannot pair")
     _compare(plain, stacked)
     for own, theirs in zip(plain.logged, stack.followers[1].logged, strict=False) if stack.followers else ():
         for key, value in own.items():
@@ -113,8 +115,8 @@ class _Replay:
     def __init__(self, loader: Any, batches: int) -> None:
         self._loader = loader
         if hasattr(loader, "is_indexed") and loader.is_indexed():
-            members, view = loader.next_epoch()
-            self._epoch = Epoch(members[:batches], view)
+            members, view, pairing = loader.next_epoch()
+            self._epoch = Epoch(members[:batches], view, pairing)
         self._batches = list(loader.batches(self._epoch) if "_epoch" in vars(self) else islice(loader, batches))
 
     def next_epoch(self) -> Epoch:

@@ -14,6 +14,7 @@ from lit_attrib.retrain.engines.stack.stacker import Stacker
 from lit_attrib.retrain.engines.stack.validation import Validator
 from lit_attrib.retrain.job import Trained
 from lit_attrib.storage.bank import History
+from lit_attrib.storage.recipe import PAIRED
 
 
 class StackedFit:
@@ -40,6 +41,7 @@ class StackedFit:
 
     def trained(self, device: torch.device) -> list[Trained]:
         draws = None if self.stacker.shares_draws or self._engine.data.draws else f"{device.type} stack"
+        draws = PAIRED if self._assignments[0].paired else draws
         size, states = len(self._assignments), self.stacker.weights.state_dicts()
         if not self.followers:
             return [Trained(state, self._recorder.history(draws, copy, size)) for copy, state in enumerate(states)]

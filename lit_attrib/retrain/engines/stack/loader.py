@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lit_attrib.retrain.engines.stack.guards import MUTED, NotStackable
 from lit_attrib.retrain.loader import Lookup
+from lit_attrib.retrain.pairing import Pairing
 from lit_attrib.samples.batches import refilled, tensors_in
 
 _TRIAL_PADDING = 3
@@ -19,7 +20,10 @@ class StackLoader:
     A batch is a list of parts, one for each shape that the copies' batches have. A part is a dict: `copies`, its
     `tensors`, each (copies, batch, ...), and `rebuild`, which puts one copy's tensors back into the structure that the
     user's step expects. Sequences from the cache are all padded alike, and in a `trial` further than they need to be.
+    A part of paired fits also has the `keys` and `counts` of their `Pairing`.
     """
+
+    is_paired = False  # the stack pairs each copy's step by itself
 
     def __init__(self, loaders: Sequence[Any], *, trial: bool = False) -> None:
         self._loaders, self._extra = list(loaders), _TRIAL_PADDING if trial else 0
@@ -39,14 +43,18 @@ class StackLoader:
 
     def __iter__(self) -> Iterator[list[dict[str, Any]]]:
         loaders: Sequence[Any] = self._loaders
-        if hasattr(first := loaders[0], "is_indexed") and first.is_indexed():
-            epochs = [loader.next_epoch() for loader in loaders]
-            if lookup := first.lookup([epoch.view for epoch in epochs], self._extra):
-                for members in torch.stack([epoch.members for epoch in epochs], dim=1):
-                    yield _looked_up(members, lookup)
-                return
-            loaders = [loader.batches(epoch) for loader, epoch in zip(loaders, epochs, strict=True)]
-        yield from map(_zipped, zip(*loaders, strict=True))
+        if not hasattr(first := loaders[0], "is_indexed") or not first.is_indexed():
+            yield from map(_zipped, zip(*loaders, strict=True))
+            return
+        epochs = [loader.next_epoch() for loader in loaders]
+        members = torch.stack([epoch.members for epoch in epochs], dim=1)
+        if lookup := first.lookup([epoch.view for epoch in epochs], self._extra):
+            batches: Iterator[Any] = (_looked_up(own, lookup) for own in members)
+        else:
+            own_batches = [loader.batches(epoch) for loader, epoch in zip(loaders, epochs, strict=True)]
+            batches = map(_zipped, zip(*own_batches, strict=True))
+        pairings = [epoch.pairing for epoch in epochs if epoch.pairing is not None]
+        yield from _paired(batches, members, pairings) if pairings else batches
 
 
 class _OnlyItsLength:
@@ -62,6 +70,16 @@ class _OnlyItsLength:
         raise NotStackable("the module looks at its training subset, which differs between the models")
 
     __getitem__ = __getattr__
+
+
+def _paired(batches: Iterator[Any], members: Tensor, pairings: Sequence[Pairing]) -> Iterator[list[dict[str, Any]]]:
+    all_keys = torch.stack([pairing.keys for pairing in pairings], dim=1)
+    all_counts = torch.stack([pairing.counts for pairing in pairings], dim=1)
+    for parts, sizes, keys, counts in zip(batches, (members >= 0).sum(dim=2), all_keys, all_counts, strict=False):
+        for part in parts:
+            copies = part["copies"]
+            part.update(keys=keys[copies, : int(sizes[copies[0]])], counts=counts[copies])
+        yield parts
 
 
 def _looked_up(members: Tensor, lookup: Lookup) -> list[dict[str, Any]]:

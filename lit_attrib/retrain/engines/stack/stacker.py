@@ -1,6 +1,7 @@
 """Turning the user's module into a stack of many copies."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from itertools import product
 from typing import Any
@@ -21,6 +22,7 @@ from lit_attrib.retrain.engines.stack.building import Build, repeating_draws
 from lit_attrib.retrain.engines.stack.guards import NotStackable
 from lit_attrib.retrain.engines.stack.weights import StackedWeights
 from lit_attrib.retrain.inspection import python_state
+from lit_attrib.retrain.pairing import DropoutByRow
 
 _DIRECT_USE = "training_step reaches weights through a list or an attribute of its own, rather than through their layer"
 
@@ -55,7 +57,8 @@ class Stacker(Callback):
         guards.mute_logging(pl_module)
         kernels.lower_convolutions(pl_module, shared=self.weights.shared.values())
         kernels.speed_up_linear_layers(pl_module)
-        kernels.separate_dropout(pl_module, self._drawing)
+        if not self._assignments[0].paired:
+            kernels.separate_dropout(pl_module, self._drawing)
         transfer = hooks.batch_transfer(pl_module, datamodule)
         compat.patch(pl_module, training_step=self._stacked(pl_module.training_step, transfer))
         # The user's transfer hooks expect one copy's batch, so they have moved inside the step.
@@ -101,9 +104,11 @@ class Stacker(Callback):
     def _stacked(self, step: Callable[..., Any], transfer: Callable[[Any], Any]) -> Callable[..., Any]:
         arity = hooks.step_arity(step)
 
-        def one_copy(weights: list[Tensor], tensors: list[Tensor], *, rebuild: Any, batch_idx: int) -> Tensor:
+        def one_copy(weights: list[Tensor], tensors: list[Tensor], *keys: Tensor, rebuild: Any, index: int) -> Tensor:
             with self.weights.replaced_by(weights), guards.out_of_reach(self.weights.tensors, _DIRECT_USE):
-                output = step(*(transfer(rebuild(tensors)), batch_idx)[:arity])
+                batch = transfer(rebuild(tensors))
+                with DropoutByRow(*keys) if keys else nullcontext():
+                    output = step(*(batch, index)[:arity])
             loss = output["loss"] if isinstance(output, Mapping) else output
             if not isinstance(loss, Tensor):
                 raise NotStackable("training_step returns no loss, or a metric object as its loss")
@@ -111,20 +116,16 @@ class Stacker(Callback):
 
         all_copies = torch.vmap(one_copy, randomness="same" if self._trial else "different")
 
-        def some_copies(part: dict[str, Any], batch_idx: int) -> Tensor:
-            # Views, because the tensors themselves are out of reach during the step.
-            copies, views = part["copies"], self.weights.views()
-            self._drawing[:] = self._sources and [self._sources[copy] for copy in copies.tolist()]
-            weights = views if len(copies) == len(views[0]) else [view[copies] for view in views]
-            losses = all_copies(weights, part["tensors"], rebuild=part["rebuild"], batch_idx=batch_idx)
-            for view, own in zip(views, weights, strict=True):
-                if own is not view and not own.requires_grad:  # such as running statistics
-                    view.data[copies] = own
-            return losses
+        def some_copies(part: dict[str, Any], weights: list[Tensor], batch_idx: int) -> Tensor:
+            self._drawing[:] = self._sources and [self._sources[copy] for copy in part["copies"].tolist()]
+            keys = [part["keys"]] if "keys" in part else []
+            losses = all_copies(weights, part["tensors"], *keys, rebuild=part["rebuild"], index=batch_idx)
+            return losses * part["counts"] if keys else losses
 
         def training_step(batch: list[dict[str, Any]], batch_idx: int) -> dict[str, Tensor]:
             before, all_before = python_rng_state(), rng_state() if batch_idx == 0 else None
-            losses, *others = (some_copies(part, batch_idx) for part in batch)
+            with self.weights.divided([part["copies"] for part in batch]) as shares:
+                losses, *others = (some_copies(*one, batch_idx) for one in zip(batch, shares, strict=True))
             if others:
                 losses = torch.cat([losses, *others])[torch.cat([part["copies"] for part in batch]).argsort()]
             if python_rng_state() != before:

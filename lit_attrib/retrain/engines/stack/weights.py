@@ -49,6 +49,22 @@ class StackedWeights:
         """Each of `tensors` upright, as another object."""
         return [tensor.mT if id(tensor) in self._turned else tensor.view_as(tensor) for tensor in self.tensors]
 
+    @contextmanager
+    def divided(self, parts: Sequence[Tensor]) -> Iterator[list[list[Tensor]]]:
+        """For each of the `parts` into which the copies are divided, their `views`. What a step writes there is kept."""
+        if len(parts) == 1:
+            yield [self.views()]
+            return
+        # One gather for all parts, since the backward pass of each fills a tensor as large as the whole stack's.
+        order, sizes = torch.cat(list(parts)), list(map(len, parts))
+        pieces = [tensor.index_select(0, order).split(sizes) for tensor in self.tensors]
+        pieces = [own if own[0].requires_grad else tuple(map(torch.clone, own)) for own in pieces]
+        pairs = list(zip(self.tensors, pieces, strict=True))
+        yield [[self.upright(tensor, own[part]) for tensor, own in pairs] for part in range(len(parts))]
+        for tensor, own in pairs:
+            if not tensor.requires_grad:  # such as running statistics
+                tensor.data[order] = torch.cat(own)
+
     def require_still_frozen(self) -> None:
         for name, parameter in self.shared.items():
             if parameter.grad is not None:

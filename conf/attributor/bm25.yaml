@@ -1,0 +1,2 @@
+bm25:
+  method: bm25

@@ -1,0 +1,3 @@
+datamodels:
+  method: datamodels
+  extra_models: 256

@@ -1,0 +1,4 @@
+replay:
+  method: replay
+  runs: 1
+  checks: 4

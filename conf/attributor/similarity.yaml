@@ -1,0 +1,2 @@
+similarity:
+  method: similarity
