@@ -2,10 +2,10 @@
 
     python benchmarks/replay.py [mlp] [mlp-adam] [cnn] [language] [mlp-gelu] [cnn-gelu] [--steps lds peers]
 
-`other-seed` scores a replay under another seed than the subsets', which is what a user meets who retrains. `peers` gives each
-peer the very model that replay ends with, and the damping that scores best on this very ground truth. `chaos` trains on
-all data from initial weights that are moved by 1e-5, and sets the spread of those fits beside that of the subsets.
-`cost` times replay beside a plain Trainer fit. The language model needs --text, a file such as Tiny Shakespeare.
+`other-seed` scores a replay under another seed than the subsets', which is what a user meets who retrains. `peers`
+gives each peer the very model that replay ends with, and the damping that scores best on this very ground truth.
+`chaos` trains on all data from initial weights that are moved by 1e-5, and sets the spread of such fits beside that of
+the subsets. `cost` times replay beside a plain Trainer fit. The language model needs --text, such as Tiny Shakespeare.
 """
 
 import argparse

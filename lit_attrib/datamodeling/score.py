@@ -101,7 +101,7 @@ def _from_tuple(truth: Any) -> GroundTruth:
 
 
 def _levelled(truth: GroundTruth) -> GroundTruth:
-    """A paired run's seed moves all its subsets alike, by more than they differ. One that lacks a run must not show it."""
+    """A paired run's seed moves all subsets by more than they differ, which one that lacks the run would show."""
     if truth.paired_seed is None or not truth.missing:
         return truth
     levels = truth.values.nanmean(dim=0)
@@ -128,7 +128,7 @@ def _ceiling(truth: GroundTruth, followed: int) -> float:
 def leave_one_out_correlation(scores: Any, truth: GroundTruth | tuple[Any, Any]) -> Tensor:
     """Per query, the Pearson correlation between the samples' scores and what leaving each out takes from the target.
 
-    The arguments are those of `lds`, with a ground truth of `subsets="leave_one_out"`. `lds` gives the rank correlation.
+    The arguments are those of `lds`, with a ground truth of `subsets="leave_one_out"`. `lds` correlates their ranks.
     """
     truth = truth if isinstance(truth, GroundTruth) else _from_tuple(truth)
     subsets = as_subsets(truth.subset_indices)

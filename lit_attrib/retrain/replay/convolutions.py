@@ -1,7 +1,7 @@
-"""Convolutions whose second derivative is fast. torch's own swaps the batch and channel axes, and is several times slower.
+"""Convolutions whose second derivative is fast. torch's own swaps the batch and channel axes, which is slow.
 
-The inner product of a convolution's output with a gradient is linear in each of the images, the weight and that gradient.
-So every derivative of any order is one of three library calls: the one that gives a missing tensor from the other two.
+The inner product of a convolution's output with a gradient is linear in the images, the weight and that gradient.
+So a derivative of any order is one of three library calls, each of which gives a missing tensor from the other two.
 """
 
 from typing import Any, NamedTuple

@@ -1,7 +1,7 @@
 """Giving each row of a batch a weight in an unchanged training step.
 
-Whatever the loss is, there is a last place where the step still has a row for each sample. Multiplying the gradient that
-flows back through a row there gives that sample a weight. Batch norm also lets a sample act through the batch's
+Whatever the loss is, there is a last place where the step still has a row for each sample. Multiplying the gradient
+that flows back through a row there gives that sample a weight. Batch norm also lets a sample act through the batch's
 statistics, so those are weighted too.
 """
 

@@ -51,7 +51,7 @@ class StackedWeights:
 
     @contextmanager
     def divided(self, parts: Sequence[Tensor]) -> Iterator[list[list[Tensor]]]:
-        """For each of the `parts` into which the copies are divided, their `views`. What a step writes there is kept."""
+        """For each of the `parts` that the copies fall into, their `views`. What a step writes there is kept."""
         if len(parts) == 1:
             yield [self.views()]
             return
