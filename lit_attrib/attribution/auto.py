@@ -9,6 +9,7 @@ from lit_attrib.attribution.curvature import weights_and_slopes
 from lit_attrib.attribution.influence import influence
 from lit_attrib.attribution.kernel_ensemble import EXTRA_MODELS, kernel_ensemble
 from lit_attrib.attribution.problem import AttributionProblem
+from lit_attrib.attribution.replay import replay_where_it_wins
 from lit_attrib.attribution.unrolled import unrolled
 from lit_attrib.reports.terminal import say
 
@@ -19,6 +20,8 @@ _BUDGET = 2**36  # trainable parameters x samples x extra models
 
 def auto(problem: AttributionProblem, *, extra_models: int | None = None) -> Tensor:
     """The method that did best on models of this kind. It says which, and why."""
+    if extra_models is None and (scores := replay_where_it_wins(problem)) is not None:
+        return scores
     method, models, reason = _choose(problem)
     if extra_models is not None:
         models, reason = extra_models, f"{reason}; extra_models={extra_models} was asked for"
@@ -31,6 +34,8 @@ def _choose(problem: AttributionProblem) -> tuple[Callable[..., Tensor], int | N
     groups, samples = problem.gradients.groups, len(problem.train)
     if problem.recipe is None:
         return influence, None, "the better methods train extra models, which needs loop="
+    if problem.retrainer.design.paired:
+        return influence, 0, "paired subsets differ too little for extra models to help"
     if problem.is_linear and problem.trains_by_sgd and problem.recipe["weights"] == "last":
         return unrolled, None, "one linear layer trained by SGD takes much the same path on every subset"
     if problem.is_linear:

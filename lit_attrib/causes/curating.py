@@ -19,6 +19,7 @@ from lit_attrib.capture.reader import Extract
 from lit_attrib.capture.sources import Data
 from lit_attrib.causes.duplicates import duplicates_frame, units
 from lit_attrib.causes.edits import POLICIES, Edits, doubted_frame
+from lit_attrib.causes.harm import HarmSearch
 from lit_attrib.causes.labelled import LabelledSamples, previews
 from lit_attrib.causes.retraining import Examiner, Experiment, without
 from lit_attrib.exceptions import InputError
@@ -45,6 +46,7 @@ def curate(
     *,
     policy: Literal["auto", "keep", "drop", "relabel", "drop_doubtful"] = "auto",
     splits: int = 3,
+    drop_harmful: int = 0,
     held_out: Data = None,
     label: LabelPlace = None,
     extract: Extract | None = None,
@@ -58,6 +60,7 @@ def curate(
         validation: The rows on which to choose the policy, in place of held-out training rows.
         policy: "auto" takes the mildest one that does as well as any, and "keep" if none helps.
         splits: How often the data is halved. More give a better ranking.
+        drop_harmful: Also drop up to so many samples whose labels look right, and that raise the loss on `validation`.
         held_out: Data to search for copies of training samples, and for nothing else. By default the loop's own
             validation and test data.
         label: Where a sample's label is, as in `Edits.apply`.
@@ -65,6 +68,7 @@ def curate(
     """
     one_of("policy", policy, ("auto", *POLICIES))
     splits, experiment = whole_number("splits", splits, least=2), Experiment(loop, extract)
+    harm = HarmSearch(experiment, validation, drop_harmful)
     judge = None if validation is None else experiment.held_out(validation)
     sets, found = _survey(experiment, {"train": experiment.train} | _held_out(experiment, judge, held_out))
     train = sets["train"]
@@ -85,6 +89,7 @@ def curate(
     figures = {"maker": "curate", "policy": chosen, "chosen": policy == "auto", "notes": notes}
     stored = StoredResult(CURATION, figures, tables, _previews(sets, frame, tables.get("duplicates")))
     edits = Edits(frame, DatasetIdentity.of_samples(experiment.train.samples), _found=stored)
+    edits = harm.added_to(edits, label)
     return edits if judge is None else replace(edits, chosen_on=judge.samples.identities)
 
 

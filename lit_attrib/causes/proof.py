@@ -41,7 +41,7 @@ def prove(
 
 def _retrain(problem: AttributionProblem, subsets: list[np.ndarray], title: str) -> tuple[np.ndarray, np.ndarray]:
     """Each run's margin on each query, and whether it is right."""
-    bank, margins, right = problem.retrainer.train_on(subsets, title), [], []
+    bank, margins, right = problem.retrainer.train_on(subsets, title, paired="paired_seed" in problem.details), [], []
     with problem.other_weights() as load:
         for run, path in enumerate(bank.paths):
             load(bank.state_dict(run), path)

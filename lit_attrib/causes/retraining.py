@@ -97,7 +97,7 @@ class Experiment:
             raise InputError(f"This retrains your model, so it needs a SubsetRetrainLoop, not a {type(loop).__name__}.")
         self.loop, self.retrainer = loop, loop.retrainer
         self.rows, self.seed = self.retrainer.data.sampling.rows, self.retrainer.design.seed
-        self._extract = extract or getattr(self.retrainer.job.reloader, "extract", None)
+        self.extract = extract or getattr(self.retrainer.job.reloader, "extract", None)
         with seeded(self.seed):
             self.module = self.retrainer.setup.engine.make_module()
         source, samples = loop.source, self.retrainer.data.samples
@@ -149,7 +149,7 @@ class Experiment:
 
     def _on(self, source: Source) -> list[Evaluator]:
         places = self.loop.local_devices.computing_in(self.retrainer.setup.dtype).gpus() or [torch.device("cpu")]
-        evaluators = [Evaluator(self.module, source, self._extract, place) for place in places]
+        evaluators = [Evaluator(self.module, source, self.extract, place) for place in places]
         for evaluator in evaluators:
             evaluator.freeze(self.retrainer.setup.engine.frozen)
         return evaluators
