@@ -44,7 +44,7 @@ def _retrain(
     problem: AttributionProblem, errors: list[Error], subsets: list[np.ndarray], title: str
 ) -> list[np.ndarray]:
     """For each run: its margin on each error, whether that is mended, and its accuracy on all queries."""
-    bank, outcomes = problem.retrainer.train_on(subsets, title), []
+    bank, outcomes = problem.retrainer.train_on(subsets, title, paired="paired_seed" in problem.details), []
     with problem.other_weights() as load:
         for run, path in enumerate(bank.paths):
             load(bank.state_dict(run), path)
