@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: install install-browser install-benchmark run test test-devices test-cluster test-services test-browser test-package lint benchmark
+.PHONY: install install-browser install-docs install-benchmark run test test-devices test-cluster test-services test-browser test-package lint lint-frontend frontend docs benchmark
 
 install: $(INSTALLED)
 
@@ -50,6 +50,27 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Only those who change the front end need Node, because its bundle is committed.
+frontend/node_modules: frontend/package-lock.json
+	cd frontend && npm ci --ignore-scripts
+	touch $@
+
+frontend: frontend/node_modules
+	cd frontend && npm run --silent format && npm run --silent build
+
+lint-frontend: frontend/node_modules
+	cd frontend && npm run --silent lint
+
+install-docs: $(INSTALLED)
+	$(BIN)/pip install --quiet --constraint constraints.txt mkdocs-material mkdocstrings-python
+
+examples/tutorial.ipynb: docs/tutorial.md | $(INSTALLED)
+	$(BIN)/python docs/notebook.py
+
+# The site opens at site/index.html. With ruff on the path, long signatures get a line for each argument.
+docs: install-docs examples/tutorial.ipynb
+	PATH="$(CURDIR)/$(BIN):$$PATH" NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 # dattri's own requirements would replace the pinned torch.
 install-benchmark: $(INSTALLED)

@@ -20,7 +20,7 @@ from lit_attrib.reports.events import standalone_writer
 from lit_attrib.reports.writer import ReportWriter
 from lit_attrib.storage.files import Format, PathLike
 from lit_attrib.storage.folders import OwnFolder
-from lit_attrib.storage.results import new_folder, write_figures
+from lit_attrib.storage.results import TABLE, new_folder, write_figures
 from lit_attrib.storage.table import PredictionTable
 
 FORMAT = Format("lit_attrib.report", 1)
@@ -65,6 +65,7 @@ class Diagnostics(Monitor):
             self._confusion,
             FalsePositiveWriter(per_class=per_class, mean=mean, std=std),
         )
+        self._normalisation = self._parts[-1]._normalisation
 
     @property
     def matrix(self) -> Tensor | None:
@@ -89,6 +90,8 @@ class Diagnostics(Monitor):
             self._write(done, draft)
             self._show(done, writer)
             write_figures(draft / "report.json", FORMAT, {"figures": figures, "findings": writer.said})
+            table.save(draft / TABLE)
+        self._publish(done, folder)
         return Report(folder.path, figures, writer.said)
 
     def _measure(self, done: Pass) -> dict[str, float]:

@@ -3,6 +3,7 @@
 import copy
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,7 +18,11 @@ from lit_attrib.metrics.classification import accuracy
 from lit_attrib.options import whole_number
 from lit_attrib.reports.card import CAVEATS, Card
 from lit_attrib.reports.findings import on_caveats
+from lit_attrib.reports.previews import store_previews
 from lit_attrib.reports.writer import ReportWriter
+from lit_attrib.storage.folders import OwnFolder
+from lit_attrib.storage.stored import PASS_PREVIEWS
+from lit_attrib.viewer.page import write_report
 
 
 class Monitor(PredictionCallback):
@@ -28,9 +33,11 @@ class Monitor(PredictionCallback):
         max_bytes: What one fit's passes may take up. Past that the oldest go, but never the best or the last.
         keep: In place of that rule, how many of its own latest passes to leave on disk.
         every_n_epochs: How often to draw during `fit`. Its last pass is always drawn, as are `validate` and `test`.
+        previews: The most samples of a drawn pass whose picture or text is stored for the tab and report.html.
     """
 
     _charts: tuple[str, ...] = ()  # its subjects in the Custom Scalars tab
+    _normalisation: Any = None  # to undo in pictures, if the user gave one
 
     def __init__(
         self,
@@ -39,11 +46,13 @@ class Monitor(PredictionCallback):
         max_bytes: int | None = MAX_BYTES,
         keep: int | None = None,
         every_n_epochs: int = 10,
+        previews: int = PASS_PREVIEWS,
         **options: Any,
     ) -> None:
         super().__init__(**options)
         self._folders = PassFolders("diagnostics", dirpath, keep, max_bytes)
         self._every_n_epochs = whole_number("every_n_epochs", every_n_epochs, least=1)
+        self._previews = whole_number("previews", previews, least=0)
         self._undrawn, self._silent = False, False
 
     @property
@@ -121,12 +130,23 @@ class Monitor(PredictionCallback):
             with self._folders.writing(), done.folder(self._folders.root).draft() as draft:
                 about: dict[str, Any] = {"tag": done.tag, "step": done.step, "heading": _heading(done)}
                 self._show(done, ReportWriter(trainer.loggers, draft, card=done.findings, **about))
+            with self._folders.writing():
+                self._publish(done, done.folder(self._folders.root))
+
+    def _publish(self, done: Pass, folder: OwnFolder) -> None:
+        """What the viewer needs, from all that is in the pass's folder by now."""
+        try:
+            if self._needs_inputs and self._previews:
+                store_previews(folder, self._previews, partial(done.previews, normalisation=self._normalisation))
+        finally:  # a dataset that cannot be read again must not cost the report
+            with folder.draft() as draft:
+                write_report(folder.path, draft)
 
     def _show(self, done: Pass, writer: ReportWriter) -> None:
         writer.say(CAVEATS, *on_caveats({"partial": done.table.partial}), *done.table.caveats)
         if len(done.table):
             self._draw(done, writer)
-        writer.flush()
+        writer.flush(report=False)
 
 
 def _heading(done: Pass) -> str:

@@ -16,6 +16,7 @@ from torch import Tensor
 from lit_attrib.callbacks.ranks import Gathered, gather
 from lit_attrib.callbacks.recorder import Recorder
 from lit_attrib.callbacks.rows import Evidence, Rows, caveats_of, settled, tabulate
+from lit_attrib.causes.labelled import _preview
 from lit_attrib.compat import datamodule_of
 from lit_attrib.isolation import seeded
 from lit_attrib.metrics.graded import Graded, grade
@@ -24,6 +25,7 @@ from lit_attrib.samples import batches
 from lit_attrib.storage.describe import digest
 from lit_attrib.storage.folders import OwnFolder
 from lit_attrib.storage.results import TABLE, made_anew
+from lit_attrib.storage.stored import Preview
 from lit_attrib.storage.table import PredictionTable
 
 log = logging.getLogger(__name__)
@@ -59,6 +61,7 @@ class Pass:
     features_from: str | None = None
     findings: Card = field(default_factory=Card)  # of all the callbacks that share this pass
     _folders: dict[Path, OwnFolder] = field(default_factory=dict)
+    _previews: dict[int, Preview] = field(default_factory=dict)
 
     @cached_property
     def graded(self) -> list[Graded]:
@@ -76,6 +79,14 @@ class Pass:
         if self.inputs is not None:
             return self.inputs.get(index)
         return None if index < 0 else batches.input_of(self.dataset[index])
+
+    def previews(self, indices: list[int], normalisation: Any = None) -> dict[int, Preview]:
+        """Of those samples that can be had. The callbacks of a pass share them, so that each is read once."""
+        undo = normalisation or batches.normalisation(self.dataset)
+        for index in indices:
+            if (normalisation or index not in self._previews) and (sample := self.input(index)) is not None:
+                self._previews[index] = _preview(sample, undo)
+        return {index: self._previews[index] for index in indices if index in self._previews}
 
     def folder(self, root: Path) -> OwnFolder:
         """This pass's own folder under `root`, which holds its table. No earlier one is ever reused."""

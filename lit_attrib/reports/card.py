@@ -4,6 +4,7 @@ import math
 import re
 import textwrap
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from matplotlib.font_manager import findfont
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
@@ -40,6 +41,14 @@ class Card:
         for heading, sentences in self._said.values():
             sections.setdefault(heading, []).extend(sentence for sentence in sentences if sentence not in general)
         return {heading: sentences for heading, sentences in sections.items() if sentences}
+
+    def findings(self) -> list[dict[str, Any]]:
+        """For findings.json, where each keeps its subject so that the viewer can lead to its evidence."""
+        return [
+            {"subject": subject, "heading": heading, "sentences": list(sentences)}
+            for subject, (heading, sentences) in self._said.items()
+            if sentences
+        ]
 
     def markdown(self, escape: Callable[[str], str]) -> str:
         blocks = []

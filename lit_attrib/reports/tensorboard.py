@@ -1,5 +1,6 @@
 """TensorBoard's board, and what only it can show: charts of several scalars and histograms."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -11,6 +12,8 @@ from lit_attrib.reports.boards import Rows
 from lit_attrib.reports.card import TAG, Card, as_text
 
 _CHARTED: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()  # all that share a writer share its one layout
+
+_UNBROKEN = 18  # letters of a cell; longer text may wrap
 
 _PASS = r"^(val|test)_([\w-]+_)?"
 _LOADER = r"(/dataloader_idx_\d+)?$"
@@ -63,7 +66,9 @@ class TensorBoard:
         self.events.add_image(tag, pixels, step, dataformats="HWC")
 
     def table(self, tag: str, header: Sequence[str], rows: Rows, step: int) -> None:
-        lines = [list(map(_cell, header)), ["---"] * len(header), *(map(_cell, row) for row in rows)]
+        cells = [list(map(_cell, row)) for row in rows]
+        headings = [_heading(name, [row[column] for row in cells]) for column, name in enumerate(header)]
+        lines = [headings, ["---"] * len(header), *(map(as_text, row) for row in cells)]
         self.events.add_text(tag, "\n".join(f"| {' | '.join(line)} |" for line in lines), step)
 
     def findings(self, card: Card, step: int) -> None:
@@ -90,7 +95,17 @@ class TensorBoard:
 def _cell(value: Any) -> str:
     if isinstance(value, float):
         return "n/a" if np.isnan(value) else f"{value:.3f}"
-    return as_text(str(value))
+    return str(value)
+
+
+def _heading(name: str, cells: Sequence[str]) -> str:
+    """TensorBoard breaks a crowded table's cells anywhere, even in a number, but never a line of preformatted text.
+
+    So a heading of that kind, a word to a line and padded, keeps its column wide enough.
+    """
+    width = min(max(map(len, cells), default=0), _UNBROKEN) + 1
+    lines = "\n".join(word.center(width) for word in re.split("[_ ]", str(name)))
+    return f"<pre>{as_text(lines)}</pre>"
 
 
 def _layout(subjects: Collection[str]) -> dict[str, dict[str, list]]:

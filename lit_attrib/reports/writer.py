@@ -16,10 +16,12 @@ from lit_attrib.exceptions import one_line
 from lit_attrib.reports.boards import AnyLogger, Board, MLflow, Rows, WeightsAndBiases
 from lit_attrib.reports.card import FINDINGS, Card
 from lit_attrib.reports.tensorboard import TensorBoard
+from lit_attrib.storage import stored
 from lit_attrib.storage.files import PathLike, atomic_write
 from lit_attrib.storage.folders import OwnFolder
-from lit_attrib.storage.results import new_folder
+from lit_attrib.storage.results import new_folder, write_figures
 from lit_attrib.storage.text import write_csv
+from lit_attrib.viewer.page import write_report
 
 _MOST_ROWS = 100  # of a table on a board; its file has them all
 # By the name of a logger's class, which both of Lightning's namespaces have.
@@ -109,12 +111,19 @@ class ReportWriter:
         for board in self.tensorboards:
             board.histogram(self._tag(name), values, self._step)
 
-    def flush(self) -> None:
-        """Write findings.md and show the findings, if anything was said since the last call."""
+    def flush(self, *, report: bool = True) -> None:
+        """Store and show the findings, if anything was said since the last call.
+
+        With `report`, report.html is written too, from all results that lie beside the findings by now.
+        """
         if self._has_news:
             self._has_news = False
             with atomic_write(self._findings) as draft:
                 draft.write_bytes(self.card.document().encode())
+            findings = {"findings": self.card.findings()}
+            write_figures(stored.file_of(stored.FINDINGS, self._findings.parent), stored.FINDINGS, findings)
+            if report:
+                write_report(self._findings.parent)
             for board, card in self._boards.items():
                 with _outliving_the_logger():
                     if card.sections():

@@ -15,13 +15,14 @@ from lit_attrib.reports.card import FINDINGS
 from lit_attrib.storage.files import is_remote
 from lit_attrib.storage.folders import OwnFolder
 from lit_attrib.storage.results import CONFIG, RESULTS, TABLE, claim_folder, holds_any
+from lit_attrib.viewer.page import REPORT
 
 log = logging.getLogger(__name__)
 
 # All that a run may write into its folder. Other things, such as a job's log or a bank, can lie beside it.
 PRODUCTS = (
     *(RESULTS, TABLE, "model.ckpt", "ground_truth.pt", "scores", "figures", "diagnostics", "behavior", "checkpoints"),
-    *("events.out.*", "hparams.yaml", "csv", "wandb", FINDINGS),
+    *("events.out.*", "hparams.yaml", "csv", "wandb", FINDINGS, "findings.json", REPORT),
 )
 
 

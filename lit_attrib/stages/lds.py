@@ -1,5 +1,7 @@
 """Judge each attributor's scores against the bank."""
 
+from lit_attrib.capture.sources import query_source
+from lit_attrib.causes.queries import stored_leaderboard
 from lit_attrib.datamodeling import score
 from lit_attrib.datamodeling.score import ranked
 from lit_attrib.datamodeling.truth import ground_truth
@@ -36,6 +38,8 @@ def lds(run: Run) -> None:
         run.writer.scalars({"lds_summary/ceiling": run.results["ceiling"]})
         show_frame(run.writer, "lds_summary/leaderboard", ranking)
         run.writer.figure("lds_summary/attributors", leaderboard_figure(ranking))
+        datasets = run.loop.source.loader.dataset, query_source(run.data, run.make_module()).loader.dataset
+        stored_leaderboard(ranking, results, run.scores, truth, *datasets).write(run.writer.folder)
 
 
 def check_subsets(run: Run) -> None:

@@ -36,9 +36,9 @@ class OwnFolder:
 
     @contextmanager
     def draft(self) -> Iterator[Path]:
-        """An empty local folder. The files that the block leaves there move into this one, also after an error."""
+        """An empty local folder of the same name. What the block leaves there moves here, also after an error."""
         try:
-            with draft_beside(self.path / "draft") as draft:
+            with draft_beside(self.path / (self.path.absolute().name or "draft")) as draft:
                 draft.mkdir()
                 try:
                     yield draft

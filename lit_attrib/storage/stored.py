@@ -1,6 +1,6 @@
-"""The stored form of a curation, a gain, a blame or an audit: one JSON file that holds all it takes to draw them.
+"""The stored form of a result such as a curation or a blame: one JSON file that holds all it takes to draw it.
 
-Nothing here needs torch, so that a viewer can read these files.
+Nothing here needs torch, and pandas is imported late, so that the viewer can read these files at once.
 """
 
 import base64
@@ -9,23 +9,31 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import pandas as pd
 from PIL import Image
 
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.storage.files import Format, PathLike, as_address, atomic_write
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 CURATION = Format("lit_attrib.curation", 1)
 GAIN = Format("lit_attrib.gain", 1)
 BLAME = Format("lit_attrib.blame", 1)
 AUDIT = Format("lit_attrib.audit", 1)
+WORST = Format("lit_attrib.worst", 1)
+LDS = Format("lit_attrib.lds", 1)
+PREVIEWS = Format("lit_attrib.previews", 1)
+FINDINGS = Format("lit_attrib.findings", 1)
 
 Preview = Image.Image | str  # a sample's thumbnail, or the start of its text
 MOST_PREVIEWS = 1000  # of one set of samples
-_PNG = "data:image/png;base64,"
+PASS_PREVIEWS = 500  # of a pass, by default
+THUMBNAIL, LETTERS = 96, 2000  # the most pixels a side of a preview, and the most letters
+_TINY = 48  # pixels a side, up to which JPEG saves little and its flaws show
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +45,7 @@ class StoredResult:
 
     kind: Format
     figures: dict[str, Any] = field(default_factory=dict)
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict, repr=False)
+    tables: "dict[str, pd.DataFrame]" = field(default_factory=dict, repr=False)
     previews: dict[str, dict[int, Preview]] = field(default_factory=dict, repr=False)
 
     def write(self, folder: Path) -> None:
@@ -46,7 +54,7 @@ class StoredResult:
             "figures": self.figures,
             "tables": {name: _columns(frame) for name, frame in self.tables.items()},
             "previews": {
-                name: {index: _encoded(preview) for index, preview in own.items()}
+                name: {index: _encoded(preview, lossy=self.kind in (PREVIEWS, LDS)) for index, preview in own.items()}
                 for name, own in self.previews.items()
             },
         }
@@ -82,26 +90,40 @@ def read_json(path: PathLike, kind: Format) -> dict[str, Any]:
     return content
 
 
-def data_uri(picture: Image.Image) -> str:
-    picture.save(content := io.BytesIO(), "PNG")
-    return _PNG + base64.b64encode(content.getvalue()).decode()
+def data_uri(picture: Image.Image, *, lossy: bool = False) -> str:
+    kind = "jpeg" if lossy and max(picture.size) > _TINY and picture.mode in ("RGB", "L") else "png"
+    picture.save(content := io.BytesIO(), kind, quality=85)
+    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
-def _columns(frame: pd.DataFrame) -> dict[str, list[Any]]:
+def small_uri(content: bytes) -> str:
+    """A preview of the picture whose file has this content."""
+    picture = _opened(content)
+    picture.thumbnail((THUMBNAIL, THUMBNAIL), Image.Resampling.BOX)
+    return data_uri(picture, lossy=True)
+
+
+def _opened(content: bytes) -> Image.Image:
+    return Image.open(io.BytesIO(content), formats=["PNG", "JPEG"]).copy()
+
+
+def _columns(frame: "pd.DataFrame") -> dict[str, list[Any]]:
     """JSON has neither NaN nor infinity, so those are null."""
     defined = frame.notna() & ~frame.isin([np.inf, -np.inf])
     return {str(name): frame[name].astype(object).where(defined[name], None).tolist() for name in frame}
 
 
-def _frame(columns: Mapping[str, list[Any]]) -> pd.DataFrame:
+def _frame(columns: Mapping[str, list[Any]]) -> "pd.DataFrame":
+    import pandas as pd
+
     return pd.DataFrame({name: [np.nan if one is None else one for one in own] for name, own in columns.items()})
 
 
-def _encoded(preview: Preview) -> dict[str, str]:
-    return {"text": preview} if isinstance(preview, str) else {"picture": data_uri(preview)}
+def _encoded(preview: Preview, *, lossy: bool) -> dict[str, str]:
+    return {"text": preview} if isinstance(preview, str) else {"picture": data_uri(preview, lossy=lossy)}
 
 
 def _decoded(entry: Mapping[str, str]) -> Preview:
     if "text" in entry:
         return str(entry["text"])
-    return Image.open(io.BytesIO(base64.b64decode(entry["picture"].removeprefix(_PNG))), formats=["PNG"]).copy()
+    return _opened(base64.b64decode(entry["picture"].partition(",")[2]))

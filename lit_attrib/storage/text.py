@@ -10,6 +10,7 @@ from pathvalidate import sanitize_filename
 from lit_attrib.storage.files import PathLike, atomic_write
 
 _FORMULA = re.compile(r"(?![+-][\d.]+$)[=+\-@\t\r]")
+_OUR_SUFFIXES = (".csv", ".html", ".json", ".md", ".png", ".safetensors")
 
 
 def write_csv(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -27,7 +28,7 @@ def folder_names(names: Sequence[str]) -> list[str]:
     for number, name in enumerate(names):
         folder = str(sanitize_filename(name, "_", max_len=100)).strip(". ")
         # Our own files lie beside these folders.
-        if folder != name or not folder or folder.lower().endswith((".csv", ".md", ".png", ".safetensors")):
+        if folder != name or not folder or folder.lower().endswith(_OUR_SUFFIXES):
             folder = f"{folder}-{number}"
         while folder.casefold() in taken:
             folder = f"{folder}-{number}"

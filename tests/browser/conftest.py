@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from lit_attrib import Diagnostics
 from lit_attrib.run import main
-from tests.browser.viewer import chromium, tensorboard
+from tests.browser.viewer import chromium, new_page, tensorboard
 from tests.callbacks.helpers import Echo, overconfident, rows
 from tests.toys import QUIET
 
@@ -39,9 +39,21 @@ def logdir(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def page(logdir):
+def browser():
     expect.set_options(timeout=30_000)
-    with tensorboard(logdir) as address, chromium() as page:
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="session")
+def address(logdir):
+    with tensorboard(logdir) as address:
+        yield address
+
+
+@pytest.fixture(scope="session")
+def page(browser, address):
+    with new_page(browser) as page:
         # The server answers before it has read the runs, and a page opened then would stay half empty.
         deadline = time.monotonic() + 30
         while len(page.request.get(f"{address}data/plugin/text/tags").json()) < len(RUNS) + 1:

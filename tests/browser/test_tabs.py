@@ -82,3 +82,18 @@ def test_hparams_has_every_experiment_with_its_own_figures(tab, logdir):
     figures["behavior"] = results(logdir, "behavior")["behavior"]["failure_rate"]
     for name, figure in figures.items():
         expect(table.get_by_role("row", name=re.compile(f"^{name} .* {figure:#.5g}"))).to_be_visible()
+
+
+def test_no_number_in_a_table_is_broken_across_lines(tab, page):
+    dashboard = tab("text", "tf-text-dashboard")
+    lines = """cell => {
+        const text = document.createRange();
+        text.selectNode(cell.firstChild);
+        return text.getClientRects().length;
+    }"""
+    for name in ("lds_summary", "val_classification", "val_behavior"):
+        numbers = group(dashboard, name).locator("td td:visible").filter(has_text=re.compile(r"^-?\d+\.\d+$"))
+        expect(numbers.first).to_be_visible()
+        assert set(numbers.evaluate_all(f"cells => cells.map({lines})")) == {1}
+        numbers.last.scroll_into_view_if_needed()
+        expect(numbers.last).to_be_in_viewport()

@@ -66,7 +66,8 @@ def readers_names(monkeypatch, tmp_path, one_core, no_pictures):
 
 
 @pytest.mark.filterwarnings("ignore:register counts only in the model_conf")
-@pytest.mark.parametrize("page", [page for page in PAGES if "```python" in text_of(page)])
+# The tutorial downloads its backbone, and `make test-package` follows it.
+@pytest.mark.parametrize("page", [page for page in PAGES if "```python" in text_of(page) and page != "tutorial"])
 def test_the_pages_code_runs(page, readers_names, run):
     own = "model=custom model._target_=tests.toys.Toy data=custom data._target_=tests.toys.Blobs stages=fit"
     for epochs, name in enumerate(["old", "new"] if "runs/old" in text_of(page) else [], start=1):

@@ -1,6 +1,7 @@
 """What the pages point to is there, and what is there is on a page."""
 
 import re
+import runpy
 import shlex
 
 import pytest
@@ -44,8 +45,15 @@ def test_links_lead_somewhere(page):
 def test_every_page_export_and_config_key_is_listed():
     contents = text_of("README").replace("(docs/", "(") + text_of("architecture")
     assert [page for page in PAGES if page != "README" and f"({page}.md)" not in contents] == []
-    assert [name for module in MODULES[:5] for name in module.__all__ if f"`{name}`" not in text_of("api")] == []
+    entries = set(re.findall(r"^::: (\S+)", text_of("api"), re.MULTILINE))
+    listed = [module for module in MODULES[:5] if module.__name__ not in entries]
+    assert {f"{module.__name__}.{name}" for module in listed for name in module.__all__} - entries == set()
     words = set(re.findall(r"\w+", MANUAL))
     passed_on = ("experiment/", "trainer/", "logger/", "model/convnext")  # Lightning's and transformers' own arguments
     own = [key for option, keys in config_keys().items() if not option.startswith(passed_on) for key in keys]
     assert {key for key in own if key.rpartition(".")[2] not in words} == set()
+
+
+def test_the_notebook_is_the_tutorial():
+    made = runpy.run_path(str(ROOT / "docs" / "notebook.py"))
+    assert made["NOTEBOOK"].read_text(encoding="utf-8") == made["notebook"](), "Run `make docs`."

@@ -78,3 +78,18 @@ def test_the_main_job_runs_in_an_empty_folder(call):
 def test_a_missing_extra_names_its_install_command(call, arguments, extra):
     message = call("python", "-m", "lit_attrib.run", *arguments.split(), status=1)
     assert f"pip install '.[{extra}]'" in message and "Traceback" not in message
+
+
+def test_the_tutorial_leads_to_a_better_model_that_the_tab_finds(call):
+    """Last, because it installs an extra."""
+    call("pip", "install", "--no-compile", "--constraint", ROOT / "constraints.txt", "lit-attrib[hf]")
+    cells = json.loads((ROOT / "examples" / "tutorial.ipynb").read_text(encoding="utf-8"))["cells"]
+    code = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+    Path("tutorial.py").write_text("\n".join(code), encoding="utf-8")
+    assert "The edits helped." in call("python", "tutorial.py")
+    program = """
+from tensorboard import default
+from tensorboard.plugins.base_plugin import TBContext
+print(*(plugin(TBContext(logdir="logs")).is_active() for plugin in default.get_dynamic_plugins()))
+"""
+    assert call("python", "-c", program).split() == ["True"]
