@@ -103,7 +103,6 @@ class Pass:
         """As the dataset has it, or else as far as it was kept."""
         return self.input(index) if self.inputs is not None or index < 0 else self.dataset[index]
 
-
     def previews(self, indices: list[int], normalisation: Any = None) -> dict[int, Preview]:
         """Of those samples that can be had. The callbacks of a pass share them, so that each is read once."""
         undo = normalisation or batches.normalisation(self.dataset)
