@@ -12,7 +12,7 @@ from lit_attrib.storage.files import Format, local_copy
 from lit_attrib.storage.results import TABLE
 from lit_attrib.viewer.logs import Folder
 
-FORMAT = Format("lit_attrib.predictions", 2)
+FORMAT = Format("lit_attrib.predictions", 3)
 MOST_ROWS = 1_000_000  # each label of a multi-label row counts as a row
 _BLOCK = 2**18  # logits at a time, so that a block stays in the processor's cache
 _SOURCE_LETTERS = 80
