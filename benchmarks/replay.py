@@ -5,7 +5,7 @@
 `other-seed` scores a replay under another seed than the subsets', which is what a user meets who retrains. `peers`
 gives each peer the very model that replay ends with, and the damping that scores best on this very ground truth.
 `chaos` trains on all data from initial weights that are moved by 1e-5, and sets the spread of such fits beside that of
-the subsets. `cost` times replay beside a plain Trainer fit. The language model needs --text, such as Tiny Shakespeare.
+the subsets. `lds` also times replay beside a plain fit. The language model needs --text, such as Tiny Shakespeare.
 """
 
 import argparse
@@ -166,8 +166,21 @@ def bank(setting: Setting) -> str:
 
 
 def of_replay(setting: Setting) -> str:
-    result = lds(setting.replay(setting.loop), setting.truth())
-    return f"{result.mean:.3f}, from {result.interval[0]:.3f} to {result.interval[1]:.3f}"
+    """With what it costs, in processor time on one thread."""
+    truth, module = setting.truth(), setting.make_module()
+    with quiet_lightning():
+        _, fit = timed(setting.make_trainer(**QUIET).fit, module, setting.train)
+    (scores, of_all), (_, of_one) = (timed(setting.replay, setting.loop, queries) for queries in (None, 1))
+    result = lds(scores, truth)
+    return (
+        f"{result.mean:.3f}, from {result.interval[0]:.3f} to {result.interval[1]:.3f}. A plain fit takes {fit:.1f} s; "
+        f"one query takes {of_one / fit:.1f} fits, and {scores.values.shape[1]} take {of_all / fit:.1f}"
+    )
+
+
+def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    start = time.process_time()
+    return function(*arguments), time.process_time() - start
 
 
 def other_seed(setting: Setting) -> str:
@@ -284,18 +297,8 @@ def peers(setting: Setting) -> str:
     return ", ".join(f"{name} {mean:.3f}" for name, mean in best.items())
 
 
-def cost(setting: Setting) -> str:
-    _ = setting.loop.retrainer
-    start = time.perf_counter()
-    with quiet_lightning():
-        setting.make_trainer(**QUIET).fit(setting.make_module(), setting.train)
-    fit = time.perf_counter() - start
-    one, eight = (setting.replay(setting.loop, queries).details["seconds"] / fit for queries in (1, 8))
-    return f"a plain fit takes {fit:.1f} s; one query takes {one:.1f} fits, and 8 take {eight:.1f}"
-
-
 PEERS = {"ekfac": kronfluence_ekfac, "trak": dattri_trak, "cg": dattri_influence}
-STEPS = {"bank": bank, "lds": of_replay, "other-seed": other_seed, "peers": peers, "chaos": chaos, "cost": cost}
+STEPS = {"bank": bank, "lds": of_replay, "other-seed": other_seed, "peers": peers, "chaos": chaos}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from lit_attrib.attribution.curvature import weights_and_slopes
 from lit_attrib.attribution.influence import influence
 from lit_attrib.attribution.kernel_ensemble import EXTRA_MODELS, kernel_ensemble
 from lit_attrib.attribution.problem import AttributionProblem
@@ -32,6 +31,8 @@ def auto(problem: AttributionProblem, *, extra_models: int | None = None) -> Ten
 
 def _choose(problem: AttributionProblem) -> tuple[Callable[..., Tensor], int | None, str]:
     groups, samples = problem.gradients.groups, len(problem.train)
+    if problem.recipe is None and groups.large and _is_plain_classifier(problem):
+        return kernel_ensemble, 0, f"{groups.size:,} parameters are too many for influence, and there is no loop="
     if problem.recipe is None:
         return influence, None, "the better methods train extra models, which needs loop="
     if problem.retrainer.design.paired:
@@ -42,9 +43,14 @@ def _choose(problem: AttributionProblem) -> tuple[Callable[..., Tensor], int | N
         return influence, None, "the model is linear, and is not the end of an SGD fit, which unrolled follows"
     if not problem.gradients.loss.is_cross_entropy:
         return influence, None, "the loss is no cross-entropy of classes, and influence follows any loss exactly"
-    weights, _ = weights_and_slopes(problem)
-    if not torch.allclose(weights, weights[0]):
+    if not _is_plain_classifier(problem):
         return influence, None, "the samples count unequally in training, and influence follows their weights exactly"
     models = max(_FEWEST_MODELS, min(EXTRA_MODELS, samples // _SAMPLES_PER_MODEL, _BUDGET // (groups.size * samples)))
     size = f"{groups.size:,} parameters on {samples:,} samples can afford {models} extra models"
     return kernel_ensemble, models, f"a network ends somewhere else in every fit, and {size}"
+
+
+def _is_plain_classifier(problem: AttributionProblem) -> bool:
+    """Whether its loss is a cross-entropy of classes in which all samples count alike."""
+    source = problem.gradients
+    return source.loss.is_cross_entropy and torch.allclose(weights := source.cross_entropy_weights, weights[0])

@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from lit_attrib.attribution.gradients import Gradients
 from lit_attrib.attribution.kernels import CURVATURE_ROWS, sample_rows
 from lit_attrib.attribution.problem import AttributionProblem
-from lit_attrib.attribution.source import Quantity
+from lit_attrib.attribution.source import Quantity, level_weights
 from lit_attrib.capture.losses import OutputLoss, Scored, named_loss
 from lit_attrib.samples.samples import Batch
 from lit_attrib.tasks import Predictions, SingleLabel, in_full_precision, widened
@@ -67,7 +67,7 @@ def weights_and_slopes(problem: AttributionProblem) -> tuple[Tensor, Tensor]:
         with torch.enable_grad():
             logits = widened(predictions.logits).requires_grad_()
             (gradients,) = torch.autograd.grad(loss.function(replace(predictions, logits=logits)).sum(), logits)
-        return shares * _level_weights(loss, predictions), shares * _slopes(gradients.cpu(), predictions)
+        return shares * level_weights(loss, predictions), shares * _slopes(gradients.cpu(), predictions)
     predictions = problem.train_predictions()
     gradients = torch.cat([_output_gradients(loss.score(batch), batch).detach().cpu() for batch in _scored(problem)])
     slopes, plain = _slopes(gradients, predictions), torch.sigmoid(-predictions.margin()).cpu().nan_to_num(1)
@@ -83,17 +83,11 @@ def _slopes(gradients: Tensor, predictions: Predictions) -> Tensor:
     return -gradients.gather(1, labels[:, None])[:, 0] if gradients.shape == logits.shape else gradients.norm(dim=1)
 
 
-def _level_weights(loss: OutputLoss, predictions: Predictions) -> Tensor:
-    """With equal logits a cross-entropy is its weight times log(classes), whatever the weights and the smoothing."""
-    level = replace(predictions, logits=torch.zeros_like(predictions.logits))
-    return loss.function(level).cpu() / math.log(level.per_sample().outputs.shape[1])
-
-
 def _logits_and_weights(problem: AttributionProblem) -> tuple[Tensor, Tensor]:
     loss = problem.gradients.loss
     assert isinstance(loss, OutputLoss)
     predictions = loss.evaluator.joined_predictions(problem.train)
-    return predictions.per_sample().outputs.cpu(), problem.gradients.shares * _level_weights(loss, predictions)
+    return predictions.per_sample().outputs.cpu(), problem.gradients.shares * level_weights(loss, predictions)
 
 
 def _of_cross_entropy(problem: AttributionProblem, seed: int, most: int | None) -> Quantity:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
+from itertools import chain
 from typing import Self
 
-import torch
 from torch import Tensor
 
 BLOCK_ROWS = 1024
@@ -25,9 +25,16 @@ class Gradients:
         return len(self.terms[0][0])
 
     @classmethod
-    def join(cls, parts: Iterable[Self]) -> Self:
-        by_term = zip(*(part.terms for part in parts), strict=True)
-        return cls([[torch.cat(factor) for factor in zip(*term, strict=True)] for term in by_term])
+    def join(cls, parts: Iterable[Self], rows: int) -> Self:
+        """Of `rows` rows in all. Each part is copied as it comes, so that the whole is never held twice."""
+        terms: list[list[Tensor]] = []
+        start = 0
+        for part in parts:
+            terms = terms or [[factor.new_empty(rows, factor.shape[1]) for factor in term] for term in part.terms]
+            for whole, factor in zip(chain(*terms), chain(*part.terms), strict=True):
+                whole[start : start + len(part)] = factor
+            start += len(part)
+        return cls(terms)
 
     def __getitem__(self, rows: slice) -> "Gradients":
         return Gradients([[factor[rows] for factor in term] for term in self.terms])
@@ -43,7 +50,7 @@ class Gradients:
 
     def squares(self) -> Tensor:
         """Each row's squared norm."""
-        return reduce(Tensor.add, (reduce(Tensor.mul, (f.square().sum(dim=1) for f in term)) for term in self.terms))
+        return reduce(Tensor.add, (reduce(Tensor.mul, (f.norm(dim=1) ** 2 for f in term)) for term in self.terms))
 
     def inner(self, other: "Gradients") -> Tensor:
         """All inner products: (rows, other's rows)."""

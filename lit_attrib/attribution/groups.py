@@ -15,6 +15,7 @@ from lit_attrib.samples.samples import Samples
 _SAMPLES = 3
 _NUMBERS = 2**25  # in one batch's gradients of one layer
 _REST_BATCH = 8
+LARGE = 2**23  # weights
 _MANY_OUTPUTS = 2**12  # of a sample, from which on a batch's fixed cost is small beside a sample's
 
 
@@ -56,6 +57,12 @@ class ParameterGroups:
     @property
     def size(self) -> int:
         return sum(map(size_of, self.factored.values())) + self.unfactored_size
+
+    @property
+    def large(self) -> dict[str, nn.Module]:
+        """The affine layers among `layered`, if they are together so large that their gradients are best not formed."""
+        affine = {name: layer for name, layer in self.layered.items() if is_affine(layer)}
+        return affine if sum(map(size_of, affine.values())) > LARGE else {}
 
     def with_rest(self, names: Sequence[str], module: nn.Module) -> Self:
         """With the parameters `names`, and the layers that hold them, moved to `rest`."""
@@ -118,16 +125,18 @@ def _call(layer: nn.Module, calls: list[tuple[Tensor, Tensor]], values: Tensor) 
     """The layer's call, if that gives the right gradients: weighted, they must add up to the weighted sum's."""
     if not once_per_sample(calls, len(values)) or not calls[0][1].requires_grad:
         return None
-    (given, output), weights, own = calls[0], torch.arange(1, len(values) + 1).to(values), trainable(layer)
+    # Powers of two, so that weighting adds no rounding where later layers compute in half precision.
+    (given, output), weights, own = calls[0], 2 ** torch.arange(len(values)).to(values), trainable(layer)
     try:
         (gradient,) = torch.autograd.grad(values.sum(), output, retain_graph=True)
-        call = Call(layer, given.detach(), gradient)
-        found = weights.to(gradient) @ call.per_sample()
+        dtype = next(iter(own.values())).dtype  # under autocast, that of neither end
+        call = Call(layer, given.detach().to(dtype if given.is_floating_point() else None), gradient.to(dtype))
+        found = weights.to(call.gradient) @ call.per_sample()
         expected = torch.autograd.grad(weights @ values, list(own.values()), retain_graph=True)
     except (RuntimeError, ValueError):  # its output is unused, or vmap cannot run it
         return None
     wanted = side_by_side(layer, dict(zip(own, expected, strict=True)))
-    tolerance = max(1e-3, 4 * torch.finfo(wanted.dtype).eps)
+    tolerance = max(1e-3, 4 * torch.finfo(output.dtype).eps)
     return call if (found - wanted).norm() <= tolerance * wanted.norm() else None
 
 

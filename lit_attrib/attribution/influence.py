@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from lit_attrib.attribution import source
+from lit_attrib.attribution import projection
 from lit_attrib.attribution.curvature import curvature_rows
 from lit_attrib.attribution.kernels import Directions
 from lit_attrib.attribution.kronecker import RELATIVE_DAMPING, kronecker_products
@@ -27,7 +27,7 @@ def influence(problem: AttributionProblem, *, damping: float | None = None, extr
     The result is the mean over the trained module and `extra_models` subset models (8 given `loop`, else none).
     The full model is surer of itself than the subset models that the scores are to predict.
     """
-    if (size := problem.gradients.groups.unfactored_size) > source.DENSE_WIDTH:
+    if (size := problem.gradients.groups.unfactored_size) > projection.SKETCH_WIDTH:
         log.info("influence: by EK-FAC, because %s parameters lie outside plain linear layers.", f"{size:,}")
         return ekfac(problem, damping=damping, extra_models=extra_models)
     return _averaged(_exact_products, problem, damping, extra_models)

@@ -1,10 +1,11 @@
 """The kernel ensemble. Each subset model stands for a kernel regression, in which a sample's effect has a closed form.
 
-The constants were chosen on MNIST banks of another seed than any reported, and all optima were flat.
+The constants were chosen on MNIST banks of another seed than any reported, and all optima were flat. What differs for
+a large model on its own was chosen on a small BERT and SST-2.
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -27,8 +28,6 @@ log = logging.getLogger(__name__)
 
 EXTRA_MODELS = 64
 _OBSERVED = 3000  # the narrowest leads of a subset; wider ones are so noisy that they decide next to nothing
-
-
 _ANY_MODEL = 1e-9  # the weight of the other side's models, which matters for a sample that all or none trained on
 
 
@@ -40,22 +39,24 @@ class HeldOutMargins:
     unseen: Tensor  # and under the others
     rivals: Tensor  # the direction in the logits of its class against those that the others confuse it with
     weights: Tensor  # how much it counts in training, with a mean of 1 among those that count at all
+    alone: bool  # the trained module stands in for the subset models
 
     @classmethod
     def take(cls, problem: AttributionProblem, models: int) -> Self:
+        source = problem.gradients
         margins, counts, confusions, weights = (torch.zeros(()) for _ in range(4))
-        for number, subset in enumerate(problem.subset_models(models)):
+        for subset in _subsets(problem, models):
             inside, predictions = torch.isin(problem.train.indices, subset), problem.train_predictions()
             logits, labels, known = (tensor.cpu() for tensor in predictions.per_sample())
             sides = torch.stack([inside, ~inside]).double() + _ANY_MODEL
             margins, counts = margins + sides * predictions.margin().cpu().nan_to_num(), counts + sides
             confusions = confusions + sides[1, :, None] * logits.softmax(dim=1)
-            if not number or not problem.gradients.loss.is_cross_entropy:  # whose weights are the same for all models
-                weights = weights + known * weights_and_slopes(problem)[0]
+            counted = source.cross_entropy_weights if source.loss.is_cross_entropy else weights_and_slopes(problem)[0]
+            weights = weights + known * counted
         own = F.one_hot(labels, logits.shape[1])
         seen, unseen = margins / counts
         rivals = own - F.normalize(confusions * (1 - own), p=1, eps=1e-300)
-        return cls(seen, unseen, rivals, weights / weights[weights > 0].mean())
+        return cls(seen, unseen, rivals, weights / weights[weights > 0].mean(), not models)
 
     @property
     def typical(self) -> Tensor:
@@ -63,6 +64,8 @@ class HeldOutMargins:
 
     def noise(self, margins: Tensor, samples: Tensor) -> Tensor:
         """In units of the kernel's diagonal. Training holds a margin more loosely the wider and lighter it is."""
+        if self.alone:  # one fit's margins are mostly chance
+            margins = margins - self.seen[samples] + self.typical
         typical, each = (F.softplus(margin.clamp(min=0) / 3) for margin in (self.typical, margins))
         return 1.3 * (each - typical - self.weights[samples].log()).clamp(max=30).exp()
 
@@ -73,28 +76,37 @@ class HeldOutMargins:
 
 
 def kernel_ensemble(problem: AttributionProblem, *, extra_models: int = EXTRA_MODELS) -> Tensor:
-    """A sample's mean weight on the query in the subset models' regressions, times the margin that it would add."""
-    whole_number("extra_models", extra_models, least=1)
+    """A sample's mean weight on the query in the subset models' regressions, times the margin that it would add.
+
+    With `extra_models=0` the trained module stands in for them, and no loop is needed.
+    """
+    count = max(1, whole_number("extra_models", extra_models, least=0))
     require_kind(problem.kind, ["classes"], "kernel_ensemble", "Use auto, which takes every task.")
     source = problem.gradients.through(_kernel_layers(problem.gradients.groups))
     margins, total = HeldOutMargins.take(problem, extra_models), torch.zeros(())
     # Hidden layers have adapted to the subset's own samples, which distorts those rows of their kernel.
     trust = 0.5 if len(source.groups.factored) > 1 else 1.0
-    with progress_bar("Kernel ensemble", extra_models) as show:
-        for done, subset in enumerate(problem.subset_models(extra_models), start=1):
+    with progress_bar("Kernel ensemble", count) as show:
+        for done, subset in enumerate(_subsets(problem, extra_models), start=1):
             inside = torch.isin(problem.train.indices, subset)
             weights = _regression_weights(problem, source, margins, (inside & (margins.weights > 0)).nonzero()[:, 0])
             total = total + weights * torch.where(inside, trust, 1.0)[:, None]
             show(done)
-    return total * margins.surprise()[:, None].to(total) / extra_models
+    return total * margins.surprise()[:, None].to(total) / count
+
+
+def _subsets(problem: AttributionProblem, extra_models: int) -> Iterable[Tensor]:
+    return problem.subset_models(extra_models) if extra_models else [problem.train.indices]
 
 
 def _kernel_layers(groups: ParameterGroups) -> ParameterGroups:
-    if not 0 < groups.unfactored_size < groups.size / 2:
+    """The linear layers alone, if they hold most of the parameters. The others' gradients would cost far more."""
+    linear = replace(groups, layered=groups.large, rest={})
+    if not groups.size / 2 < linear.size < groups.size:
         return groups
-    names = listed([*groups.layered, *groups.rest])
+    names = listed([name for name in (*groups.layered, *groups.rest) if name not in linear.layered])
     log.warning("kernel_ensemble leaves out %s, since the linear layers hold most of the parameters.", names)
-    return replace(groups, layered={}, rest={})
+    return linear
 
 
 def _regression_weights(

@@ -1,24 +1,31 @@
 """The per-sample gradients from which the built-in methods are made."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
+from lit_attrib.attribution import projection
 from lit_attrib.attribution.gradients import BLOCK_ROWS, Gradients
 from lit_attrib.attribution.groups import ParameterGroups
-from lit_attrib.attribution.layers import Call, once_per_sample, tapped, trainable
+from lit_attrib.attribution.kernels import CURVATURE_ROWS
+from lit_attrib.attribution.layers import Call, once_per_sample, size_of, tapped, trainable
 from lit_attrib.capture.evaluator import Evaluator
-from lit_attrib.capture.losses import Loss
+from lit_attrib.capture.losses import Loss, OutputLoss
 from lit_attrib.capture.targets import Measure
+from lit_attrib.isolation import seeded
 from lit_attrib.samples.samples import Batch, Samples
-from lit_attrib.tasks import widened
+from lit_attrib.tasks import Predictions, widened
 
-# More parameters than this outside factored layers are projected at random. A prime lines up with no layer's shape.
-DENSE_WIDTH = 8191
+_PROJECTED_NUMBERS = 2**30  # in the large layers' gradients of all the training samples that a method holds at once
+_LARGEST_SHARE = 1 / 32  # of a large layer's size, that its projection keeps
+_COMPONENT_SAMPLES = 128
 
 
 class Quantity(NamedTuple):
@@ -68,6 +75,12 @@ class GradientSource:
     def groups(self) -> ParameterGroups:
         return ParameterGroups.of(self.loss, self._train)
 
+    @cached_property
+    def cross_entropy_weights(self) -> Tensor:
+        """How much each training sample counts in a cross-entropy, which is the same for every model."""
+        assert isinstance(self.loss, OutputLoss)
+        return self.shares * level_weights(self.loss, self.loss.evaluator.joined_predictions(self._train))
+
     def regroup(self, outdated: GroupsOutdated) -> None:
         self.groups = self.groups.with_rest(outdated.names, self.on_train.module)
         vars(self).pop("_signs", None)
@@ -103,19 +116,18 @@ class GradientSource:
         return Quantity(measure.evaluator, measure.arranged(queries), measure.of_batch)
 
     def joined(self, quantity: Quantity) -> Gradients:
-        return Gradients.join(self.blocks(quantity))
+        return Gradients.join(self._gradients(quantity), len(quantity.samples))
 
     def blocks(self, quantity: Quantity) -> Iterator[Gradients]:
         """About a thousand rows at a time."""
         parts: list[Gradients] = []
-        for backward in self.backwards(quantity):
-            terms = [[factor[:, 0] for factor in call.factors()] for call in backward.factored]
-            parts.append(Gradients(terms + ([[self._dense(backward)]] if self.groups.unfactored_size else [])))
-            if sum(map(len, parts)) >= BLOCK_ROWS:
-                yield Gradients.join(parts)
+        for part in self._gradients(quantity):
+            parts.append(part)
+            if (rows := sum(map(len, parts))) >= BLOCK_ROWS:
+                yield Gradients.join(parts, rows)
                 parts = []
         if parts:
-            yield Gradients.join(parts)
+            yield Gradients.join(parts, rows)
 
     def backwards(self, quantity: Quantity) -> Iterator[Backward]:
         groups = self.groups
@@ -171,25 +183,42 @@ class GradientSource:
         )
         return [_weighted(_for_algebra(part), weights) for part in rows]
 
-    def _dense(self, backward: Backward) -> Tensor:
-        pieces = (piece for kind in (map(Call.per_sample, backward.layered), backward.rest) for piece in kind)
-        if self.groups.unfactored_size <= DENSE_WIDTH:
-            return torch.cat(list(pieces), dim=1)
-        # A count sketch: each coordinate is added, with a random sign, to its place modulo the width.
-        sketch, start = torch.zeros(()), 0
-        for piece in pieces:
-            width = piece.shape[1]
-            piece = piece.contiguous().mul_(self._signs[start : start + width])
-            whole, last = piece.tensor_split([width - width % DENSE_WIDTH], dim=1)
-            folded = whole.unflatten(1, (width // DENSE_WIDTH, DENSE_WIDTH)).sum(dim=1)
-            folded[:, : last.shape[1]] += last
-            sketch, start = sketch + folded.roll(start, dims=1), start + width
-        return sketch
+    def _gradients(self, quantity: Quantity) -> Iterator[Gradients]:
+        components = self._components if self.groups.large else {}
+        for backward in self.backwards(quantity):
+            terms = [[factor[:, 0] for factor in call.factors()] for call in backward.factored]
+            yield Gradients(terms + ([[self._dense(backward, components)]] if self.groups.unfactored_size else []))
+
+    def _dense(self, backward: Backward, components: dict[str, list[Tensor]]) -> Tensor:
+        calls, large = dict(zip(self.groups.layered, backward.layered, strict=True)), self.groups.large
+        projected = [projection.on_components(calls.pop(name), components[name]) for name in large]
+        pieces = chain(map(Call.per_sample, calls.values()), backward.rest)
+        if self.groups.unfactored_size - sum(map(size_of, large.values())) <= projection.SKETCH_WIDTH:
+            return torch.cat([*projected, *pieces], dim=1)
+        return torch.cat([*projected, projection.count_sketch(pieces, self._signs)], dim=1)
+
+    @cached_property
+    def _components(self) -> dict[str, list[Tensor]]:
+        """They are taken at the first weights that are asked about, and serve for all others."""
+        large = self.groups.large
+        few = self.descent()._replace(samples=self.loss.arranged(self._train.spread(_COMPONENT_SAMPLES)), weights=None)
+        source = self.through(replace(self.groups, factored={}, layered=large, rest={}))
+        width = _PROJECTED_NUMBERS / min(len(self._train), CURVATURE_ROWS)
+        share = min(_LARGEST_SHARE, width / source.groups.size)
+        with seeded(self._seed):
+            found = projection.principal_components((one.layered for one in source.backwards(few)), share)
+        return dict(zip(large, found, strict=True))
 
     @cached_property
     def _signs(self) -> Tensor:
         bits = torch.randint(2, (self.groups.unfactored_size,), generator=torch.Generator().manual_seed(self._seed))
         return _for_algebra((2.0 * bits - 1).to(self.on_train.module.device))
+
+
+def level_weights(loss: OutputLoss, predictions: Predictions) -> Tensor:
+    """With equal logits a cross-entropy is its weight times log(classes), whatever the weights and the smoothing."""
+    level = replace(predictions, logits=torch.zeros_like(predictions.logits))
+    return loss.function(level).cpu() / math.log(level.per_sample().outputs.shape[1])
 
 
 def _for_algebra(tensor: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
 from lit_attrib import attribute, ground_truth, lds
-from lit_attrib.attribution import kernels, source
+from lit_attrib.attribution import kernels, projection
 from lit_attrib.exceptions import InputError
 from tests.retrain.test_stack import attention, convolutional, normed, tied, toy
 from tests.toys import Toy, blobs, loader, make_loop, margins, smooth_net, trained
@@ -74,7 +74,7 @@ def test_a_sampled_curvature_stays_close(method, monkeypatch):
 def test_projected_gradients_stay_close(monkeypatch):
     run = partial(attribute, "grad_dot", Toy(make_net=convolutional), loader(24), loader(5, seed=1))
     exact = run().values
-    monkeypatch.setattr(source, "DENSE_WIDTH", 100)
+    monkeypatch.setattr(projection, "SKETCH_WIDTH", 100)
     assert not torch.equal(run().values, exact)
     assert agreement(run().values, exact) == pytest.approx((1, 1), abs=0.15)
 

@@ -12,10 +12,13 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lit_attrib import attribute, ground_truth, lds, load_scores
 from lit_attrib.attribution import attribute as solving
-from lit_attrib.attribution import kernel_ensemble, kronecker, source, unrolled
+from lit_attrib.attribution import groups, kernel_ensemble, kronecker, projection, source, unrolled
 from lit_attrib.attribution.gradients import Gradients
 from lit_attrib.attribution.kernel_ensemble import levelling
+from lit_attrib.attribution.layers import Call
+from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.exceptions import InputError
+from lit_attrib.tasks import SingleLabel
 from tests.attribution.test_methods import QX, QY, X, Y, agreement, formula, jacobian, linear, weighted
 from tests.retrain.test_stack import attention, convolutional, normed, tied, toy
 from tests.toys import Toy, loader, make_loop, smooth_net, trained
@@ -85,7 +88,7 @@ def test_heavily_damped_ekfac_misses_no_parameter(make_net, monkeypatch, caplog)
 
 
 def test_influence_turns_to_ekfac_rather_than_project(monkeypatch):
-    monkeypatch.setattr(source, "DENSE_WIDTH", 7)
+    monkeypatch.setattr(projection, "SKETCH_WIDTH", 7)
     module = Toy(make_net=convolutional)
     assert torch.equal(*(attribute(name, module, loader(24), QUERIES).values for name in ("influence", "ekfac")))
 
@@ -242,3 +245,55 @@ def test_scores_in_blocks_equal_those_in_one_piece(tmp_path, monkeypatch):
     monkeypatch.setattr(solving, "_BYTES", 2**50)
     with pytest.raises(InputError, match=r"24 x 11 scores do not fit in memory\. Pass path="):
         run()
+
+
+class Tokens(nn.Module):
+    """Its first layer sees three places of each sample, which all lie in a plane."""
+
+    def __init__(self, autocast=False):
+        super().__init__()
+        self.each, self.norm, self.head, self.autocast = nn.Linear(12, 12), nn.LayerNorm(12), nn.Linear(12, 3), autocast
+        self.register_buffer("plane", torch.randn(2, 12))
+
+    def forward(self, x):
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.autocast):
+            hidden = self.each(x.unfold(1, 2, 1)[:, :3] @ self.plane)
+            return self.head(self.norm(hidden.to(x)).tanh().mean(dim=1)).to(x)
+
+
+def test_the_components_of_a_large_layer_keep_the_gradients_that_lie_in_them(monkeypatch):
+    monkeypatch.setattr(groups, "LARGE", 100)
+    monkeypatch.setattr(source, "_LARGEST_SHARE", 1)
+    module = toy(Tokens, training_step=weighted)().double()
+    torch.testing.assert_close(
+        attribute("grad_dot", module, loader(24), QUERIES).values, formula("grad_dot", module, 0)
+    )
+    inputs, at_outputs = (torch.randn(20, 5, rank) @ torch.randn(rank, 12) for rank in (2, 3))
+    call = Call(module.net.each, inputs, at_outputs)
+    short = projection.on_components(call, projection.principal_components([[call]], 1 / 16)[0])
+    assert short.shape == (20, 9)
+    torch.testing.assert_close(short @ short.T, call.per_sample() @ call.per_sample().T, rtol=1e-3, atol=0.1)
+
+
+def test_auto_takes_a_large_classifier_alone_for_a_kernel_regression(monkeypatch):
+    monkeypatch.setattr(groups, "LARGE", 100)
+    monkeypatch.setattr(source, "_LARGEST_SHARE", 1)
+    module = toy(Tokens)().double()
+    scores = attribute("auto", module, loader(24), QUERIES)
+    module.net.norm.requires_grad_(False)
+    logits = [module(x.double()) for x in (X, QX)]
+    margins, of_queries = (SingleLabel().margin(one, y) for one, y in zip(logits, (Y, QY), strict=True))
+    others = logits[0].scatter(1, Y[:, None], -torch.inf).sort(dim=1, descending=True).values[:, :2]
+    rows = jacobian(module, torch.cat([margins, others[:, 0] - others[:, 1]]))
+    typical = margins.median()
+    leads = torch.cat([typical.expand(24), typical + others.logsumexp(dim=1) - others[:, 1]])
+    noise = 1.3 * (F.softplus(leads.clamp(min=0) / 3) - F.softplus(typical.clamp(min=0) / 3)).exp()
+    kernel = rows @ rows.T + (noise * rows[:24].square().sum(dim=1).mean()).diag()
+    weights = torch.linalg.solve(kernel, rows @ jacobian(module, of_queries).T)[:24]
+    assert scores.details["method"] == "kernel_ensemble"
+    torch.testing.assert_close(scores.values, weights * F.softplus(typical - 1 - margins, beta=0.4)[:, None] / 2)
+
+
+def test_layers_under_autocast_need_no_backward_pass_for_each_sample():
+    found = AttributionProblem(toy(partial(Tokens, autocast=True))(), loader(24), QUERIES).gradients.groups
+    assert ([*found.factored], [*found.layered], found.rest) == (["net.head"], ["net.each", "net.norm"], {})
