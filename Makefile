@@ -72,10 +72,10 @@ examples/tutorial.ipynb: docs/tutorial.md | $(INSTALLED)
 docs: install-docs examples/tutorial.ipynb
 	PATH="$(CURDIR)/$(BIN):$$PATH" NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
-# dattri's own requirements would replace the pinned torch.
+# The peers' own requirements would replace the pinned torch.
 install-benchmark: $(INSTALLED)
-	$(BIN)/pip install --quiet --no-deps dattri==0.3.0 cleanlab==2.9.0
-	$(BIN)/pip install --quiet pydantic termcolor tqdm
+	$(BIN)/pip install --quiet --no-deps dattri==0.3.0 cleanlab==2.9.0 kronfluence==1.0.1
+	$(BIN)/pip install --quiet --constraint constraints.txt accelerate einconv einops opt_einsum peft pydantic rank_bm25 termcolor tqdm
 
 # A machine with a GPU often reaches no package index, and has the packages already.
 benchmark:
