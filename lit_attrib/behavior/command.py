@@ -4,7 +4,6 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from lit_attrib import behavior
-from lit_attrib.behavior.importing import beside
 from lit_attrib.commands import ERROR, FAILURE, SUCCESS, add_command
 from lit_attrib.options import whole_number
 from lit_attrib.reports.terminal import print_lines
@@ -41,6 +40,8 @@ def add_commands(parser: ArgumentParser) -> ArgumentParser:
 
 def _generate(arguments: Namespace) -> None:
     """freeze the tests' cases as JSON"""
+    from lit_attrib.behavior.user_code import beside
+
     options = {name: getattr(arguments, name) for name in ("seed", "prefix", "suffix")}
     with beside(Path.cwd()):  # as `python -m` does, so that both ways of starting find the user's project
         suite = behavior.generate(arguments.directory, arguments.suite, **options)
@@ -49,8 +50,9 @@ def _generate(arguments: Namespace) -> None:
 
 def _run(arguments: Namespace) -> int:
     """judge a model on the frozen cases"""
-    from lit_attrib.behavior.files import check_output
-    from lit_attrib.behavior.locations import CONF
+    from lit_attrib.behavior.exports import check_output
+    from lit_attrib.behavior.suite import CONF
+    from lit_attrib.behavior.user_code import beside
 
     worst = whole_number("--show", arguments.show, least=0)
     for path in arguments.output:

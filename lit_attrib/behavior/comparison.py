@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from lit_attrib.behavior.excerpts import brief
-from lit_attrib.behavior.files import read_report
+from lit_attrib.behavior.exports import read_report
 from lit_attrib.behavior.results import Results
+from lit_attrib.behavior.scored import brief
 from lit_attrib.exceptions import InputError
 from lit_attrib.reports.terminal import print_lines, print_table
 from lit_attrib.storage.files import PathLike, as_path

@@ -13,15 +13,16 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from lit_attrib.behavior import tables
-from lit_attrib.behavior.excerpts import said, shown_examples
 from lit_attrib.behavior.files import STORED_NAME
-from lit_attrib.behavior.results import Results
-from lit_attrib.behavior.scored import ScoredTest
+from lit_attrib.behavior.results import Results, summary, worst_cases
+from lit_attrib.behavior.scored import ScoredTest, rate, said, shown_examples
 from lit_attrib.reports.writer import ReportWriter
 
 _MOST_LISTED = 50  # cases; TensorBoard shows 100 rows, and every failing test should have some of them
 _MOST_DRAWN = 20  # tests; a figure takes a fifth of a second
+Tiles = Sequence[tuple[Any, str]]  # one or two inputs, each with its caption
+_CHANNELS = (1, 3, 4)
+_SIDE = 1.4  # inches
 
 
 def scalars(results: Results) -> dict[str, float]:
@@ -44,8 +45,8 @@ def _not_passed(tests: Sequence[ScoredTest]) -> float:
 def write_tables(results: Results, writer: ReportWriter, worst: int) -> None:
     tests = list(results.tests.values())
     failing = sorted((test for test in tests if test.failed or test.errored), key=lambda test: -test.failed / len(test))
-    cases = tables.worst_cases(failing, min(worst, max(1, _MOST_LISTED // max(1, len(failing)))))
-    found = {"tests": tables.summary(tests), "coverage": results.coverage(), "worst": cases}
+    cases = worst_cases(failing, min(worst, max(1, _MOST_LISTED // max(1, len(failing)))))
+    found = {"tests": summary(tests), "coverage": results.coverage(), "worst": cases}
     for name, (header, *rows) in found.items():
         writer.table(f"behavior/{name}", header, rows, as_file=False)
 
@@ -57,8 +58,8 @@ def draw_pictures(results: Results, writer: ReportWriter, worst: int) -> None:
         for case in test.worst(worst):
             data = test.data(case.number)
             tiles = [(data[example], said(test, case, example)) for example in shown_examples(test, case)]
-            rows += [(case.number, tiles)] if all(is_picture(sample) for sample, _ in tiles) else []
-        if figure := cases_figure(f"{test.id}: {tables.rate(test)} fail", rows):
+            rows += [(case.number, tiles)] if all(_pixels(sample) is not None for sample, _ in tiles) else []
+        if figure := _cases_figure(f"{test.id}: {rate(test)} fail", rows):
             writer.figure(f"behavior_worst/{keys[test.id]}", figure)
 
 
@@ -76,16 +77,7 @@ def tag_names(ids: Iterable[str]) -> dict[str, str]:
     }
 
 
-Tiles = Sequence[tuple[Any, str]]  # one or two inputs, each with its caption
-_CHANNELS = (1, 3, 4)
-_SIDE = 1.4  # inches
-
-
-def is_picture(sample: Any) -> bool:
-    return _pixels(sample) is not None
-
-
-def cases_figure(title: str, cases: Sequence[tuple[int, Tiles]]) -> Figure | None:
+def _cases_figure(title: str, cases: Sequence[tuple[int, Tiles]]) -> Figure | None:
     """A column for each case, by its number."""
     if not cases:
         return None

@@ -1,4 +1,4 @@
-"""The files of behavioural tests: suites, the inputs stored beside them, and results."""
+"""A suite's files: the JSON of its tests, and the large inputs that are stored beside them."""
 
 import hashlib
 import io
@@ -6,17 +6,27 @@ import json
 import re
 import warnings
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Any, NamedTuple
-from xml.etree import ElementTree
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.storage.files import BACKUP, Format, atomic_write, set_aside, write_json
+
+RESULTS_FORMAT = Format("lit_attrib.behavior_results", 1)
+SUITE_FORMAT = Format("lit_attrib.behavior_suite", 2)
+_SUITE_KEYS = ("format", "generated_from", "seed", "checksum", "tests")
+# Searched for rather than parsed, so that a file broken by hand can still be generated again.
+_ORIGIN = re.compile(r'"generated_from"\s*:\s*"([^"]*)\.py"')
+
+KEY = "$file"
+STORED_NAME = re.compile(r"files/[0-9a-f]{32}(?:\.[A-Za-z0-9]+)?")
+_KEYS = {KEY, "md5", "row", "image"}
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
 
 def read_json(path: Path) -> Any:
@@ -41,12 +51,6 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f"the key {key!r} is given twice in one object")
     return content
-
-
-KEY = "$file"
-STORED_NAME = re.compile(r"files/[0-9a-f]{32}(?:\.[A-Za-z0-9]+)?")
-_KEYS = {KEY, "md5", "row", "image"}
-_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
 
 class FileWriter:
@@ -143,12 +147,6 @@ class FileReader:
 
 def _md5(content: bytes) -> str:
     return hashlib.md5(content, usedforsecurity=False).hexdigest()
-
-
-SUITE_FORMAT = Format("lit_attrib.behavior_suite", 2)
-_SUITE_KEYS = ("format", "generated_from", "seed", "checksum", "tests")
-# Searched for rather than parsed, so that a file broken by hand can still be generated again.
-_ORIGIN = re.compile(r'"generated_from"\s*:\s*"([^"]*)\.py"')
 
 
 def json_files(folder: Path) -> list[Path]:
@@ -257,75 +255,3 @@ def _stored_names(paths: Iterable[Path]) -> set[str]:
 def _text(path: Path) -> str:
     content = path.read_bytes()
     return content.decode(json.detect_encoding(content), "replace")
-
-
-RESULTS_FORMAT = Format("lit_attrib.behavior_results", 1)
-CSV_HEADER = [
-    *("test", "test_type", "capability", "case", "outcome", "severity", "label"),
-    *("input", "prediction", "probability", "variant", "variant_prediction", "variant_probability", "error"),
-]
-# How each kind of file begins as we write it. A table to which someone has added a column is theirs.
-_RESULTS_START = {
-    ".json": rf'{{\s*"format": "{RESULTS_FORMAT.name}/',
-    ".csv": ",".join(CSV_HEADER) + "\n",
-    ".xml": r'<\?xml .*\s*<testsuites .*\s*<testsuite name="behavior" ',
-}
-
-
-class JUnitTest(NamedTuple):
-    """Its texts must be printable, since XML has no way to write most control characters."""
-
-    module: str
-    name: str
-    problem: str | None  # failure, error or skipped
-    message: str
-    details: str
-
-
-def check_output(path: Path) -> str:
-    """The suffix of a file to which results may be written: a new or empty one, or one with earlier results."""
-    if (suffix := path.suffix.lower()) not in _RESULTS_START:
-        raise InputError(f"The suffix of {path} chooses its format. Use .json, .csv, or .xml for JUnit.")
-    if path.exists() and (path.is_dir() or not _is_replaceable(path, _RESULTS_START[suffix])):
-        raise InputError(f"{path} holds something other than results, so it is not replaced. Name another file.")
-    return suffix
-
-
-def _is_replaceable(path: Path, start: str) -> bool:
-    with path.open(encoding="utf-8", errors="replace") as file:
-        text = file.read(1000)
-    return not text or re.match(start, text) is not None
-
-
-def write_report(path: Path, report: Mapping[str, Any]) -> None:
-    write_json(path, {"format": str(RESULTS_FORMAT), **report})
-
-
-def read_report(path: Path) -> dict[str, Any]:
-    report = read_json(path)
-    RESULTS_FORMAT.check(report.get("format") if isinstance(report, dict) else None, path)
-    try:
-        cases = [case for test in report["tests"].values() for case in test["cases"]]
-        texts = [report["suite_hash"], *(text for case in cases for text in [case["outcome"], *case["inputs"]])]
-    except (KeyError, TypeError, AttributeError):
-        texts = [None]
-    if not all(isinstance(text, str) for text in texts):
-        raise InputError(f"{path} lacks its suite's hash or its cases' outcomes. Run the suite again to write it anew.")
-    return report
-
-
-def write_junit(path: Path, tests: Sequence[JUnitTest]) -> None:
-    problems = [test.problem for test in tests]
-    counts = {"failures": "failure", "errors": "error", "skipped": "skipped"}
-    totals = {"tests": str(len(tests))} | {name: str(problems.count(tag)) for name, tag in counts.items()}
-    root = ElementTree.Element("testsuites", totals)
-    suite = ElementTree.SubElement(root, "testsuite", {"name": "behavior"} | totals)
-    for test in tests:
-        element = ElementTree.SubElement(suite, "testcase", classname=test.module, name=test.name)
-        if test.problem:
-            ElementTree.SubElement(element, test.problem, message=test.message).text = test.details
-        else:
-            ElementTree.SubElement(element, "system-out").text = f"{test.message}\n{test.details}".strip()
-    ElementTree.indent(root)
-    with atomic_write(path) as draft:
-        ElementTree.ElementTree(root).write(draft, encoding="utf-8", xml_declaration=True)

@@ -9,9 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from lit_attrib.behavior.importing import blaming
-from lit_attrib.behavior.locations import SHARED_FIXTURES, USER_CACHE_DIR
-from lit_attrib.behavior.streams import in_own_stream
+from lit_attrib.behavior.suite import SHARED_FIXTURES, USER_CACHE_DIR
+from lit_attrib.behavior.user_code import blaming, in_own_stream
 from lit_attrib.exceptions import InputError
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from lit_attrib.behavior.schemas import as_array
+from lit_attrib.behavior.examples import as_array
 from lit_attrib.exceptions import InputError
 
 __all__ = ["blur", "brightness", "flip", "noise", "rotate", "shift"]

@@ -1,8 +1,7 @@
 """A torch module as a predict function."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +11,6 @@ from lightning_utilities import apply_to_collection
 from torch import Tensor, nn
 from torch.utils.data import default_collate
 
-from lit_attrib.behavior.frameworks import evaluating
 from lit_attrib.behavior.outputs import Kind
 
 if TYPE_CHECKING:
@@ -35,14 +33,9 @@ class ModuleAdapter:
         """What the outputs are, if the step's loss has shown it."""
         return None if self._route is None else self._route.kind
 
-    @contextmanager
-    def evaluating(self) -> Iterator[None]:
-        try:
-            with evaluating(self._module), torch.no_grad():
-                yield
-        finally:
-            if self._route is not None:
-                self._route.release()
+    def release(self) -> None:
+        if self._route is not None:
+            self._route.release()
 
     def __call__(self, inputs: list[Any]) -> Any:
         if self._route is not None:

@@ -7,14 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from lit_attrib.behavior.judges import check_judgeable, judge
-from lit_attrib.behavior.locations import CONF
+from lit_attrib.behavior.judges import Judge, check_judgeable, configured, judge_all, judge_each
 from lit_attrib.behavior.model import Model
-from lit_attrib.behavior.registry import Judge, configured, judge_each
 from lit_attrib.behavior.results import Results
 from lit_attrib.behavior.scored import ScoredTest
-from lit_attrib.behavior.settings import BUILT_IN
-from lit_attrib.behavior.suite import FrozenTest, Suite
+from lit_attrib.behavior.suite import BUILT_IN, CONF, FrozenTest, Suite
 from lit_attrib.exceptions import InputError
 from lit_attrib.reports.progress import bars
 from lit_attrib.storage.files import PathLike, as_path
@@ -71,6 +68,6 @@ def _run(suite: Suite, model: Any, judges: Mapping[str, Judge], progress: bool) 
                 verdicts = judge_each(test, suite.inputs, judges[test.test_type], advance)
                 scored.append(ScoredTest(test, suite.inputs, verdicts, None))
             else:
-                scored.append(ScoredTest(test, suite.inputs, judge(test, outputs), outputs))
+                scored.append(ScoredTest(test, suite.inputs, judge_all(test, outputs), outputs))
                 advance(len(test.cases))
     return Results(suite, scored, outputs)

@@ -1,26 +1,128 @@
-"""A frozen suite, read and checked."""
+"""A frozen suite: where it is kept, what its tests must look like, and its distinct inputs."""
 
 import copy
 import hashlib
 import json
+import math
+import os
 import re
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from lit_attrib.behavior.checks import check_case, check_header
-from lit_attrib.behavior.files import KEY, json_files, read_modules
-from lit_attrib.behavior.inputs import Inputs
-from lit_attrib.behavior.locations import frozen_folder
-from lit_attrib.behavior.settings import Settings
+from lit_attrib.behavior.files import KEY, FileReader, json_files, read_modules, visible_files
 from lit_attrib.exceptions import InputError
 from lit_attrib.storage.files import PathLike, as_path
 
+# The types that have a built-in judge, under the names that model_test and CheckList use for them too.
+BUILT_IN = {
+    **dict.fromkeys(["minimum_functionality", "mft", "unit"], "mft"),
+    **dict.fromkeys(["invariance", "inv"], "inv"),
+    **dict.fromkeys(["directional", "dir"], "dir"),
+}
+
 Names = str | Iterable[str]
+
+_EXAMPLE_KEYS = {"data", "label", "metadata"}
+_TEST_KEYS = ("name", "test_type", "columns", "examples")
+
+CONF, SHARED_FIXTURES = "model_conf.py", "model_fixtures.py"
+# The layout is model_test's, so that its files are found too.
+USER_CACHE_DIR = Path(".model_test_cache/data")
+_CASES = Path(".model_test_cache/cases")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a mark can say about a test."""
+
+    capability: str = "general"
+    max_failure_rate: float = 0.0
+    tolerance: float = 0.1  # of a probability; of a regression's value, as a share of it unless `absolute`
+    absolute: bool = False
+    direction: str | None = None  # the way that a directional test allows
+    target: Any = None  # the class whose probability it watches
+
+    def __post_init__(self) -> None:
+        rules = {
+            "capability": (isinstance(self.capability, str) and self.capability, "a name"),
+            "max_failure_rate": (_is_within(self.max_failure_rate, 1), "a number from 0 to 1"),
+            "tolerance": (_is_within(self.tolerance, math.inf), "a number of at least 0"),
+            "absolute": (isinstance(self.absolute, bool), "true or false"),
+            "direction": (self.direction in (None, "up", "down"), "'up' or 'down'"),
+            "target": (isinstance(self.target, str | int | float | None), "a class's name or number"),
+        }
+        for name, (sound, wanted) in rules.items():
+            if not sound:
+                raise InputError(f"{name} must be {wanted}, not {getattr(self, name)!r}")
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        names = [field.name for field in fields(cls)]
+        if unknown := [name for name in options if name not in names]:
+            raise InputError(f"there is no option {unknown[0]!r}; there are: {', '.join(names)}")
+        return cls(**options)
+
+
+def _is_within(value: Any, most: float) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= most and value < math.inf
+
+
+class Inputs:
+    """Numbers each distinct input, so that a model need see it only once."""
+
+    def __init__(self, folder: Path) -> None:
+        self._files = FileReader(folder)
+        self._numbers: dict[Hashable, int] = {}
+        self._frozen: list[Any] = []
+
+    def __len__(self) -> int:
+        return len(self._frozen)
+
+    def __getitem__(self, number: int) -> Any:
+        return self.thaw(self._frozen[number])
+
+    def add(self, data: Any) -> int:
+        number = self._numbers.setdefault(self.check(data), len(self._frozen))
+        if number == len(self._frozen):
+            self._frozen.append(data)
+        return number
+
+    def check(self, value: Any) -> Hashable:
+        """Verify the files in a JSON value. The result is equal for values that a model could not tell apart."""
+        if isinstance(value, str):
+            return value
+        if isinstance(value, dict):
+            if KEY in value:
+                return self._files.check(value)
+            return frozenset((key, self.check(item)) for key, item in value.items())
+        if isinstance(value, list):
+            return list, *map(self.check, value)
+        return isinstance(value, bool), value
+
+    def thaw(self, value: Any) -> Any:
+        """A copy of a JSON value with its files opened, which the receiver is free to change."""
+        if isinstance(value, dict):
+            return self._files.open(value) if KEY in value else {key: self.thaw(item) for key, item in value.items()}
+        return [self.thaw(item) for item in value] if isinstance(value, list) else value
+
+    def as_text(self, number: int) -> str:
+        data = self._frozen[number]
+        if isinstance(data, dict) and KEY not in data:
+            return ", ".join(f"{key}={_text(item, quoted=True)}" for key, item in data.items())
+        return _text(data, quoted=False)
+
+
+def _text(value: Any, *, quoted: bool) -> str:
+    if isinstance(value, dict) and KEY in value:
+        return f"{value[KEY]}[{value['row']}]" if "row" in value else value[KEY]
+    if isinstance(value, float):
+        return f"{value:.15g}"  # 90 * 1.1 reads better as 99
+    return value if isinstance(value, str) and not quoted else json.dumps(value, ensure_ascii=False, sort_keys=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +158,7 @@ class Suite:
     @classmethod
     def of(cls, source: "Suite | PathLike") -> "Suite":
         """Also takes the folder of the test modules, for the suite that was generated from them."""
-        return source if isinstance(source, Suite) else cls(frozen_folder(as_path(source)))
+        return source if isinstance(source, Suite) else cls(_frozen_folder(as_path(source)))
 
     def select(self, *, ids: Names = (), types: Names = (), capabilities: Names = ()) -> Self:
         """The tests that match one of each kind given. An id may be a module, a bare name or a pattern with *."""
@@ -119,3 +221,47 @@ def _names(test: FrozenTest) -> dict[str, list[str]]:
     function = name.partition("[")[0]
     ids = [test.id, module, name, function, f"{module}::{function}"]
     return {"id": ids, "type": [test.test_type], "capability": [test.settings.capability]}
+
+
+def check_header(test: Any) -> Settings:
+    """Check all of a test but its cases, whether it was generated or edited by hand."""
+    if not isinstance(test, dict) or not all(isinstance(test.get(key), str) for key in ("name", "test_type")):
+        raise InputError("a test is an object with a name, a test_type and examples")
+    settings = Settings.of({key: value for key, value in test.items() if key not in _TEST_KEYS})
+    if not isinstance(test.get("examples"), list) or not test["examples"]:
+        raise InputError("it has no cases; give it a list of at least one, or remove it")
+    columns = test.get("columns", [])
+    if not isinstance(columns, list) or not all(isinstance(column, str) for column in columns):
+        raise InputError("columns must be a list of names")
+    return settings
+
+
+def check_case(case: Any) -> list[dict[str, Any]]:
+    """The examples of a case, which is one example or a list of them."""
+    examples = case if isinstance(case, list) and case else [case]
+    for example in examples:
+        if not isinstance(example, dict):
+            raise InputError(f"a case is an Example or a list of them, not {example!r:.60}; write Example(data=...)")
+        if "data" not in example or not example.keys() <= _EXAMPLE_KEYS:
+            raise InputError(f"an example has the key data, and may have label and metadata, unlike {list(example)}")
+    return examples
+
+
+def default_folder(directory: Path) -> Path:
+    """The same however `directory` is spelled, and inside the cache even if `directory` is above this one."""
+    directory, here = directory.resolve(), Path.cwd()
+    steps = Path(os.path.relpath(directory, here)).parts if directory.drive == here.drive else directory.parts[1:]
+    return _CASES.joinpath(*("__" if step == ".." else step for step in steps))
+
+
+def _frozen_folder(path: Path) -> Path:
+    """The suite that was generated from the tests in `path`, or else `path` itself."""
+    if json_files(default_folder(path)):
+        return default_folder(path)
+    sources = visible_files(path, "test*.py")
+    if sources and not any(file.with_suffix(".json").exists() for file in sources):
+        raise InputError(
+            f"The tests in {path} have no frozen suite in {default_folder(path).absolute()}. Generate it first, from "
+            "this working directory, or say where it is (--suite)."
+        )
+    return path

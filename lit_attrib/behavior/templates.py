@@ -1,4 +1,4 @@
-"""Texts from templates such as "{name} is {a:job}"."""
+"""Texts from templates such as "{name} is {a:job}", and the built-in words for them."""
 
 import math
 import random
@@ -7,9 +7,24 @@ from collections.abc import Iterable, Iterator, Mapping
 from string import Formatter
 from typing import Any
 
-from lit_attrib.behavior import lexicons
 from lit_attrib.exceptions import InputError
 from lit_attrib.options import whole_number
+
+_WORDS = {
+    "name": """Aisha Alice Amir Ana Andrew Carlos Chen Chloe Daniel David Deepa Diego Elena Emily Emma Fatima Hannah
+        Hassan Hiroshi Ibrahim Imani Ingrid Ivan Jamal James Jessica John Jose Kenji Kofi Laura Leila Luca Maria Mary
+        Mateo Mei Michael Mohammed Naomi Ngozi Olga Omar Peter Priya Rahul Sarah Sofia Thomas Yuki""",
+    "city": """Accra Amsterdam Athens Baghdad Bangkok Beijing Berlin Bogota Boston Cairo Chicago Delhi Dublin Istanbul
+        Jakarta Karachi Lagos Lima Lisbon London Madrid Manila Montreal Moscow Mumbai Nairobi Oslo Paris Rome Seoul
+        Singapore Tehran Tokyo Toronto Vienna Warsaw""",
+    "country": """Argentina Australia Brazil Canada China Colombia Egypt Ethiopia France Germany Greece India Indonesia
+        Iran Iraq Ireland Israel Italy Japan Kenya Mexico Morocco Nigeria Norway Pakistan Peru Poland Russia Spain
+        Sweden Syria Thailand Ukraine Vietnam""",
+    "nationality": """American Argentinian Australian Brazilian British Canadian Chinese Colombian Egyptian Ethiopian
+        French German Greek Indian Indonesian Iranian Iraqi Irish Israeli Italian Japanese Kenyan Korean Mexican
+        Moroccan Nigerian Norwegian Pakistani Peruvian Russian Spanish Swedish Syrian Thai Ukrainian Vietnamese""",
+}
+LEXICONS = {name: words.split() for name, words in _WORDS.items()}
 
 Lexicon = Mapping[str, Iterable[Any]]
 _MOST_TEXTS = 1_000_000
@@ -51,9 +66,17 @@ def build_inv_pair_from_template(template: str, field: str, lexicon: Lexicon | N
     return form.text(words), form.text(words | {field: random.choice(others)})
 
 
+def distinct(name: str, words: Iterable[Any]) -> list[str]:
+    """Each word once, in an order that is the same in every process."""
+    if isinstance(words, str) or not isinstance(words, Iterable):
+        raise InputError(f"The words for {name!r} must be a list, not {words!r:.60}.")
+    listed = list(dict.fromkeys(map(str, words)))
+    return sorted(listed) if isinstance(words, set | frozenset) else listed
+
+
 class _Template:
     def __init__(self, template: str, lexicon: Lexicon | None) -> None:
-        known: dict[str, Any] = {**lexicons.BUILT_IN, **(lexicon or {})}
+        known: dict[str, Any] = {**LEXICONS, **(lexicon or {})}
         try:
             parsed = list(Formatter().parse(template))
         except ValueError as error:
@@ -67,7 +90,7 @@ class _Template:
                 if article not in (None, "a", "A") or self.lists[slot] not in known:
                     shown = f"{article}:{slot}" if article else slot
                     raise InputError(f"There are no words for {{{shown}}}. Add them to lexicon: {', '.join(known)}.")
-        self._words = {name: lexicons.distinct(name, known[name]) for name in set(self.lists.values())}
+        self._words = {name: distinct(name, known[name]) for name in set(self.lists.values())}
         names = list(self.lists.values())
         self._choices = [max(0, len(self._words[name]) - names[:place].count(name)) for place, name in enumerate(names)]
         self.count = math.prod(self._choices)

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 
-from lit_attrib.behavior import lexicons
+from lit_attrib.behavior.templates import LEXICONS, distinct
 from lit_attrib.exceptions import InputError
 from lit_attrib.options import one_of, whole_number
 
@@ -13,15 +13,22 @@ __all__ = ["add_punctuation", "change_case", "contract", "expand", "strip_punctu
 
 _CASES = {"upper": str.upper, "lower": str.lower, "title": lambda text: re.sub(r"\S+", _capitalised, text)}
 _APOSTROPHE = "\N{RIGHT SINGLE QUOTATION MARK}"
-_EXPANSIONS = {short: long for long, short in lexicons.CONTRACTIONS.items()}
+# Left out: those with two meanings, such as "I'd", and "I have", which cannot always be contracted.
+_CONTRACTIONS = {
+    **{f"{verb} not": f"{verb}n't" for verb in ["is", "are", "was", "were", "do", "does", "did", "has", "have", "had"]},
+    **{f"{verb} not": f"{verb}n't" for verb in ["could", "should", "would", "must"]},
+    **{f"{who} will": f"{who}'ll" for who in ["i", "you", "he", "she", "it", "we", "they"]},
+    **{f"{who} are": f"{who}'re" for who in ["you", "we", "they"]},
+    **{f"{who} is": f"{who}'s" for who in ["he", "she", "it", "that", "there", "what"]},
+    **{"i am": "i'm", "will not": "won't", "cannot": "can't"},
+}
+_EXPANSIONS = {short: long for long, short in _CONTRACTIONS.items()}
 
 
 def typo(text: str, count: int = 1) -> str:
     """Swap `count` pairs of neighbouring, different letters, chosen at random. No letter moves twice."""
-    letters, places = (
-        list(text),
-        [k for k in range(len(text) - 1) if text[k : k + 2].isalpha() and text[k] != text[k + 1]],
-    )
+    letters = list(text)
+    places = [k for k in range(len(text) - 1) if text[k : k + 2].isalpha() and text[k] != text[k + 1]]
     for _ in range(whole_number("count", count, least=1)):
         if places:
             place = random.choice(places)
@@ -55,7 +62,7 @@ def contract(text: str) -> str:
     "It's not bad, and I don't mind what it is."
     """
     # Only a negation can be contracted at the end of a clause.
-    return _replaced(text, lexicons.CONTRACTIONS, r"(?:(?<=not)|(?= \w))")
+    return _replaced(text, _CONTRACTIONS, r"(?:(?<=not)|(?= \w))")
 
 
 def expand(text: str) -> str:
@@ -72,9 +79,9 @@ def swap(text: str, words: str | Iterable[str] = "name") -> str:
 
     `words` is a list, or one of the built-in "name", "city", "country" and "nationality". Case must match.
     """
-    if isinstance(words, str) and words not in lexicons.BUILT_IN:
-        raise InputError(f"There is no lexicon {words!r}. Give a list, or one of {', '.join(lexicons.BUILT_IN)}.")
-    known = lexicons.BUILT_IN[words] if isinstance(words, str) else lexicons.distinct("swap", words)
+    if isinstance(words, str) and words not in LEXICONS:
+        raise InputError(f"There is no lexicon {words!r}. Give a list, or one of {', '.join(LEXICONS)}.")
+    known = LEXICONS[words] if isinstance(words, str) else distinct("swap", words)
     pattern = re.compile(_any_of(known))
     present = list(dict.fromkeys(pattern.findall(text)))
     absent = [word for word in known if word not in present]

@@ -1,22 +1,23 @@
-"""Benchmark."""
+"""Benchmark, which asks an explainer for counterfactuals and scores them."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from lit_attrib.counterfactuals.cache import trained_classifier
-from lit_attrib.counterfactuals.classifier import FrozenClassifier
+from lit_attrib.counterfactuals.classifier import FrozenClassifier, trained_classifier
 from lit_attrib.counterfactuals.data import VAL_SIZE, GlyphData
 from lit_attrib.counterfactuals.explainers.base import ExplainerBase
 from lit_attrib.counterfactuals.explainers.registry import make_explainer
-from lit_attrib.counterfactuals.judge import Judge
+from lit_attrib.counterfactuals.glyphs import DIMENSIONS, SIDE
 from lit_attrib.counterfactuals.loggers import BasicLogger
-from lit_attrib.counterfactuals.problem import LEVELS, pose, samples_to_explain
-from lit_attrib.counterfactuals.tally import FIGURES, SCORE_ERROR, Tally
+from lit_attrib.counterfactuals.metric import FIGURES, SCORE_ERROR, Outcomes, Tally, bounded, distinct, oracle
+from lit_attrib.counterfactuals.problem import LEVELS, ExplanationProblem, checked_logits, pose, samples_to_explain
 from lit_attrib.exceptions import InputError
 from lit_attrib.isolation import seeded
 from lit_attrib.options import whole_number
@@ -84,7 +85,7 @@ class Benchmark:
             raise InputError(f"The explainers search in float64, which {where} lacks. Use device='cpu'.")
         with seeded(self._data.seed), _arithmetic(one_thread=isinstance(self._classifier, FrozenClassifier)):
             name, method = make_explainer(explainer, kwargs)
-            judge = Judge(name, method, pose(self._data, self._classifier, where))
+            judge = _Judge(name, method, pose(self._data, self._classifier, where))
             samples = samples_to_explain(judge.problem.val_logits, self._data.val_labels, self._n_samples)
             logger = self._logger and self._logger(self._attributes(name, method), output_path)
             tally = Tally()
@@ -144,3 +145,55 @@ def _per_level(n_samples: int) -> int:
     if whole_number("n_samples", n_samples, least=0) > most:
         raise InputError(f"n_samples is per level of confidence, so at most {most}, not {n_samples}. 0 takes all.")
     return int(n_samples)
+
+
+class _Judge:
+    """Asks an explainer for counterfactuals, and trusts nothing about its answer."""
+
+    def __init__(self, name: str, explainer: ExplainerBase, problem: ExplanationProblem) -> None:
+        self.problem, self._name, self._explainer = problem, name, explainer
+        self._range = [limit.cpu().numpy() for limit in problem.val_latents.aminmax(dim=0)]
+        # An explainer may edit a tensor in place, or put the classifier in training mode. That must not move its score.
+        self._lent = copy.deepcopy(problem)
+        explainer.setup(self._lent)
+
+    def __call__(self, samples: Tensor) -> tuple[Outcomes, list[int], dict[str, Tensor]]:
+        """For these validation samples: each counterfactual's outcome, each sample's score, and the kept pictures."""
+        classifier, generator = self.problem.classifier, self.problem.generator
+        latents, logits = self.problem.val_latents[samples], self.problem.val_logits[samples]
+        before = latents.cpu().numpy()
+        after = bounded(before, self._ask(latents.clone(), logits.clone()), *self._range)
+        edited = torch.from_numpy(after).to(latents.device)
+
+        new_logits = checked_logits(classifier, generator, edited.flatten(0, 1)).view(*after.shape[:2], 2)
+        classes, new_classes = (values.argmax(dim=-1).cpu().numpy() for values in (logits, new_logits))
+        outcomes = Outcomes.of(classes[:, None], oracle(before)[:, None], new_classes, oracle(after))
+        kept = [
+            np.flatnonzero(successful)[distinct(latent, edits[successful])]
+            for latent, edits, successful in zip(before, after, outcomes.successful, strict=True)
+        ]
+        scores = [len(columns) for columns in kept]
+        if not any(scores):
+            return outcomes, scores, {name: torch.empty(0, 1, SIDE, SIDE) for name in ("samples", "cfs")}
+        rows, columns = np.repeat(np.arange(len(kept)), scores).tolist(), np.concatenate(kept).tolist()
+        images = {"samples": generator(latents[rows]).cpu(), "cfs": generator(edited[rows, columns]).cpu()}
+        return outcomes, scores, images
+
+    def _ask(self, latents: Tensor, logits: Tensor) -> np.ndarray:
+        lent, size = self._lent, len(latents)
+        answer: Any = self._explainer.explain_batch(
+            latents, logits, lent.generator(latents), lent.classifier, lent.generator
+        )
+        count = getattr(self._explainer, "num_explanations", None)
+        wanted = f"a tensor (samples, num_explanations, latent), here ({size}, {count or 'k'}, {DIMENSIONS})"
+        if not isinstance(answer, Tensor):
+            raise InputError(f"The explainer {self._name} returned {type(answer).__name__}. It must return {wanted}.")
+        shape = tuple(answer.shape)
+        if len(shape) != 3 or shape != (size, count or shape[1] or 1, DIMENSIONS):
+            raise InputError(f"The explainer {self._name} returned the shape {shape}. It must return {wanted}.")
+        if not answer.isfinite().all():
+            raise InputError(
+                f"The explainer {self._name} returned NaN or infinity. Try smaller steps, and where it finds nothing, "
+                "return the sample's own latent."
+            )
+        return answer.detach().cpu().double().numpy()

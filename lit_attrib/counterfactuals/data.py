@@ -10,8 +10,7 @@ from scipy.spatial.distance import pdist, squareform
 from torch import Tensor
 from torch.utils.data import DataLoader, TensorDataset
 
-from lit_attrib.counterfactuals.atlas import CHARACTERS, FONTS, atlas
-from lit_attrib.counterfactuals.renderer import Renderer
+from lit_attrib.counterfactuals.glyphs import CHARACTERS, FONTS, Renderer, atlas
 from lit_attrib.exceptions import InputError
 from lit_attrib.options import LARGEST_SEED, whole_number
 

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from lit_attrib.counterfactuals.tally import FIGURES
+from lit_attrib.counterfactuals.metric import FIGURES
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.reports.counterfactuals import counterfactual_figure
 from lit_attrib.reports.events import standalone_writer

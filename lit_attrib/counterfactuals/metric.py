@@ -1,15 +1,26 @@
-"""Which counterfactuals teach something, and how many of those differ from each other."""
+"""Which counterfactuals teach something, how many of those differ, and the benchmark's figures that follow."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial.distance import cdist, pdist
 from scipy.special import softmax
 
-from lit_attrib.counterfactuals.atlas import atlas
-from lit_attrib.counterfactuals.latents import CHARACTER, FONT, STYLE
+from lit_attrib.counterfactuals.glyphs import CHARACTER, FONT, STYLE, atlas
 
 _TAU = 0.15  # how far a sum of cosines may be from orthogonal, opposite or the same
+
+SCORE, SCORE_ERROR = "S# (all samples)", "S# (all samples) SE"
+# Each figure's column, and its name in tags and in results.json.
+FIGURES = {
+    "Cardinality (S#)": "cardinality",
+    "SCE": "sce",
+    "Non-Causal Flip": "non_causal_flip",
+    "Causal Flip": "causal_flip",
+    "Trivial": "trivial",
+    SCORE: "score",
+}
 
 
 def oracle(latents: np.ndarray) -> np.ndarray:
@@ -74,3 +85,46 @@ def _cosines(vectors: np.ndarray) -> np.ndarray:
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
     directions = vectors / np.where(lengths > 0, lengths, 1)
     return directions @ directions.T
+
+
+class Tally:
+    """Whole numbers alone are added up, so how the samples were batched cannot change a figure."""
+
+    def __init__(self) -> None:
+        self._scores: list[int] = []
+        self._counts = np.zeros(4, np.int64)
+
+    def add(self, outcomes: Outcomes, scores: list[int]) -> "Tally":
+        self._scores += scores
+        self._counts += outcomes.trivial.size, outcomes.trivial.sum(), outcomes.non_causal.sum(), outcomes.causal.sum()
+        return self
+
+    def figures(self) -> dict[str, float]:
+        """Without a success, the means over successes are 0."""
+        total, trivial, non_causal, causal = self._counts.tolist()
+        successes, kept = non_causal + causal, sum(self._scores)
+        return {
+            "Cardinality (S#)": kept / max(sum(map(bool, self._scores)), 1),
+            "SCE": successes / total,
+            "Non-Causal Flip": non_causal / max(successes, 1),
+            "Causal Flip": causal / max(successes, 1),
+            "Trivial": trivial / total,
+            SCORE: kept / len(self._scores),
+        }
+
+    def defined_figures(self) -> dict[str, float]:
+        """Without those zeros, which would spoil a mean over batches."""
+        undefined = () if any(self._scores) else ("Cardinality (S#)", "Non-Causal Flip", "Causal Flip")
+        return {name: value for name, value in self.figures().items() if name not in undefined}
+
+    def summary(self) -> dict[str, float]:
+        return self.figures() | {SCORE_ERROR: standard_error(self._scores)}
+
+
+def standard_error(values: list[int] | list[float]) -> float:
+    """Of the mean.
+
+    >>> standard_error([1, 3]), standard_error([1])
+    (1.0, nan)
+    """
+    return float(np.std(values, ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else math.nan

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from lit_attrib.counterfactuals.atlas import SIDE, atlas
 from lit_attrib.counterfactuals.data import GlyphData, correlated_fonts
-from lit_attrib.counterfactuals.latents import DIMENSIONS
+from lit_attrib.counterfactuals.glyphs import DIMENSIONS, SIDE, atlas
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.isolation import private_copy
 

@@ -1,8 +1,9 @@
 """Run a frozen behavioural suite on the full model."""
 
 from lit_attrib import behavior
-from lit_attrib.behavior import display, tables
+from lit_attrib.behavior import display
 from lit_attrib.behavior.running import left_to_built_in_judges
+from lit_attrib.behavior.scored import rate
 from lit_attrib.reports.findings import on_behavior
 from lit_attrib.stages.state import Run
 from lit_attrib.stages.suite import model_options
@@ -20,7 +21,7 @@ def behave(run: Run) -> None:
     run.results["behavior"] = results.to_dict(cases=False)
     scored = list(results.tests.values())
     run.writer.say("behavior", *on_behavior(scored))
-    rows = [[test.id.partition("::")[2], test.failed, tables.rate(test), test.status] for test in scored]
+    rows = [[test.id.partition("::")[2], test.failed, rate(test), test.status] for test in scored]
     run.tables += [results.coverage(), [["behavioural test", "failed", "failure rate (95%)", "result"], *rows]]
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from lit_attrib.counterfactuals import Benchmark, GlyphData
 from lit_attrib.counterfactuals.explainers.registry import make_explainer
 from lit_attrib.counterfactuals.loggers import BasicLogger
-from lit_attrib.counterfactuals.tally import FIGURES, SCORE, standard_error
+from lit_attrib.counterfactuals.metric import FIGURES, SCORE, standard_error
 from lit_attrib.exceptions import InputError
 from lit_attrib.options import LARGEST_SEED, plain_name, whole_number
 from lit_attrib.reports.writer import ReportWriter

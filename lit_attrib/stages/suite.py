@@ -10,8 +10,8 @@ from torch import Tensor
 
 from lit_attrib import behavior
 from lit_attrib.behavior.files import write_suite
-from lit_attrib.behavior.freezing import freeze
-from lit_attrib.behavior.streams import in_own_stream
+from lit_attrib.behavior.generation import freeze
+from lit_attrib.behavior.user_code import in_own_stream
 from lit_attrib.capture.sources import query_source
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.isolation import seeded

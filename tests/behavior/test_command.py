@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.plugin_util import markdown_to_safe_html
 
 from lit_attrib import behavior
-from lit_attrib.behavior.excerpts import marked
+from lit_attrib.behavior.scored import marked
 from lit_attrib.cli import main
 from lit_attrib.exceptions import InputError
 from tests.behavior.helpers import contents, generated, suite_of, write

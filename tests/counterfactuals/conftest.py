@@ -1,8 +1,8 @@
 import pytest
 
 from lit_attrib import counterfactuals as bex
-from lit_attrib.counterfactuals import cache, data
-from lit_attrib.counterfactuals.classifier import FrozenClassifier
+from lit_attrib.counterfactuals import data
+from lit_attrib.counterfactuals.classifier import FrozenClassifier, trained_classifier
 
 BIASED = {"n_corr": 6, "corr_level": 0.95}
 
@@ -22,7 +22,7 @@ def glyphs():
 @pytest.fixture(scope="session")
 def trained(glyphs, cache_folder):
     """The only classifier that the tests train at full size."""
-    return cache.trained_classifier(glyphs, cache_folder)
+    return trained_classifier(glyphs, cache_folder)
 
 
 @pytest.fixture(autouse=True)

@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from lit_attrib import counterfactuals as bex
-from lit_attrib.counterfactuals.atlas import atlas
+from lit_attrib.counterfactuals.explainers.base import staggered
 from lit_attrib.counterfactuals.explainers.registry import EXPLAINERS
-from lit_attrib.counterfactuals.explainers.starts import staggered
+from lit_attrib.counterfactuals.glyphs import atlas
 from lit_attrib.exceptions import InputError
 from tests.counterfactuals.conftest import BIASED
 from tests.counterfactuals.toys import Shaken, Unchanged, scores

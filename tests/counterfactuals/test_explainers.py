@@ -6,9 +6,9 @@ import torch
 from scipy import special
 from torch import nn
 
-from lit_attrib.counterfactuals.explainers import masks
+from lit_attrib.counterfactuals.explainers import dive
+from lit_attrib.counterfactuals.explainers.base import normal_noise, random_streams
 from lit_attrib.counterfactuals.explainers.registry import make_explainer
-from lit_attrib.counterfactuals.explainers.starts import normal_noise, random_streams
 from lit_attrib.counterfactuals.explainers.stylex import rank_moves
 from lit_attrib.counterfactuals.problem import ExplanationProblem
 from lit_attrib.exceptions import InputError
@@ -43,11 +43,11 @@ def flipped(latents, edited):
 def test_the_fisher_matrix_of_a_linear_logit():
     weight = torch.randn(2, 11)
     expected = 101 * weight[:, :, None] * weight[:, None]
-    np.testing.assert_allclose(masks.fisher_matrices(linear(weight)), expected, rtol=1e-5)
+    np.testing.assert_allclose(dive.fisher_matrices(linear(weight)), expected, rtol=1e-5)
 
 
 def frozen(method, fisher, count):
-    return [np.flatnonzero(~row).tolist() for row in masks.FROM_FISHER[method](fisher, count, 0)]
+    return [np.flatnonzero(~row).tolist() for row in dive.FROM_FISHER[method](fisher, count, 0)]
 
 
 def test_masks_by_importance_and_by_cluster():
@@ -62,7 +62,7 @@ def test_masks_by_importance_and_by_cluster():
 @pytest.mark.parametrize("count", [1, 10, 11])
 @pytest.mark.parametrize("slope", [SLOPE, SLOPE.abs(), 0 * SLOPE])
 def test_spectral_groups_share_out_every_dimension(slope, count):
-    groups = masks.FROM_FISHER["fisher_spectral"](np.outer(slope, slope).astype(float), count, 0)
+    groups = dive.FROM_FISHER["fisher_spectral"](np.outer(slope, slope).astype(float), count, 0)
     assert groups.shape == (count, 11) and (groups.sum(axis=0) == 1).all()
 
 

@@ -12,13 +12,12 @@ from scipy import ndimage, special
 from scipy.spatial.distance import cdist, pdist
 
 from lit_attrib import counterfactuals as bex
-from lit_attrib.counterfactuals import cache
-from lit_attrib.counterfactuals.atlas import atlas
+from lit_attrib.counterfactuals import classifier
 from lit_attrib.counterfactuals.classifier import FrozenClassifier
 from lit_attrib.counterfactuals.data import correlated_fonts
+from lit_attrib.counterfactuals.glyphs import Renderer, atlas
 from lit_attrib.counterfactuals.metric import oracle
 from lit_attrib.counterfactuals.problem import LEVELS, logits_at, samples_to_explain
-from lit_attrib.counterfactuals.renderer import Renderer
 from lit_attrib.storage.model_file import write_model
 from tests.counterfactuals.toys import scores
 
@@ -110,7 +109,7 @@ def test_a_classifier_is_trained_once_for_each_recipe(shrink, capsys, monkeypatc
     assert capsys.readouterr().err.count("Training") == 1
     assert scores(first, "random") == scores(second, "random") and torch.equal(state, torch.get_rng_state())
     bex.Benchmark(**options, seed=1)
-    monkeypatch.setattr(cache, "EPOCHS", 2)
+    monkeypatch.setattr(classifier, "EPOCHS", 2)
     bex.Benchmark(**options)
     assert len(list(Path("cache").iterdir())) == 3
 
@@ -127,11 +126,11 @@ DAMAGE = {
 def test_a_damaged_cache_is_rebuilt_as_it_was(damage, shrink, capsys):
     shrink()
     data = bex.GlyphData()
-    before = cache.trained_classifier(data, "cache").state_dict()
+    before = classifier.trained_classifier(data, "cache").state_dict()
     (path,) = Path("cache").iterdir()
     DAMAGE[damage](path)
     found = path.read_bytes()
     for _ in range(2):
-        torch.testing.assert_close(cache.trained_classifier(data, "cache").state_dict(), before, atol=0, rtol=0)
+        torch.testing.assert_close(classifier.trained_classifier(data, "cache").state_dict(), before, atol=0, rtol=0)
     assert capsys.readouterr().err.count("is damaged") == 1
     assert Path(f"{path}.bak").read_bytes() == found

@@ -8,9 +8,8 @@ from scipy import special, stats
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.neighbors import KNeighborsClassifier
 
-from lit_attrib.counterfactuals.atlas import atlas
-from lit_attrib.counterfactuals.metric import Outcomes, bounded, distinct, oracle
-from lit_attrib.counterfactuals.tally import Tally
+from lit_attrib.counterfactuals.glyphs import atlas
+from lit_attrib.counterfactuals.metric import Outcomes, Tally, bounded, distinct, oracle
 
 CHARACTERS, FONTS = atlas().characters.numpy(), atlas().fonts.numpy()
 Z = np.r_[CHARACTERS[0], FONTS[0], 1, 0, 0, 0, 0].astype(np.float32)

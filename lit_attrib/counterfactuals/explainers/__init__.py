@@ -2,12 +2,10 @@
 
 from lit_attrib.counterfactuals.explainers.base import ExplainerBase
 from lit_attrib.counterfactuals.explainers.dice import Dice
-from lit_attrib.counterfactuals.explainers.dive import Dive
+from lit_attrib.counterfactuals.explainers.dive import Dive, Xgem
 from lit_attrib.counterfactuals.explainers.growing_spheres import GrowingSpheres
-from lit_attrib.counterfactuals.explainers.informed import InformedSearch
 from lit_attrib.counterfactuals.explainers.latent_cf import LCF
-from lit_attrib.counterfactuals.explainers.noise import Noise
+from lit_attrib.counterfactuals.explainers.references import InformedSearch, Noise
 from lit_attrib.counterfactuals.explainers.stylex import Stylex
-from lit_attrib.counterfactuals.explainers.xgem import Xgem
 
 __all__ = ["LCF", "Dice", "Dive", "ExplainerBase", "GrowingSpheres", "InformedSearch", "Noise", "Stylex", "Xgem"]

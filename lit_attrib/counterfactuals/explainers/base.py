@@ -1,11 +1,16 @@
-"""ExplainerBase."""
+"""ExplainerBase, and what our explainers share: their starting points, on which no other sample has any effect."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lit_attrib.counterfactuals.glyphs import DIMENSIONS
 from lit_attrib.counterfactuals.problem import ExplanationProblem, Generator
+from lit_attrib.exceptions import InputError
+from lit_attrib.options import whole_number
 
 
 class ExplainerBase(ABC):
@@ -38,3 +43,28 @@ class ExplainerBase(ABC):
             classifier: From images to logits.
             generator: From latents (N, 11) to images. Both are differentiable.
         """
+
+
+def explanations(count: Any, *, shared_by: str | None = None) -> int:
+    """`shared_by` names a method that deals the latent's dimensions out among the explanations."""
+    if whole_number("num_explanations", count, least=1) > DIMENSIONS and shared_by:
+        raise InputError(
+            f"{shared_by} shares {DIMENSIONS} dimensions among its explanations, so num_explanations must be at most "
+            f"{DIMENSIONS}, not {count}."
+        )
+    return int(count)
+
+
+def staggered(latents: Tensor, count: int) -> Tensor:
+    """`count` copies (B, count, 11) of each latent, 0.01 apart so that they can go different ways."""
+    return latents[:, None] + 0.01 * torch.arange(count, device=latents.device)[:, None]
+
+
+def random_streams(latents: Tensor, seed: int) -> list[np.random.Generator]:
+    """One for each sample, seeded by the sample itself."""
+    return [np.random.default_rng([seed, *latent.view(np.uint32)]) for latent in latents.detach().cpu().numpy()]
+
+
+def normal_noise(streams: list[np.random.Generator], count: int, like: Tensor) -> Tensor:
+    """(B, count, 11) draws from N(0, 1), with the type and device of the latents `like`."""
+    return like.new_tensor(np.array([stream.standard_normal((count, like.shape[-1])) for stream in streams]))

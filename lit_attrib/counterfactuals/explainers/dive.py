@@ -1,16 +1,19 @@
-"""DiVE (Rodríguez et al., 2021)."""
+"""DiVE (Rodríguez et al., 2021), and xGEM (Joshi et al., 2018), which is a special case of it.
+
+DiVE's masks have the shape (explanations, 11), and say what each explanation may move.
+"""
+
+import warnings
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lit_attrib.counterfactuals.explainers import masks
-from lit_attrib.counterfactuals.explainers.base import ExplainerBase
-from lit_attrib.counterfactuals.explainers.options import explanations
-from lit_attrib.counterfactuals.explainers.starts import normal_noise, random_streams
-from lit_attrib.counterfactuals.latents import DIMENSIONS
-from lit_attrib.counterfactuals.problem import ExplanationProblem, Generator, require_gradients
+from lit_attrib.counterfactuals.explainers.base import ExplainerBase, explanations, normal_noise, random_streams
+from lit_attrib.counterfactuals.glyphs import DIMENSIONS
+from lit_attrib.counterfactuals.problem import CHUNK, ExplanationProblem, Generator, require_gradients
 from lit_attrib.exceptions import InputError
 from lit_attrib.options import one_of, real_number, whole_number
 
@@ -42,7 +45,7 @@ class Dive(ExplainerBase):
         method: str = "fisher_spectral",
     ) -> None:
         super().__init__()
-        self.method = one_of("method", method, [*masks.FROM_FISHER, "random", "none"])
+        self.method = one_of("method", method, [*FROM_FISHER, "random", "none"])
         self.num_explanations = explanations(num_explanations, shared_by=None if method == "none" else method)
         if self.num_explanations == 1 and method in ("fisher_chunk", "fisher_spectral_inv", "random"):
             raise InputError(f"With one explanation, {method} would mask every dimension. Ask for at least 2.")
@@ -55,8 +58,8 @@ class Dive(ExplainerBase):
         super().setup(problem)
         require_gradients(problem)
         self._class_masks = np.ones((2, self.num_explanations, DIMENSIONS), bool)
-        if make := masks.FROM_FISHER.get(self.method):
-            fishers = masks.fisher_matrices(problem)
+        if make := FROM_FISHER.get(self.method):
+            fishers = fisher_matrices(problem)
             self._class_masks = np.array([make(fisher, self.num_explanations, problem.seed) for fisher in fishers])
 
     def explain_batch(
@@ -82,7 +85,7 @@ class Dive(ExplainerBase):
     def _masks(self, logits: Tensor, streams: list[np.random.Generator]) -> np.ndarray:
         if self.method != "random":
             return self._class_masks[logits.argmax(dim=1).tolist()]
-        return np.array([masks.chunks(stream.permutation(DIMENSIONS), self.num_explanations) for stream in streams])
+        return np.array([chunks(stream.permutation(DIMENSIONS), self.num_explanations) for stream in streams])
 
     def _penalty(self, changes: Tensor, image_changes: Tensor) -> Tensor:
         """One value for each sample."""
@@ -93,3 +96,59 @@ class Dive(ExplainerBase):
             + self.reconstruction_weight * image_changes.abs().flatten(1).sum(dim=1)
             + self.diversity_weight * overlap
         )
+
+
+class Xgem(Dive):
+    """Descends towards the other class while staying near the image: Dive with no mask, lasso or diversity."""
+
+    def __init__(
+        self, num_explanations: int = 10, lr: float = 0.1, num_iters: int = 50, reconstruction_weight: float = 1e-3
+    ) -> None:
+        super().__init__(
+            num_explanations,
+            lr,
+            num_iters,
+            diversity_weight=0,
+            lasso_weight=0,
+            reconstruction_weight=reconstruction_weight,
+            method="none",
+        )
+
+
+def fisher_matrices(problem: ExplanationProblem) -> np.ndarray:
+    """For each class, the sum over the training latents of g g^T, where g is the gradient of its logit."""
+    fishers = np.zeros((2, DIMENSIONS, DIMENSIONS))
+    for part in problem.train_latents.split(CHUNK):
+        latents = part.clone().requires_grad_()
+        for label, total in enumerate(problem.classifier(problem.generator(latents)).sum(dim=0)):
+            gradients = torch.autograd.grad(total, latents, retain_graph=True)[0].cpu().double().numpy()
+            fishers[label] += gradients.T @ gradients
+    return fishers
+
+
+def chunks(order: np.ndarray, count: int) -> np.ndarray:
+    """Explanation i may move all but the i-th run of dimensions in `order`."""
+    return np.argsort(order) // (DIMENSIONS // count) != np.arange(count)[:, None]
+
+
+def _by_importance(fisher: np.ndarray) -> np.ndarray:
+    return np.argsort(-fisher.diagonal(), kind="stable")
+
+
+def _clusters(fisher: np.ndarray, count: int, seed: int) -> np.ndarray:
+    from sklearn.cluster import spectral_clustering  # late, because it takes a second to import
+
+    affinity = (fisher - fisher.min()) / (np.ptp(fisher) or 1)
+    with warnings.catch_warnings():
+        # Colour has no gradient, so it may hang on no other dimension; and 11 clusters are too many for ARPACK.
+        warnings.filterwarnings("ignore", "Graph is not fully connected|k >= N")
+        labels = spectral_clustering(affinity, n_clusters=count, random_state=seed)
+    return labels == np.arange(count)[:, None]
+
+
+FROM_FISHER: dict[str, Callable[[np.ndarray, int, int], np.ndarray]] = {
+    "fisher_spectral": _clusters,
+    "fisher_spectral_inv": lambda fisher, count, seed: ~_clusters(fisher, count, seed),
+    "fisher_chunk": lambda fisher, count, _: chunks(_by_importance(fisher), count),
+    "fisher_range": lambda fisher, count, _: np.argsort(_by_importance(fisher)) >= np.arange(count)[:, None],
+}

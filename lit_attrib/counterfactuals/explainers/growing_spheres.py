@@ -6,10 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lit_attrib.counterfactuals.explainers.base import ExplainerBase
-from lit_attrib.counterfactuals.explainers.options import explanations
-from lit_attrib.counterfactuals.explainers.starts import random_streams
-from lit_attrib.counterfactuals.latents import DIMENSIONS
+from lit_attrib.counterfactuals.explainers.base import ExplainerBase, explanations, random_streams
+from lit_attrib.counterfactuals.glyphs import DIMENSIONS
 from lit_attrib.counterfactuals.problem import Generator, logits_at
 from lit_attrib.options import real_number, whole_number
 

@@ -3,9 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from lit_attrib.counterfactuals.explainers.base import ExplainerBase
-from lit_attrib.counterfactuals.explainers.options import explanations
-from lit_attrib.counterfactuals.explainers.starts import staggered
+from lit_attrib.counterfactuals.explainers.base import ExplainerBase, explanations, staggered
 from lit_attrib.counterfactuals.problem import ExplanationProblem, Generator, logits_at, require_gradients
 from lit_attrib.exceptions import InputError
 from lit_attrib.options import real_number, whole_number

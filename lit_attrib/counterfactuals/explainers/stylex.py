@@ -4,10 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lit_attrib.counterfactuals.explainers.base import ExplainerBase
-from lit_attrib.counterfactuals.explainers.options import explanations
-from lit_attrib.counterfactuals.explainers.starts import staggered
-from lit_attrib.counterfactuals.latents import DIMENSIONS
+from lit_attrib.counterfactuals.explainers.base import ExplainerBase, explanations, staggered
+from lit_attrib.counterfactuals.glyphs import DIMENSIONS
 from lit_attrib.counterfactuals.problem import ExplanationProblem, Generator, logits_at
 from lit_attrib.options import one_of, real_number
 
