@@ -83,6 +83,8 @@ def rows_of(output: Any, size: int) -> Batch:
     if isinstance(output, list):
         rows = [as_array(row).tolist() if hasattr(row, "__array__") else row for row in output]
     elif hasattr(output, "__array__") and (array := as_array(output)).ndim:
+        if array.ndim > 2:  # on the first batch, since all batches of a language model would not fit in memory
+            raise _too_many(array)
         rows = array.copy() if array.dtype.kind in "iuf" else array.tolist()
     else:
         raise InputError(f"Given a list of {size} inputs, the model returned {output!r:.60}. {_FORMS}")
@@ -100,7 +102,7 @@ def read_outputs(batches: list[Batch], kind: Kind, given: list[Any] | None, carr
     if numbers.ndim == 2 and numbers.shape[1] == 1 and named is None:
         numbers = numbers[:, 0]
     if numbers.ndim > 2 or (numbers.ndim == 2 and kind in ("values", "labels")):
-        raise InputError(f"The model gives {numbers.shape[1:]} numbers per input. Return those of one output only.")
+        raise _too_many(numbers)
     if named is not None:
         return _named_scores(dict(zip(named, numbers.T, strict=True)), kind, given or carried or [])
     if (
@@ -126,6 +128,13 @@ def read_outputs(batches: list[Batch], kind: Kind, given: list[Any] | None, carr
         raise InputError(f"class_names has {len(given)} names, and the model has {count} classes. Give one for each.")
     names = given or (carried if carried and len(carried) == count else list(range(count)))
     return _scores(numbers, kind, names)
+
+
+def _too_many(numbers: np.ndarray) -> InputError:
+    return InputError(
+        f"The model gives {numbers.shape[1:]} numbers per input, and the built-in judges take one class or value. "
+        "Return those of one output only, such as the next token, or register a judge."
+    )
 
 
 def _joined(batches: list[Batch]) -> tuple[np.ndarray, list[Any] | None]:

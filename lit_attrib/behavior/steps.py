@@ -68,7 +68,7 @@ class StepRoute:
             direct = self._forward(self._copy().module.eval(), copy.deepcopy(pair), 2).reshape(2, -1)
             labels.append(torch.zeros(direct.shape[1]))
         label, said = self._first_accepted(pair, labels) if self._evaluator else (None, None)
-        if said is None:
+        if said is None or said.logits.ndim > 2:  # a step that scores every token or pixel names no one class
             return
         logits = said.logits.reshape(2, -1)
         if logits.shape[1] > 1 and said.loss_name in _ONE_OUTPUT:

@@ -126,6 +126,20 @@ def test_the_loss_tells_one_logit_from_a_probability_and_from_a_value():
         cases(lit(3, forward=plain_forward, validation_step=with_logits))
 
 
+def test_a_language_model_is_judged_on_one_token_or_refused_on_its_first_batch():
+    def every_token(module, batch, batch_idx):
+        return F.cross_entropy(module.net(batch[0][:, :-1]).flatten(0, 1), batch[0][:, 1:].flatten())
+
+    module = lit(3, forward=lambda s, x: s.net(x)[:, -1], validation_step=every_token)
+    module.net, tokens = nn.Embedding(3, 3), [[0, 1, 2, 2], [2, 2, 0, 1], [1, 1, 1, 0]]
+    expected = module.net.weight[[2, 1, 0]].argmax(1).tolist()
+    assert cases(module, tokens)[0] == expected
+    batches = []
+    with pytest.raises(InputError, match=r"\(4, 3\) numbers per input"):
+        cases(Model(lambda rows: batches.append(rows) or module.net(torch.tensor(rows)), batch_size=1), tokens)
+    assert len(batches) == 1
+
+
 def test_eval_mode_without_gradients_and_each_layers_mode_comes_back():
     net = nn.Sequential(nn.Linear(5, 3), nn.BatchNorm1d(3).eval(), nn.Dropout(0.5)).double()
     gradients = []
