@@ -43,7 +43,9 @@ text = arguments.text.read_text(encoding="utf-8") if arguments.text else topics[
 tokens = module.tokenizer(" ".join(text.split()), truncation=True, max_length=72 * 24)["input_ids"]
 passages = list(torch.tensor(tokens).unfold(0, 24, 24))
 train, queries = DataLoader(passages[8:], 8, shuffle=True), DataLoader(passages[:8], 8)
-Trainer(max_epochs=1, devices=1, callbacks=[lit_attrib.Diagnostics()]).fit(module, train, queries)
+trainer = Trainer(max_epochs=1, devices=1, enable_checkpointing=False, callbacks=[lit_attrib.Diagnostics()])
+trainer.fit(module, train, queries)
+print("The worst spans are drawn in", *Path(trainer.log_dir).rglob("worst_spans.png"))
 
 found = lit_attrib.blame(module, train, queries, num_errors=1)
 query, blamed = found.errors.iloc[0], found.ranking.iloc[0]

@@ -27,11 +27,9 @@ class Regressor(LightningModule):
 seed_everything(0)
 x, y = (torch.tensor(array, dtype=torch.float32) for array in make_friedman1(800, noise=0.5, random_state=0))
 x, y = 3 * (x - 0.5), (y - y.mean()) / y.std()
-y[:40] += 5
-train, test = (
-    DataLoader(TensorDataset(x[:600], y[:600]), 100, shuffle=True),
-    DataLoader(TensorDataset(x[600:], y[600:]), 100),
-)
+y[:40] += 5  # the wrong targets
+train = DataLoader(TensorDataset(x[:600], y[:600]), 100, shuffle=True)
+test = DataLoader(TensorDataset(x[600:], y[600:]), 100)
 
 loop = lit_attrib.SubsetRetrainLoop(Regressor, train, "runs/regression", make_trainer=partial(Trainer, max_epochs=10))
 edits = lit_attrib.curate(loop, splits=2)

@@ -42,10 +42,8 @@ class CIFAR10(LightningDataModule):
         self.root, self.classes = as_path(str(root)), list(classes or CLASSES)
         if len(set(self.classes) & set(CLASSES)) < max(2, len(self.classes)):
             raise InputError(f"classes must be two or more of {', '.join(CLASSES)}, each once; not {classes}.")
-        self.batch_size, self.seed = (
-            whole_number("batch_size", batch_size, least=1),
-            whole_number("seed", seed, least=0),
-        )
+        self.batch_size = whole_number("batch_size", batch_size, least=1)
+        self.seed = whole_number("seed", seed, least=0)
         self.train_size, self.num_queries = train_size, num_queries
 
     def prepare_pictures_for(self, module: Any) -> None:

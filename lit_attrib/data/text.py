@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from pathlib import Path
 from pydoc_data.topics import topics
 
 import torch
@@ -12,6 +11,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.options import whole_number
+from lit_attrib.storage.files import as_path
 
 
 class Passages(LightningDataModule):
@@ -33,10 +33,8 @@ class Passages(LightningDataModule):
     ) -> None:
         super().__init__()
         sizes = [whole_number("train_size", train_size, least=1), whole_number("num_queries", num_queries, least=1)]
-        self.batch_size, length = (
-            whole_number("batch_size", batch_size, least=1),
-            whole_number("length", length, least=2),
-        )
+        self.batch_size = whole_number("batch_size", batch_size, least=1)
+        length, seed = whole_number("length", length, least=2), whole_number("seed", seed, least=0)
         tokens = re.findall(r"\w+|[^\w\s]", _read(path).lower())
         commonest = Counter(tokens).most_common(whole_number("words", words, least=2) - 1)
         self.vocabulary = ["<unk>", *(word for word, _ in commonest)]
@@ -59,6 +57,6 @@ def _read(path: str | None) -> str:
     if path is None:  # without the rules that underline its headings and frame its tables
         return re.sub(r"[-=*+~|]{3,}", " ", "\n".join(dict.fromkeys(topics.values())))
     try:
-        return Path(path).read_text(encoding="utf-8-sig")
+        return as_path(str(path)).read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise InputError(f"{path} cannot be read ({one_line(error)}). Give a text file in UTF-8.") from error
