@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-PACKAGE_LINE = "The experiment's file must begin with the line '# @package _global_', above any '---'."
-
 
 class InputError(ValueError):
     """An option, file, module or data set that cannot be used. The message names the cause and the remedy."""

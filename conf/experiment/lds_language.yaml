@@ -3,7 +3,7 @@ defaults:
   - override /stages: lds
   - override /model: language
   - override /data: passages
-  - override /attributor: [random, grad_dot, auto]
+  - override /attributor: [random, bm25, grad_dot, auto]
 
 name: lds_language
 batch_size: 32

@@ -2,7 +2,7 @@
 defaults:
   - override /stages: lds
   - override /model: logreg
-  - override /attributor: [random, similarity, influence, replay]
+  - override /attributor: [random, similarity, influence_alone, replay]
 
 name: lds_mnist_small_drops
 batch_size: 64
@@ -13,6 +13,3 @@ retrain:
   ratio: 0.99
   paired: true
   runs_per_subset: 2
-attributor:
-  influence:
-    extra_models: 0

@@ -7,7 +7,7 @@ from lit_attrib.causes import auditing, blaming
 from lit_attrib.exceptions import InputError
 from lit_attrib.options import whole_number
 from lit_attrib.reports.frames import as_rows
-from lit_attrib.stages.attribute import attributors
+from lit_attrib.stages.attribute import attributors, check_attributors
 from lit_attrib.stages.state import Run
 
 
@@ -32,10 +32,13 @@ def check_blame(run: Run) -> None:
     if "blame" not in run.settings:
         raise InputError("The stage blame needs the keys of blame. Start from stages=blame.")
     _the_attributor(run)
+    for key in ("num_errors", "top"):
+        whole_number(f"blame.{key}", run.settings["blame"][key], least=1)
     if (runs := run.settings["blame"]["runs"]) != 0:
         whole_number("blame.runs, unless 0,", runs, least=2)
     if (remove := run.settings["blame"]["remove"]) is not None:
         whole_number("blame.remove", remove, least=1)
+    check_attributors(run)
 
 
 def _the_attributor(run: Run) -> tuple[Attributor, dict[str, Any]]:

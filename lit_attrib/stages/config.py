@@ -13,7 +13,7 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from lit_attrib.capture.targets import Target, target_name
 from lit_attrib.datamodeling.functions import AGGREGATIONS
-from lit_attrib.exceptions import PACKAGE_LINE, InputError, one_line
+from lit_attrib.exceptions import InputError, one_line
 from lit_attrib.options import LARGEST_SEED, from_extra, one_of, plain_name, whole_number
 from lit_attrib.storage.files import as_path
 from lit_attrib.storage.results import CONFIG_FORMAT
@@ -48,7 +48,7 @@ def check(config: DictConfig) -> None:
     if missing := sorted(OmegaConf.missing_keys(config)):
         raise InputError(f"The config needs a value for {', '.join(missing)}. Add {missing[0]}=... to the command.")
     if "experiment" in config:
-        raise InputError(PACKAGE_LINE)
+        raise InputError("The experiment's file must begin with the line '# @package _global_', above any '---'.")
     _check_forms(config)
     interpolated = set(re.findall(r"\$\{(\w+)", OmegaConf.to_yaml(config)))  # a user's own variables
     for section, known in _KEYS.items():

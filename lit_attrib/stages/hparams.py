@@ -7,7 +7,11 @@ from lit_attrib.stages.config import flat_settings
 
 _LEFT_OUT = ("format", "logger", "output_dir", "callbacks", "batch_size", "num_queries")  # the last two are under data
 # Settings that mean nothing unless one of these stages ran.
-_USED_BY = {"retrain": {"retrain", "lds"}, "attributor": {"attribute"}, "lds": {"attribute", "lds"}}
+_USED_BY = {
+    "retrain": {"estimate", "retrain", "lds", "audit"},
+    "attributor": {"attribute", "blame"},
+    "lds": {"attribute", "lds"},
+}
 # These take a number or else a word or a list, and a column with both hides the runs that have a number.
 _NUMBER_OR_WORD = ("devices", "stack", "precision", "threads", "workers_per_gpu", "n_corr", "corr_level")
 

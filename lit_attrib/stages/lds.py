@@ -28,13 +28,14 @@ def lds(run: Run) -> None:
         if options.aggregation == "raw":
             figures |= {"per_query": result.per_query.tolist(), "p_values": result.p_values.tolist()}
         run.results.setdefault("lds", {})[name] = figures
-        run.results["ceiling"] = result.ceiling
         arrays = (tensor.numpy() for tensor in (result.per_query, result.predicted, result.actual, truth.query_indices))
         run.writer.figure(f"lds_queries/{name}", query_figure(name, truth.target, *arrays))
         run.writer.histogram(f"lds_per_query/{name}", result.per_query.numpy())
     if results:
         ranking = ranked(results, run.scores)
         run.results["leaderboard"] = ranking.to_dict("index")
+        # On a paired bank each method has its own ceiling. As in the figure and the findings, this is the best one's.
+        run.results["ceiling"] = results[ranking.index[0]].ceiling
         run.writer.scalars({"lds_summary/ceiling": run.results["ceiling"]})
         show_frame(run.writer, "lds_summary/leaderboard", ranking)
         run.writer.figure("lds_summary/attributors", leaderboard_figure(ranking))

@@ -13,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from lit_attrib import ModelBank, load_scores
 from lit_attrib.run import CONFIGS
 from lit_attrib.stages.config import build
+from tests.toys import Toy
 
 SMALL = "retrain.num_subsets=6 retrain.runs_per_subset=2 retrain.devices=1 trainer.max_epochs=2 trainer.accelerator=cpu"
 DIGITS = f"{SMALL} data.train_size=200 data.num_queries=20"
@@ -149,7 +150,52 @@ def test_a_mistake_ends_in_one_message(mistake, message, run, capsys):
 @pytest.mark.parametrize("path", sorted(CONFIGS.glob("*/*.yaml")), ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_every_config_composes(path):
     group = path.parent.name
-    assert composed(f"{'+' * (group == 'experiment')}{group}={path.stem}").retrain.ratio == 0.5
+    assert 0 < composed(f"{'+' * (group == 'experiment')}{group}={path.stem}").retrain.ratio < 1
+
+
+@pytest.mark.parametrize("path", sorted(CONFIGS.glob("experiment/*.yaml")), ids=lambda path: path.stem)
+def test_an_experiments_attributors_can_be_replaced(path):
+    assert composed(f"+experiment={path.stem}", "attributor=random").attributor == {"random": {"method": "random"}}
+
+
+class ByRMSprop(Toy):
+    def configure_optimizers(self):
+        return torch.optim.RMSprop(self.parameters())
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("+experiment=lds_language attributor=trak data.train_size=32", "Use auto"),
+        (f"{OWN} model._target_=tests.run.test_run.ByRMSprop attributor=replay", "RMSprop"),
+        (f"{OWN} attributor=influence +attributor.influence.parameters=missing", "missing"),
+        (f"{OWN} stages=blame attributor=influence +attributor.influence.parameters=missing", "missing"),
+        (f"{OWN} stages=blame attributor=influence blame.top=0", "blame.top must be"),
+    ],
+)
+def test_a_method_that_does_not_suit_is_refused_before_the_fit(command, message, run):
+    with pytest.raises(SystemExit, match=message):
+        run(f"{command} output_dir=out")
+    assert not Path("out").exists()
+
+
+def twice_the_loss(outputs, labels):
+    return 2 * torch.nn.functional.cross_entropy(outputs, labels, reduction="none")
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_an_attributor_takes_a_loss_from_the_config(run):
+    twice = "+attributor.twice={method:grad_dot,loss:{_target_:tests.run.test_run.twice_the_loss}}"
+    run(f"{OWN} stages=attribute callbacks=none logger=none attributor=grad_dot {twice} output_dir=out")
+    plain, doubled = (load_scores(f"out/scores/{name}.safetensors").values for name in ("grad_dot", "twice"))
+    torch.testing.assert_close(doubled, 2 * plain, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_on_a_paired_bank_the_ceiling_is_that_of_the_best_method(run):
+    paired = "retrain.paired=true retrain.ratio=0.9 retrain.runs_per_subset=1 attributor.replay.checks=0"
+    run(f"{OWN} callbacks=none logger=none attributor=[replay,random] {paired} output_dir=out")
+    assert results()["ceiling"] == 1 and results()["lds"]["random"]["ceiling"] is None
 
 
 @pytest.mark.parametrize(
