@@ -1,6 +1,8 @@
 """Fine-tune a Hugging Face language model, read its worst spans, and find the passages and tokens behind one.
 
 python examples/language_model.py [TEXT_FILE] [--model distilbert/distilgpt2]
+
+The model is downloaded once. Attributing through it takes several minutes on a CPU.
 """
 
 import argparse
