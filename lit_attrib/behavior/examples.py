@@ -61,8 +61,9 @@ def perturb(
     `inputs` holds texts, images, rows or `Example`s of them, or is a DataFrame. Images become `File`s. Where `change`
     returns None or changes nothing, the case will count as not applicable.
 
-    >>> [[example.data for example in case] for case in perturb(["Fine"], str.upper)]
-    [['Fine', 'FINE']]
+    Examples:
+        >>> [[example.data for example in case] for case in perturb(["Fine"], str.upper)]
+        [['Fine', 'FINE']]
     """
     variants = whole_number("variants", variants, least=1)
     if isinstance(inputs, str | Mapping):

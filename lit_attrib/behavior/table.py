@@ -16,8 +16,9 @@ def set(row: Any, column: str | int, value: Any) -> Any:
 def shift(row: Any, column: str | int, by: float) -> Any:
     """A missing value stays missing.
 
-    >>> shift({"age": 30, "job": "cook"}, "age", 5)
-    {'age': 35, 'job': 'cook'}
+    Examples:
+        >>> shift({"age": 30, "job": "cook"}, "age", 5)
+        {'age': 35, 'job': 'cook'}
     """
     return _changed(row, column, lambda cell: cell if cell is None else _number(cell, column) + by)
 

@@ -40,8 +40,9 @@ def fill_template(template: str, lexicon: Lexicon | None = None, *, samples: int
     `{slot}` is filled from `lexicon` or from the built-in `name`, `city`, `country` and `nationality`. `{a:slot}` adds
     a or an, and `{slot1}` and `{slot2}` are different words of one list.
 
-    >>> fill_template("{a:pet1} met {a:pet2}", {"pet": ["owl", "cat"]})
-    ['an owl met a cat', 'a cat met an owl']
+    Examples:
+        >>> fill_template("{a:pet1} met {a:pet2}", {"pet": ["owl", "cat"]})
+        ['an owl met a cat', 'a cat met an owl']
     """
     form = _Template(template, lexicon)
     wanted = form.count if samples is None else min(whole_number("samples", samples, least=1), form.count)

@@ -45,8 +45,9 @@ def change_case(text: str, to: str = "upper") -> str:
 def strip_punctuation(text: str) -> str:
     """Remove it from the end.
 
-    >>> strip_punctuation("Well, it's good?!")
-    "Well, it's good"
+    Examples:
+        >>> strip_punctuation("Well, it's good?!")
+        "Well, it's good"
     """
     return text.rstrip("".join(c for c in set(text) if _ends_a_sentence(c) or c.isspace())) or text
 
@@ -57,18 +58,22 @@ def add_punctuation(text: str, ending: str = ".") -> str:
 
 
 def contract(text: str) -> str:
-    """
-    >>> contract("It is not bad, and I do not mind what it is.")
-    "It's not bad, and I don't mind what it is."
+    """Use English contractions wherever they are safe.
+
+    Examples:
+        >>> contract("It is not bad, and I do not mind what it is.")
+        "It's not bad, and I don't mind what it is."
     """
     # Only a negation can be contracted at the end of a clause.
     return _replaced(text, _CONTRACTIONS, r"(?:(?<=not)|(?= \w))")
 
 
 def expand(text: str) -> str:
-    """
-    >>> expand("I can't say it's been dull, but it's long.")
-    "I cannot say it's been dull, but it is long."
+    """Write English contractions out.
+
+    Examples:
+        >>> expand("I can't say it's been dull, but it's long.")
+        "I cannot say it's been dull, but it is long."
     """
     # Before these words, 's stands for "has".
     return _replaced(text, _EXPANSIONS, r"(?!(?<=s) (?:been|got|had)\b)")
