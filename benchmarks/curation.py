@@ -180,23 +180,32 @@ def trec_features(frames: list[pd.DataFrame]) -> dict[str, Any]:
     }
 
 
-def cases(args: argparse.Namespace) -> Iterator[tuple[str, Case]]:
+def cifar(args: argparse.Namespace, name: str, hidden: int) -> Case:
     labels = pd.read_csv(args.data / "cifar10n" / "labels.csv.gz")
-    cifar = cached(args.features / "cifar10n_dino112.npz", partial(cifar_features, args.data, labels["path"].tolist()))
-    test, clean = (cifar["test"], cifar["test_labels"]), labels["clean"].to_numpy()
-    for name in ("aggregate", "random1", "worst"):
-        for head, hidden in {"linear": 0, "mlp": 128}.items():
-            yield f"cifar-{name}-{head}", case_of(cifar["train"], labels[name].to_numpy(), clean, test, hidden)
+    found = cached(args.features / "cifar10n_dino112.npz", partial(cifar_features, args.data, labels["path"].tolist()))
+    test = found["test"], found["test_labels"]
+    return case_of(found["train"], labels[name].to_numpy(), labels["clean"].to_numpy(), test, hidden)
 
+
+def trec(args: argparse.Namespace) -> Case:
     frames, (true, of_test) = splits(args.data / "trec", "label")
-    trec = cached(args.features / "trec_minilm.npz", partial(trec_features, frames))
-    yield "trec", case_of(trec["train"], planted(true, 0.2), true, (trec["test"], of_test), 128)
+    found = cached(args.features / "trec_minilm.npz", partial(trec_features, frames))
+    return case_of(found["train"], planted(true, 0.2), true, (found["test"], of_test), 128)
 
+
+def adult(args: argparse.Namespace) -> Case:
     frames, (true, of_test) = splits(args.data / "adult", "income")
     table, numbers = pd.concat(frames), frames[0].select_dtypes("number")
     table[numbers.columns] = (table[numbers.columns] - numbers.mean()) / numbers.std()
     x, x_test = np.split(pd.get_dummies(table).to_numpy(float), [len(true)])
-    yield "adult", case_of(x, planted(true, 0.1), true, (x_test, of_test), 64, batch_size=256)
+    return case_of(x, planted(true, 0.1), true, (x_test, of_test), 64, batch_size=256)
+
+
+CASES = {
+    f"cifar-{name}-{head}": partial(cifar, name=name, hidden=hidden)
+    for name in ("aggregate", "random1", "worst")
+    for head, hidden in {"linear": 0, "mlp": 128}.items()
+} | {"trec": trec, "adult": adult}
 
 
 def five_folds(case: Case) -> np.ndarray:
@@ -221,9 +230,8 @@ def precisions(case: Case, edits: Edits, probabilities: np.ndarray) -> dict[str,
 
 def quality(args: argparse.Namespace, folder: Path) -> None:
     rows, gains = {}, {}
-    for name, case in cases(args):
-        if args.only and name not in args.only:
-            continue
+    for name in args.only:
+        case = CASES[name](args)
         loop, probabilities, wrong = case.loop(folder, devices=1), five_folds(case), case.given != case.true
         edits, flagged = curate(loop), find_label_issues(case.given, probabilities, n_jobs=1)
         ways = {
@@ -394,8 +402,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="+", choices=list(parts))
     parser.add_argument("--data", type=Path, default=Path("data"))
-    parser.add_argument("--features", type=Path, default=Path("outputs/features"))
-    parser.add_argument("--only", nargs="+")
+    parser.add_argument("--features", type=Path, default=Path("runs/features"))
+    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--trials", type=int, default=400)
     parser.add_argument("--epochs", type=int, default=10, help="of monitor_cost")
     args = parser.parse_args()
