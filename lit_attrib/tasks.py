@@ -305,7 +305,8 @@ class Predictions:
 def require_kind(kind: Kind, kinds: Sequence[Kind], feature: str, remedy: str) -> None:
     """Refuse a task that `feature` makes no sense for."""
     if kind not in kinds:
-        needs = "one class per sample" if list(kinds) == ["classes"] else " or ".join(KINDS[one] for one in kinds)
+        *others, last = ["one class per sample"] if list(kinds) == ["classes"] else [KINDS[one] for one in kinds]
+        needs = f"{', '.join(others)} or {last}" if others else last
         raise InputError(f"{feature} needs {needs}, and the task is {KINDS[kind]}. {remedy}")
 
 

@@ -56,9 +56,7 @@ class CalibrationMonitor(Monitor):
             raise InputError(
                 f"These pixels were counted in {kept} bins of confidence. Give a num_bins that divides that."
             )
-        index = done.table.index.numpy()
-        samples = index if (index >= 0).all() else np.arange(len(index))
-        parts = [calibration(graded, self._num_bins, samples[graded.rows]) for graded in done.graded]
+        parts = [calibration(graded, self._num_bins) for graded in done.graded]
         if self._positive_class:
             if done.graded[0].classes != 2:
                 raise InputError("positive_class needs a model with two classes, or a multi-label one. Leave it out.")
@@ -81,15 +79,19 @@ class CalibrationMonitor(Monitor):
 
     def _draw(self, done: Pass, writer: ReportWriter) -> None:
         figures = mean_over_labels(self._figures[done.suffix])
-        note = "ECE {ece:.3f} (noise floor {ece_floor:.3f})\nMCE {mce:.3f} (from {mce_count:.0f} samples)"
+        note = "ECE {ece:.3f} (noise floor {ece_floor:.3f})\nMCE {mce:.3f} (from {mce_count:,.0f} {unit})"
         lacking = undefined_measures(done.graded[0])
         note += "" if lacking else "\ntemperature {temperature:.2f}: held-out ECE {ece_after_temperature:.3f}"
-        note, top = note.format(**figures), [Bins.of_top_label(part, self._num_bins) for part in done.graded]
+        note, top = (
+            note.format(**figures, unit=done.unit),
+            [Bins.of_top_label(part, self._num_bins) for part in done.graded],
+        )
         writer.figure("calibration/reliability", reliability_figure(done.title("Reliability"), *pooled(top), note))
         if done.table.task == "multilabel":
             del figures["temperature"]  # each label has its own, so their mean is no advice
         lead = ["Calibration is judged here on the rows that have a prediction."] if done.table.invalid else []
-        rest = [on_summary(done.table.kind, lacking)] if lacking else []
+        of_yes = ("positive_class_ece", "positive_class_mce") if self._positive_class else ()
+        rest = [on_summary(done.table.kind, lacking + of_yes)] if lacking else []
         writer.say("calibration", *lead, *on_calibration(figures, ece_by_chance(top)), *rest)
         if self._positive_class and not lacking:
             bins = pooled([positive_class_bins(part, self._num_bins) for part in done.graded])

@@ -47,12 +47,12 @@ class ClassificationMonitor(Monitor):
         writer.say("classification", *_findings(done, per_class))
         columns = [column.tolist() for column in per_class.values()]
         rows = list(zip(names, *columns, strict=True))
-        if done.table.kind == "tokens" and done.table.summary is not None:  # most of a vocabulary never occurs
+        if done.table.summary is not None and done.table.kind != "pixels":  # most of a vocabulary never occurs
             rows = sorted((row for row in rows if row[1] or row[2]), key=lambda row: -row[1])
         writer.table("classification/per_class", ["class", *per_class], rows)
         drawable = np.flatnonzero(~np.isnan(per_class["auroc"]))
         weakest = np.sort(drawable[np.argsort(per_class["average_precision"][drawable], kind="stable")][:_MOST_CURVES])
-        curves = [(names[k], *own) for k, own in _curves(done, weakest.tolist())]
+        curves = [(done.visible_names[k], *own) for k, own in _curves(done, weakest.tolist())]
         if curves:
             subject = "Each class against the rest" if len(weakest) == len(drawable) else "The weakest classes"
             writer.figure("classification/curves", curves_figure(done.title(subject), curves))
@@ -92,5 +92,5 @@ def _findings(done: Pass, per_class: dict[str, np.ndarray]) -> list[str]:
     if table.kind == "pixels":
         sentences += on_overlap(figures, table.class_names, np.where(per_class["support"], per_class["iou"], np.nan))
     elif recall[k := recall.argmin()] < 1 and table.summary is None:
-        sentences.append(on_weakest_class(table.class_names[k], recall[k], per_class["support"][k]))
+        sentences.append(on_weakest_class(done.visible_names[k], recall[k], per_class["support"][k]))
     return sentences + ([] if table.summary is None else [on_summary(table.kind, ["auroc", "average_precision"])])

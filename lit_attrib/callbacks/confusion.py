@@ -48,7 +48,7 @@ class ConfusionMonitor(Monitor):
         return {"confusion/false_positives": false_positives, "confusion/false_negatives": false_negatives}
 
     def _draw(self, done: Pass, writer: ReportWriter) -> None:
-        names = done.table.class_names
+        names = done.visible_names
         if done.table.task == "multilabel":
             counts = _counts(done)
             cells = [[name, *matrix.flatten().tolist()] for name, matrix in zip(names, counts, strict=True)]

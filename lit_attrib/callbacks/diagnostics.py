@@ -63,18 +63,11 @@ class Diagnostics(Monitor):
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        self._confusion, self._calibration = (
-            ConfusionMonitor(),
-            CalibrationMonitor(num_bins, positive_class=positive_class),
-        )
-        self._parts = (
-            ClassificationMonitor(),
-            self._calibration,
-            self._confusion,
-            FalsePositiveWriter(per_class=per_class, mean=mean, std=std),
-            RegressionMonitor(),
-        )
-        self._normalisation = self._parts[-1]._normalisation
+        self._calibration = CalibrationMonitor(num_bins, positive_class=positive_class)
+        self._confusion = ConfusionMonitor()
+        mistakes = FalsePositiveWriter(per_class=per_class, mean=mean, std=std)
+        self._parts = ClassificationMonitor(), self._calibration, self._confusion, mistakes, RegressionMonitor()
+        self._normalisation = mistakes._normalisation
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)

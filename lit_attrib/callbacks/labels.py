@@ -35,7 +35,7 @@ from lit_attrib.samples.edited import DatasetIdentity
 from lit_attrib.storage.files import PathLike
 from lit_attrib.storage.folders import OwnFolder
 from lit_attrib.storage.results import made_anew
-from lit_attrib.tasks import TASKS, USE_EXTRACT, Predictions, SingleLabel, are_probabilities, as_logits, require_kind
+from lit_attrib.tasks import TASKS, USE_EXTRACT, Predictions, SingleLabel, as_logits, require_kind
 
 _PROBES = 1024  # samples that fingerprint the dataset. Reading all would cost as much as an epoch's loading.
 _PENDING_STEPS = 64  # whose outputs wait on their device, so that no step waits for a copy
@@ -256,8 +256,6 @@ class _TrainingSteps:
         finite = joined.logits.reshape(len(joined), -1).amax(dim=1).isfinite().cpu().numpy()
         if self._probabilities:
             joined = replace(joined, logits=as_logits(joined.logits, exclusive=joined.task == SingleLabel()))
-        if (ignored := self._recording.ignore_index) is not None:
-            joined = replace(joined, labels=joined.labels.where(joined.labels != ignored, -1))
         outputs, labels = self._scoring.read(joined)[:2]
         own = [column[finite & (labels >= 0)] for column in (torch.cat(indices).numpy(), outputs, labels)]
         index, outputs, labels = map(np.concatenate, zip(*from_all_ranks(own, self._ranks), strict=True))
@@ -277,24 +275,23 @@ class _TrainingSteps:
             raise InputError(
                 f"The rows that the training step scores are not its batch's samples in order. {USE_EXTRACT}"
             )
-        logits, labels = (tensor.detach().clone() for tensor in (predictions.logits, predictions.labels))
+        predictions = self._recording.with_task(predictions)
         if self._probabilities is None:
             self._settle(trainer, predictions)
-        self._pending.append((index, Predictions(logits, labels, predictions.task)))
+        self._pending.append(
+            (index, Predictions(predictions.logits.clone(), predictions.labels.clone(), predictions.task))
+        )
         if len(self._pending) >= _PENDING_STEPS:
             self.add_pending()
         return output
 
     def _settle(self, trainer: Trainer, first: Predictions) -> None:
         require_kind(first.kind, LabelMonitor._kinds, "LabelMonitor", LabelMonitor._instead)
-        self._scoring, said = ClassScoring.of(first), self._recording.outputs
+        self._scoring = ClassScoring.of(first)
         owners = [self.dataset, compat.datamodule_of(trainer), trainer.lightning_module]
         given = [str(name) for name in self._recording.class_names or ()]
         self.names = given if len(given) == self._scoring.num_classes else names_of(owners, self._scoring.num_classes)
-        seem = first.may_be_probabilities and are_probabilities(
-            first.logits.detach(), exclusive=first.task == SingleLabel()
-        )
-        self._probabilities = seem if said == "auto" else said == "probabilities"
+        self._probabilities = self._recording.gives_probabilities(first, first.logits)
 
 
 @contextmanager

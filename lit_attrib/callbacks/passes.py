@@ -24,6 +24,7 @@ from lit_attrib.metrics.classification import accuracy
 from lit_attrib.metrics.graded import Graded, grade
 from lit_attrib.metrics.regression import error_terms, mean_errors
 from lit_attrib.reports.card import Card
+from lit_attrib.reports.terminal import printable
 from lit_attrib.samples import batches
 from lit_attrib.samples.vocabulary import Vocabulary
 from lit_attrib.storage.describe import digest
@@ -34,7 +35,6 @@ from lit_attrib.storage.table import PredictionTable
 
 log = logging.getLogger(__name__)
 
-_UNITS = {"pixels": "pixels", "tokens": "positions"}
 _FINGERPRINTED = 8  # samples
 _BYTES = 2**20  # of each one's file, which may be a video
 
@@ -89,10 +89,21 @@ class Pass:
         """`calibration/ece` becomes `val_calibration/ece`."""
         return f"{self.prefix}_{name}{self.suffix}"
 
+    @property
+    def unit(self) -> str:
+        """What its figures count."""
+        if self.table.kind in ("tokens", "pixels"):
+            return self.table.kind
+        return "samples" if self.table.position is None else "positions"
+
+    @cached_property
+    def visible_names(self) -> list[str]:
+        """The class names for sentences and figures, where a token such as a line break would be a blank."""
+        return [name if name.strip() else printable(name).replace(" ", "␣") for name in self.table.class_names]
+
     def title(self, subject: str) -> str:
         partial = "PARTIAL: " if self.table.partial else ""
-        unit = _UNITS.get(self.table.kind, "samples" if self.table.position is None else "positions")
-        return f"{partial}{subject}, {int(self.table.counts.sum()):,} {unit}"
+        return f"{partial}{subject}, {int(self.table.counts.sum()):,} {self.unit}"
 
     def input(self, index: int) -> Any:
         if self.inputs is not None:

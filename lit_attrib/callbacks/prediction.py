@@ -37,7 +37,7 @@ class PredictionCallback(Callback):
     _needs_inputs = False
     _needs_features = False
     _kinds: Sequence[Kind] = ("classes", "multilabel", "tokens", "pixels")  # of task that it makes sense for
-    _instead = "Use Diagnostics, which takes every task."
+    _instead = "Use Diagnostics, which takes every task. For smoothed classes, say task='binary' or 'multilabel'."
 
     def __init__(
         self,

@@ -22,6 +22,7 @@ from lit_attrib.capture.features import FeatureTap
 from lit_attrib.capture.reader import PredictionReader, step_reorders
 from lit_attrib.compat import evaluate_from_the_start, patched, with_batch_sampler
 from lit_attrib.exceptions import InputError
+from lit_attrib.metrics.calibration import NUM_BINS
 from lit_attrib.samples import sampling
 from lit_attrib.samples.batches import collate_reorders, input_of, leaves
 from lit_attrib.samples.vocabulary import Vocabulary
@@ -73,7 +74,7 @@ class Recorder:
         self.recording = recording
         self.keep_inputs = self.keep_features = self.keep_training_order = False
         self.checks: list[Callable[[Kind], None]] = []  # by which its callbacks refuse a task
-        self.confidence_bins = summarising.BINS
+        self.confidence_bins = NUM_BINS
         self.vocabularies: dict[int, Vocabulary | None] = {}  # by loader, once it has been looked for
         self.loaders: dict[int, Any] = {}
         self.collections: dict[int, Collection] = {}
@@ -147,12 +148,14 @@ class Recorder:
         # Where a batch sampler regroups the samples, the padding is not last. Its index tells it later.
         by_place = is_plain(loader) or not (collection.matched or collection.streamed)
         collection.add(rows, index, outputs, real_draws(loader) if by_place else np.inf)
-        self.summarise_if_large(collection, collection.logits + summarising.logits_in(rows))
+        logits = summarising.logits_in(rows, are_samples=size in (None, outputs))
+        self.summarise_if_large(collection, collection.logits + logits)
         return output
 
     def summarise_if_large(self, collection: Collection, logits: float) -> None:
         """`logits` is how many the pass is now known to have."""
         if logits > summarising.MOST_LOGITS:
+            # If it was large before, only its latest batch may still have logits.
             start = -1 if collection.logits > summarising.MOST_LOGITS else 0
             collection.batches[start:] = [
                 summarising.summarised(own, self.recording) for own in collection.batches[start:]

@@ -18,6 +18,7 @@ class RegressionMonitor(Monitor):
     If the step scores a variance with `gaussian_nll_loss`, it also judges the intervals that follow from that.
     """
 
+    _needs_inputs = True
     _kinds, _instead = ("regression",), "Use Diagnostics. If the labels were misread, say task='regression'."
 
     def _measure(self, done: Pass) -> dict[str, float]:

@@ -30,7 +30,9 @@ from lit_attrib.tasks import (
     Task,
     are_probabilities,
     as_logits,
+    in_full_precision,
     require_classes,
+    widened,
 )
 
 Outputs = Literal["auto", "logits", "probabilities"]
@@ -64,9 +66,18 @@ class Recording:
         """With the task that was stated, if one was, and without the label to ignore."""
         labels, task = predictions.labels.detach(), TASKS.get(self.task, predictions.task)
         if self.ignore_index is not None:
-            labels = labels if labels.is_floating_point() else labels.long()
+            if not labels.is_floating_point():  # whose type may have no room for what marks a label as unknown
+                labels = widened(labels) if task == Regression() else labels.long()
             labels = labels.masked_fill(labels == self.ignore_index, torch.nan if task == Regression() else IGNORED)
         return replace(predictions, logits=predictions.logits.detach(), labels=labels, task=task)
+
+    def gives_probabilities(self, predictions: Predictions, outputs: Tensor) -> bool:
+        """Going by these `outputs` of them alone, where the answer cannot wait for the `Evidence` of a whole pass."""
+        if self.outputs != "auto":
+            return self.outputs == "probabilities"
+        # The first row of logits nearly always gives them away, which spares a look at the rest.
+        may_be = predictions.may_be_probabilities and not (outputs[0] < 0).any()
+        return may_be and are_probabilities(outputs, exclusive=predictions.task == SingleLabel())
 
     @cached_property
     def numeric_names(self) -> list[int] | None:
@@ -123,18 +134,14 @@ class Rows:
 
 def rows_of(predictions: Predictions, recording: Recording, *, are_class_numbers: bool = False) -> Rows:
     """A loss call shows what its labels mean. Any others may be one-hot or names, unless they `are_class_numbers`."""
-    logits, given = predictions.logits.detach(), predictions.labels.detach().cpu()
-    logits = logits.to("cpu", torch.promote_types(logits.dtype, torch.float32), copy=True)
-    if recording.ignore_index is not None:
-        unknown = torch.nan if TASKS.get(recording.task, predictions.task) == Regression() else IGNORED
-        given = given.double().masked_fill(given.double() == recording.ignore_index, unknown)
+    predictions = recording.with_task(predictions)
+    logits, given = in_full_precision(predictions.logits.to("cpu", copy=True)), predictions.labels.cpu()
     # Read as numbers, both are only laid out by position.
     outputs, given = Predictions(logits, given, Regression()).by_position()
     columns = outputs.shape[-1]
     certain = are_class_numbers or predictions.loss_name is not None
-    stated = TASKS.get(recording.task, predictions.task)
-    check_options(recording, stated, columns, given.shape[-1])
-    task, labels, known, classes = _read_labels(given, columns, stated, recording, certain)
+    check_options(recording, predictions.task, columns, given.shape[-1])
+    task, labels, known, classes = _read_labels(given, columns, predictions.task, recording, certain)
     sample, position = known.nonzero(as_tuple=True)
 
     def kept(column: Tensor) -> Tensor:

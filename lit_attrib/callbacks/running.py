@@ -21,7 +21,6 @@ from lit_attrib.storage.table import PredictionTable
 
 Direction = Literal["floor", "ceiling"]
 BOUNDED = ("accuracy", "brier", "ece")
-_BINS = 15
 _OURS = dict.fromkeys(calibration.MEASURES, "calibration") | dict.fromkeys(
     ("accuracy", *classification.PER_CLASS), "classification"
 )
@@ -81,8 +80,7 @@ def measure(name: str, table: PredictionTable, parts: list[Graded]) -> float:
         return classification.accuracy(parts)
     if name in classification.PER_CLASS:
         return classification.macro_means(classification.per_class(parts), table.ignored_classes)[name]
-    index = table.index.numpy() if (table.index >= 0).all() else np.arange(len(table))
-    figures = ((calibration.calibration(part, _BINS, index[part.rows], [name]), part) for part in parts)
+    figures = ((calibration.calibration(part, calibration.NUM_BINS, [name]), part) for part in parts)
     return calibration.mean_over_labels([calibration.at_worst(own, part.invalid_share) for own, part in figures])[name]
 
 
@@ -185,8 +183,9 @@ class RunningJudge:
         }
         # The labels or positions of one sample are not independent, so each sample is one weighted value.
         rows = np.concatenate([*(part.rows for part in parts), *(part.invalid_rows for part in parts)])
-        _, sample = np.unique(table.whole().index.numpy()[rows], return_inverse=True)
-        pixels = table.whole().counts.numpy()[rows]
+        whole = table.whole()
+        _, sample = np.unique(whole.index.numpy()[rows], return_inverse=True)
+        pixels = whole.counts.numpy()[rows]
         counts = np.bincount(sample, pixels)
         for limit, tests in self._tests.items():
             for test, own in zip(tests, values[str(limit.measure)], strict=True):

@@ -140,7 +140,7 @@ class ErrorSliceMonitor(Monitor):
 
 
 def _obstacle(table: PredictionTable) -> str | None:
-    if table.kind != "classes":
+    if table.kind != "classes" or table.summary is not None:
         reason = "they need one label per sample. Choose one with extract="
     elif (table.index < 0).any():
         reason = "the output rows are not the samples, and one sample could end up in both halves. Pass extract="

@@ -13,17 +13,19 @@ from torch import Tensor
 
 from lit_attrib.callbacks.rows import Evidence, Recording, Rows, check_options, rows_of, settled
 from lit_attrib.exceptions import InputError
+from lit_attrib.metrics.calibration import NUM_BINS
 from lit_attrib.metrics.summaries import pooled_pixels, summarise
 from lit_attrib.storage.table import TaskName
-from lit_attrib.tasks import USE_EXTRACT, MultiLabel, Predictions, SingleLabel, are_probabilities, as_logits
+from lit_attrib.tasks import USE_EXTRACT, MultiLabel, Predictions, SingleLabel, as_logits
 
 MOST_LOGITS = 2**24  # that are kept of one pass over tokens
 MOST_CLASSES = 2048  # of tokens whose logits are kept at all
-BINS = 15  # of confidence, by which pixels are pooled unless a callback needs finer ones
 
 
-def rows_to_keep(predictions: Predictions, recording: Recording, bins: int = BINS, **options: bool) -> Rows:
-    """As `rows_of`, but summarised where the logits are too many."""
+def rows_to_keep(
+    predictions: Predictions, recording: Recording, bins: int = NUM_BINS, *, are_class_numbers: bool = False
+) -> Rows:
+    """As `rows_of`, but summarised where the logits are too many. Pixels are pooled in `bins` of confidence."""
     stated = recording.with_task(predictions)
     if stated.grid and isinstance(stated.task, MultiLabel):
         raise InputError(
@@ -32,7 +34,7 @@ def rows_to_keep(predictions: Predictions, recording: Recording, bins: int = BIN
         )
     is_large = stated.kind == "tokens" and stated.by_position()[0].shape[-1] > MOST_CLASSES
     if stated.kind != "pixels" and not is_large:
-        return rows_of(predictions, recording, **options)
+        return rows_of(predictions, recording, are_class_numbers=are_class_numbers)
     outputs, given = stated.by_position()
     check_options(recording, stated.task, outputs.shape[-1], given.shape[-1])
     rows = _of_tokens(stated, recording) if is_large else _of_pixels(stated, recording, bins)
@@ -42,10 +44,9 @@ def rows_to_keep(predictions: Predictions, recording: Recording, bins: int = BIN
 
 def logits_of(predictions: Predictions, recording: Recording, sample: int) -> Tensor:
     """One sample's (positions, columns). So many values show by themselves whether they are probabilities."""
-    outputs, exclusive = predictions.aligned.outputs[sample], predictions.task == SingleLabel()
-    may_be = recording.outputs == "auto" and predictions.may_be_probabilities and outputs[0].min() >= 0
-    if recording.outputs == "probabilities" or (may_be and are_probabilities(outputs, exclusive=exclusive)):
-        return as_logits(outputs, exclusive=exclusive)
+    outputs = predictions.aligned.outputs[sample]
+    if recording.gives_probabilities(predictions, outputs):
+        return as_logits(outputs, exclusive=predictions.task == SingleLabel())
     return outputs
 
 
@@ -76,11 +77,16 @@ def _of_pixels(predictions: Predictions, recording: Recording, bins: int) -> Row
     return Rows(cast(TaskName, predictions.task.name), pooled, truths, samples, confidence_bins=bins)
 
 
-def logits_in(rows: Rows) -> float:
-    """How much these rows count towards `MOST_LOGITS`."""
+def logits_in(rows: Rows, *, are_samples: bool) -> float:
+    """How much these rows count towards `MOST_LOGITS`.
+
+    A step may pick or flatten its positions before its last layer. Its rows are then no samples, and only their width
+    shows that they are tokens.
+    """
     if rows.summarised_columns:
         return np.inf
-    return rows.outputs.numel() if rows.kind == "tokens" else 0
+    are_loose_tokens = rows.task == "multiclass" and rows.columns > MOST_CLASSES and not are_samples
+    return rows.outputs.numel() if rows.kind == "tokens" or are_loose_tokens else 0
 
 
 def summarised(rows: Rows, recording: Recording) -> Rows:

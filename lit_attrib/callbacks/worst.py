@@ -1,5 +1,6 @@
 """The worst samples of a pass in their own task's terms: spans of text, images with their masks, or residuals."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,15 +23,19 @@ _LISTED, _POINTS = 100, 2000
 
 def worst_spans(done: Pass) -> StoredResult:
     """For the sequences where that is highest, the run of labelled tokens with the highest mean loss."""
-    frame = done.table.to_frame()
-    index, position, losses = (frame[name].to_numpy() for name in ("index", "position", "loss"))
+    table, graded = done.table, done.graded[0]
+    # Not `to_frame`, which would copy all logits twice in float64.
+    places = {name: getattr(table, name).numpy() for name in ("index", "source_index", "position")}
+    frame = pd.DataFrame(places | {"label": graded.labels, "prediction": graded.predictions, "loss": graded.loss})
+    index, position, losses = places["index"], places["position"], graded.loss
     starts = np.flatnonzero(np.r_[True, (np.diff(index) != 0) | (np.diff(position) <= 0)])
     runs = [_worst_run(losses, start, stop) for start, stop in zip(starts, [*starts[1:], len(frame)], strict=True)]
     spans, tokens = [], []
     for number, (loss, lead, start, stop) in enumerate(sorted(runs, key=lambda run: -run[0])[:_SPANS]):
         own = _tokens(done, frame.iloc[lead:stop], int(position[start])).assign(span=number)
-        about = {"span": number, **frame[["index", "source_index"]].iloc[start], "start": int(own["position"].iloc[0])}
-        spans.append(about | {"loss": loss, "text": "".join(own["text"]).strip()})
+        about = {"span": number, **frame[["index", "source_index"]].iloc[start]}
+        first, text = max(0, int(own["position"].iloc[0])), "".join(own["text"]).strip()
+        spans.append(about | {"start": first, "loss": loss, "text": text})
         tokens.append(own)
     tables = {"spans": pd.DataFrame(spans), "tokens": pd.concat(tokens, ignore_index=True)}
     return StoredResult(WORST, {"kind": "tokens"}, tables)
@@ -51,19 +56,23 @@ def _tokens(done: Pass, rows: pd.DataFrame, start: int) -> pd.DataFrame:
     are_words = vocabulary is None or vocabulary.is_predicted_by(len(names))
     spaced = any(name.startswith(" ") for name in names)
     tokens = scored[["label", "prediction", "loss"]].assign(text=scored["label"] if spaced else " " + scored["label"])
-    numbers = token_numbers(done.sample(int(rows["index"].iloc[0])))
-    has_gaps = np.ptp(scored.index) >= len(scored) or len(scored) < _CONTEXT
-    if (
-        vocabulary is not None
-        and numbers is not None
-        and scored.index[-1] < len(numbers)
-        and (has_gaps or not are_words)
-    ):
-        first = max(0, start - _CONTEXT)
-        tokens = tokens.reindex(pd.RangeIndex(first, min(scored.index[-1] + 1, first + _LONGEST), name="position"))
-        given = pd.Series([vocabulary[numbers[place]] for place in tokens.index], tokens.index)
-        tokens = tokens.assign(text=tokens["text"].fillna(given) if are_words else given)
+    numbers = None if vocabulary is None else token_numbers(done.sample(int(rows["index"].iloc[0])))
+    if vocabulary is not None and numbers is not None and scored.index[-1] < len(numbers):
+        # A causal model's label at each position is the next token of its input, whose first is thus at position -1.
+        ahead = int(are_words and _are_next_tokens(rows, numbers))
+        has_gaps = np.ptp(scored.index) >= len(scored) or len(scored) < _CONTEXT
+        if ahead or has_gaps or not are_words:
+            first = max(-ahead, start - _CONTEXT)
+            tokens = tokens.reindex(pd.RangeIndex(first, min(scored.index[-1] + 1, first + _LONGEST), name="position"))
+            places = tokens.index[tokens["text"].isna()] if are_words else tokens.index
+            tokens.loc[places, "text"] = [vocabulary[numbers[place + ahead]] for place in places]
     return tokens.fillna({"label": "", "prediction": ""}).reset_index()
+
+
+def _are_next_tokens(rows: pd.DataFrame, numbers: Sequence[int]) -> bool:
+    """The last label may lie beyond the input, if the dataset has done the shifting."""
+    inside = rows[rows["position"] + 1 < len(numbers)]
+    return len(inside) > 0 and np.array_equal(np.take(numbers, inside["position"] + 1), inside["label"])
 
 
 def worst_images(done: Pass, normalisation: tuple[Any, Any] | None) -> StoredResult:

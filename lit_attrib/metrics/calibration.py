@@ -14,6 +14,7 @@ from torch import Tensor
 from lit_attrib.metrics.graded import Graded, blocks
 from lit_attrib.metrics.ranks import defined_mean
 
+NUM_BINS = 15  # by default. Pixels are pooled by these, so whatever reads a table of them later must use the same.
 # A confidence that is exactly an edge may come back from its logits a last bit above it.
 _SLACK = 1e-14
 
@@ -107,9 +108,9 @@ class Bins:
 LOWEST, HIGHEST = 0.01, 100.0
 
 
-def temperature_scaling(graded: Graded, num_bins: int, samples: np.ndarray) -> dict[str, float]:
-    """The temperature fitted on all rows; and ECE and NLL when each half is scaled by the other half's."""
-    distinct, sample_of_row = np.unique(samples, return_inverse=True)
+def temperature_scaling(graded: Graded, num_bins: int) -> dict[str, float]:
+    """The temperature fitted on all rows; and ECE and NLL when each half of the samples is scaled by the other's."""
+    distinct, sample_of_row = np.unique(graded.samples, return_inverse=True)
     if len(distinct) < 2:
         return dict.fromkeys(["temperature", "ece_after_temperature", "nll_after_temperature"], np.nan)
     in_first = (np.random.default_rng(0).permutation(len(distinct)) % 2 == 0)[sample_of_row]
@@ -170,16 +171,14 @@ def undefined_measures(graded: Graded) -> tuple[str, ...]:
     return (() if graded.has_logits else _OF_LOGITS) + (_OF_EACH_CONFIDENCE if graded.confidence_bins else ())
 
 
-def calibration(
-    graded: Graded, num_bins: int, samples: np.ndarray, names: Sequence[str] = MEASURES
-) -> dict[str, float]:
-    """The measures `names`, for the top label of the rows that have one. Rows of equal `samples` are never split."""
+def calibration(graded: Graded, num_bins: int, names: Sequence[str] = MEASURES) -> dict[str, float]:
+    """The measures `names`, for the top label of the rows that have one."""
     if not len(graded):
         return dict.fromkeys(names, np.nan)
     confidence, correct = graded.top_confidence, graded.top_correct
     by_width = cache(lambda: Bins.of_top_label(graded, num_bins))
     by_mass = cache(lambda: Bins.equal_mass(confidence, correct, num_bins))
-    scaled = cache(lambda: temperature_scaling(graded, num_bins, samples))
+    scaled = cache(lambda: temperature_scaling(graded, num_bins))
     scored = ((k, p) for k, p in enumerate(graded.columns()) if k not in graded.ignored_classes)
     by_class = (Bins.equal_width(p, graded.labels == k, num_bins).ece() for k, p in scored)
     unscaled: dict[str, Callable[[], float]] = {

@@ -34,6 +34,7 @@ class Graded:
     """Rows with one label each, in float64. A multi-label table is one of these per label."""
 
     rows: np.ndarray  # of the table
+    samples: np.ndarray  # alike for rows that are not independent, such as the tokens of one text
     invalid_rows: np.ndarray  # of the whole table: those that have no prediction, and no part in the arrays below
     invalid_labels: np.ndarray  # theirs; -1 if the table has only their number
     invalid_counts: np.ndarray
@@ -103,6 +104,7 @@ def grade(table: PredictionTable) -> list[Graded]:
     apart = torch.full((table.invalid, columns), -1) if table.invalid_rows is None else table.invalid_rows.labels
     apart_counts = np.ones(table.invalid, int) if table.invalid_rows is None else table.invalid_rows.counts.numpy()
     parts, counts = [], table.counts.numpy()
+    samples = table.index.numpy() if (table.index >= 0).all() else np.arange(len(table))
     for k, invalid_labels in enumerate(apart.reshape(table.invalid, columns).numpy().T):
         rows = np.flatnonzero(labels[:, k].numpy() >= 0)
         invalid = np.flatnonzero((invalid_labels >= 0) | (table.invalid_rows is None))
@@ -111,6 +113,7 @@ def grade(table: PredictionTable) -> list[Graded]:
         parts.append(
             Graded(
                 rows,
+                samples[rows],
                 len(table) + invalid,
                 invalid_labels[invalid],
                 apart_counts[invalid],

@@ -3,7 +3,7 @@
 import math
 from statistics import NormalDist
 
-_Z = NormalDist().inv_cdf(0.975)
+Z_95 = NormalDist().inv_cdf(0.975)  # standard errors to either end of a 95% interval
 
 
 def wilson_interval(count: int, total: int) -> tuple[float, float]:
@@ -16,6 +16,6 @@ def wilson_interval(count: int, total: int) -> tuple[float, float]:
     """
     if not total:
         return math.nan, math.nan
-    centre = (count + _Z**2 / 2) / (total + _Z**2)
-    half = _Z * math.sqrt(count * (total - count) / total + _Z**2 / 4) / (total + _Z**2)
+    centre = (count + Z_95**2 / 2) / (total + Z_95**2)
+    half = Z_95 * math.sqrt(count * (total - count) / total + Z_95**2 / 4) / (total + Z_95**2)
     return 0.0 if count == 0 else centre - half, 1.0 if count == total else centre + half

@@ -9,6 +9,7 @@ from lit_attrib.storage.table import SUMMARY
 from lit_attrib.tasks import MultiLabel, in_full_precision, two_sided
 
 _BLOCK, _BLOCK_ON_DEVICE = 2**18, 2**24  # logits at a time: what fits a CPU's cache, and what keeps a GPU busy
+_MOST_SLOTS = 2**20
 _NEGLIGIBLE = -40.0  # below the largest logit. The squares of smaller shares would be subnormal, and slow.
 
 
@@ -46,8 +47,12 @@ def pooled_pixels(
     places = np.where(np.isnan(confidence), bins, bin_of(np.nan_to_num(confidence), bins))
     pairs = labels * classes + summary[:, SUMMARY.index("prediction")].astype(np.int64)
     keys = np.where(known, 1 + pairs * (bins + 1) + places, 0)
-    counts = np.bincount(keys)
-    found = 1 + np.flatnonzero(counts[1:])
-    means = [np.bincount(keys, column)[found] / counts[found] for column in summary.T[2:]]
-    truths, said = np.divmod((found - 1) // (bins + 1), classes)
+    # Counting is faster than sorting, but takes a slot for every pair of classes.
+    keys, slots = (
+        np.unique(keys, return_inverse=True) if keys.max() > _MOST_SLOTS else (np.arange(keys.max() + 1), keys)
+    )
+    counts = np.bincount(slots)
+    found = np.flatnonzero((counts > 0) & (keys > 0))
+    means = [np.bincount(slots, column)[found] / counts[found] for column in summary.T[2:]]
+    truths, said = np.divmod((keys[found] - 1) // (bins + 1), classes)
     return np.stack([counts[found], said, *means], axis=1), truths

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from lit_attrib.metrics.calibration import Bins
+from lit_attrib.metrics.calibration import NUM_BINS, Bins
 from lit_attrib.metrics.graded import grade
 from lit_attrib.metrics.paired import ClassTally, Difference, ErrorTally, Tally, differences, mcnemar
 from lit_attrib.mistakes.history import table_path
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT = Format("lit_attrib.comparison", 1)
-_BINS, _RESAMPLES = 15, 2000
+_RESAMPLES = 2000
 _UNDEFINED = Difference(np.nan, np.nan, (np.nan, np.nan))
 
 
@@ -67,7 +67,7 @@ class Comparison:
             }
             return overlaid_errors_figure(f"Errors, {self.samples:,} samples", errors)
         graded = (grade(table.with_invalid_apart()) for table in self._tables)
-        bins = ([Bins.of_top_label(part, _BINS) for part in own] for own in graded)
+        bins = ([Bins.of_top_label(part, NUM_BINS) for part in own] for own in graded)
         names = [f"A, ECE {self.ece.a:.3f}", f"B, ECE {self.ece.b:.3f}"]
         return overlaid_reliability_figure(
             f"Reliability, {self.samples:,} samples", dict(zip(names, bins, strict=True))
@@ -132,7 +132,7 @@ def _frame(table: PredictionTable) -> "pd.DataFrame":
 def _tally(table: PredictionTable, index: np.ndarray) -> Tally:
     table = table.with_invalid_apart()
     samples = np.searchsorted(index, table.whole().source_index.numpy())
-    return ErrorTally(table, samples) if table.task == "regression" else ClassTally(table, samples, _BINS)
+    return ErrorTally(table, samples) if table.task == "regression" else ClassTally(table, samples, NUM_BINS)
 
 
 def compare(

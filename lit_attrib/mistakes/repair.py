@@ -2,13 +2,11 @@
 
 import math
 from dataclasses import dataclass, field
-from statistics import NormalDist
 
 import numpy as np
 
+from lit_attrib.metrics.proportions import Z_95
 from lit_attrib.mistakes.clusters import Clusters
-
-_Z = NormalDist().inv_cdf(0.975)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +37,7 @@ class Repair:
         """Bonett and Price's 95% interval of the gain: Wald's for paired shares, with one more fixed and broken."""
         total = self.samples + 2
         fixed, broken = (self.fixed + 1) / total, (self.broken + 1) / total
-        half = _Z * math.sqrt((fixed + broken - (fixed - broken) ** 2) / total)
+        half = Z_95 * math.sqrt((fixed + broken - (fixed - broken) ** 2) / total)
         return max(-1.0, fixed - broken - half), min(1.0, fixed - broken + half)
 
 

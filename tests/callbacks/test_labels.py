@@ -60,6 +60,17 @@ def test_it_finds_planted_errors_and_leaves_training_as_it_was():
     )
 
 
+def test_an_ignored_label_is_not_judged_even_as_a_byte(no_pictures):
+    class Ignoring(Learner):
+        def training_step(self, batch, batch_idx):
+            return -(self(batch[0]).log_softmax(1) * (batch[1][:, None] == torch.arange(3))).sum(1).mean()
+
+    labels = DATA.tensors[1].byte().masked_fill(torch.arange(240) >= 200, 255)
+    monitor = LabelMonitor(ignore_index=255, extract=lambda module, batch, output: (module(batch[0]), batch[1]))
+    fit(monitor, make_module=Ignoring, data=DataLoader(TensorDataset(DATA.tensors[0], labels), 50), max_epochs=2)
+    assert sorted(monitor.edits.frame.dropna(subset="p_wrong")["index"]) == list(range(200))
+
+
 class Numbered(Learner):
     """Its batches also have each sample's index, so it can keep the mean that the monitor should arrive at."""
 

@@ -1,6 +1,7 @@
 """The diagnostics of tokens, pixels and regression, against scikit-learn, torchmetrics and SciPy."""
 
 import math
+import tracemalloc
 from pathlib import Path
 from unittest.mock import patch
 
@@ -16,12 +17,12 @@ from torch.utils.data import DataLoader
 from torchmetrics.functional import classification as tm
 from torchmetrics.functional.text import perplexity
 
-from lit_attrib import Diagnostics, ThresholdStopping, compare, prediction_table
+from lit_attrib import ConfusionMonitor, Diagnostics, ThresholdStopping, compare, prediction_table
 from lit_attrib.callbacks import summarising
 from lit_attrib.exceptions import InputError
 from lit_attrib.storage.stored import WORST, StoredResult
 from tests.callbacks.helpers import Echo, no_loss, overconfident, read_csv, rows, validate
-from tests.tasks.modules import WORDS, dice, flat_cross_entropy, padded
+from tests.tasks.modules import WORDS, dice, flat_cross_entropy, next_token_loss, padded
 
 Z, Y = overconfident(21 * 30)
 Y = Y.masked_fill(torch.arange(len(Y)) % 7 == 0, -100)
@@ -77,6 +78,19 @@ def test_tokens_have_the_same_figures_with_and_without_their_logits(limit, batch
     assert ("NaN, because so many tokens" in next(Path().rglob("findings.md")).read_text()) == bool(limit)
 
 
+@pytest.mark.filterwarnings("ignore:The rows that the step scores")
+def test_tokens_that_are_picked_before_the_last_layer_are_summarised_too(monkeypatch, no_pictures):
+    monkeypatch.setattr(summarising, "MOST_LOGITS", 1000)
+    monkeypatch.setattr(summarising, "MOST_CLASSES", 3)
+    sparse = Echo(lambda z, y: F.cross_entropy(z[y >= 0] @ torch.eye(4).to(z), y[y >= 0]))
+    figures, wanted = validate(monitor := Diagnostics(), rows(*TOKENS, 8), sparse), expected("tokens")
+    del wanted["perplexity"]
+    assert {name: figures[name] for name in wanted} == pytest.approx(wanted, rel=1e-5)
+    assert monitor.table.logits.shape == (540, 0)
+    validate(monitor, rows(Z, Y))
+    assert monitor.table.logits.shape == (540, 4)
+
+
 def test_a_vocabularys_matrix_is_sparse(no_pictures):
     z, y = torch.randn(2, 3, 5000), torch.randint(5000, (2, 3))
     validate(monitor := Diagnostics(), rows(z, y), Echo(flat_cross_entropy))
@@ -99,6 +113,18 @@ def test_pixels(loss, batch_size, no_pictures):
     assert [float(row["iou"]) for row in read_csv("classification_per_class.csv")] == pytest.approx(iou)
     losses = torch.stack([F.cross_entropy(z[None], y[None]) for z, y in zip(*PIXELS, strict=True)])
     assert list(worst().previews["truth"]) == losses.argsort(descending=True)[:12].tolist()
+
+
+def test_pooling_pixels_takes_no_room_for_every_pair_of_classes():
+    z, y = torch.randn(2, 3000, 4, 5), torch.randint(-1, 3000, (2, 4, 5))
+    y[0, 0], y[1, 0] = -1, z[1, :, 0].argmax(0)
+    tracemalloc.start()
+    try:
+        table, peak = prediction_table(z, y), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    found = torch.stack([table.labels, table.predictions], 1).repeat_interleave(table.counts, 0)
+    assert sorted(found.tolist()) == sorted(torch.stack([y, z.argmax(1)], -1)[y >= 0].tolist()) and peak < 3000**2
 
 
 def test_volumes_probabilities_and_other_bins(no_pictures):
@@ -150,6 +176,11 @@ def test_regression_with_missing_targets(batch_size, no_pictures):
     assert abs(first["error"]) == errors[:, int(first["output"])].nan_to_num().abs().max()
 
 
+def test_a_regression_ignores_a_whole_number():
+    table = prediction_table([1.5, 2.0, 7.0], [1, -999, 5], task="regression", ignore_index=-999)
+    assert table.to_frame()["error"].tolist() == [0.5, 2.0]
+
+
 def test_intervals_and_whole_number_targets():
     y = torch.randint(50, (400,)).double()
     outputs = torch.stack([y + 2 * torch.randn(400), 1 + torch.rand(400)], 1)
@@ -185,6 +216,28 @@ def test_the_worst_span_is_text(classes):
     assert spans["text"].tolist() == ["the dog" if classes == 3 else "the cat", "the cat sat on the mat"]
     assert tokens["loss"].tolist() == pytest.approx([np.nan, math.log(math.e**5 + classes - 1)], nan_ok=True)
     assert len(list(Path().rglob("worst_spans.png"))) == 1
+
+
+@pytest.mark.parametrize("shifted_by", ["the step", "the dataset"])
+@pytest.mark.parametrize("prompt", [1, 4])
+def test_a_causal_models_span_has_every_word_of_its_prompt(shifted_by, prompt, no_pictures):
+    class Causal(Echo):
+        def validation_step(self, batch, batch_idx):
+            loss = next_token_loss if shifted_by == "the step" else flat_cross_entropy
+            loss(5.0 * F.one_hot(batch[0], 8), batch[1])
+
+    text = torch.tensor([[1, 2, 4, 6, 1, 7]])
+    labels = text.masked_fill(torch.arange(6) < prompt, -100)
+    data = rows(text, labels) if shifted_by == "the step" else rows(text[:, :-1], labels[:, 1:])
+    validate(Diagnostics(tokenizer=WORDS), data, Causal())
+    assert worst().tables["spans"]["text"].tolist() == ["the cat sat on the mat"]
+    assert worst().tables["tokens"]["loss"].isna().tolist() == [True] * prompt + [False] * (6 - prompt)
+
+
+def test_blank_tokens_can_be_seen(no_pictures):
+    data = rows(torch.eye(3)[[1, 1]].mul(9)[None], [[0, 0]])
+    validate(ConfusionMonitor(tokenizer=["\n", " ", "a"]), data, Echo(flat_cross_entropy))
+    assert '"\\n" taken for "␣"' in next(Path().rglob("findings.md")).read_text("utf-8").replace("\\\\", "\\")
 
 
 def test_the_worst_images_are_drawn():
