@@ -45,6 +45,11 @@ def local_bank(tmp_path_factory):
     return noisy_loop(tmp_path_factory.mktemp("local")).run()
 
 
+def assert_pairs_alike(executor):
+    loop = partial(noisy_loop, num_subsets=2, ratio=0.9, paired=True)
+    assert_same_bank(loop("paired", executor=executor).run(), loop("paired here").run())
+
+
 def assert_earns_checks(executor, local_bank, monkeypatch):
     """A bank without checks.json gets them by a fit that is repeated on the cluster, and is otherwise untouched."""
     shutil.copytree(local_bank.path, "bank", ignore=shutil.ignore_patterns("checks.json"))

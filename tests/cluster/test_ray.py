@@ -17,7 +17,7 @@ from ray.cluster_utils import Cluster
 from lit_attrib import RayExecutor
 from lit_attrib.exceptions import InputError, RetrainError
 from lit_attrib.retrain.devices import Devices
-from tests.cluster.conftest import assert_earns_checks, noisy_loop, wait_until
+from tests.cluster.conftest import assert_earns_checks, assert_pairs_alike, noisy_loop, wait_until
 from tests.run.conftest import run as run
 from tests.toys import Toy, assert_same_bank, make_loop
 
@@ -36,6 +36,10 @@ def test_a_local_instance_listens_on_loopback_only_and_gives_the_local_bank(loca
     addresses = set(map(ipaddress.ip_address, listening))
     assert addresses and all((getattr(address, "ipv4_mapped", None) or address).is_loopback for address in addresses)
     assert not ray.is_initialized() and signal.getsignal(signal.SIGTERM) is handler
+
+
+def test_a_paired_bank_on_ray():
+    assert_pairs_alike(RayExecutor())
 
 
 class Reporting(Toy):

@@ -14,7 +14,7 @@ from lit_attrib import ModelBank, SlurmExecutor
 from lit_attrib.exceptions import InputError, RetrainError
 from lit_attrib.retrain.executors import on_slurm
 from lit_attrib.retrain.executors.local import LocalExecutor
-from tests.cluster.conftest import assert_earns_checks, noisy_loop, wait_until
+from tests.cluster.conftest import assert_earns_checks, assert_pairs_alike, noisy_loop, wait_until
 from tests.retrain.test_loop import Fragile, poison
 from tests.run.conftest import run as run
 from tests.toys import Toy, assert_same_bank, loader, make_loop
@@ -51,6 +51,10 @@ def test_preempted_jobs_resume_and_give_the_local_bank(local_bank, monkeypatch):
 
 def test_a_bank_earns_its_checks_on_slurm(local_bank, monkeypatch):
     assert_earns_checks(SlurmExecutor(1, cluster="local", cpus_per_task=1), local_bank, monkeypatch)
+
+
+def test_a_paired_bank_on_slurm():
+    assert_pairs_alike(SlurmExecutor(1, cluster="local", cpus_per_task=1))
 
 
 def test_a_job_without_its_gpu_ends_in_one_message_and_leaves_only_its_log(run):

@@ -65,14 +65,25 @@ def test_a_stack_trains_the_models_of_plain_fits(batch_size):
     assert_same_bank(stacked, loops().run(), 1e-9)
 
 
-def test_a_step_that_draws_other_random_numbers_gets_plain_fits_that_share_them():
+@pytest.mark.parametrize("noise", [nn.AlphaDropout(), lambda x: x + torch.rand_like(x)])
+def test_a_step_that_draws_other_random_numbers_gets_plain_fits_that_share_them(noise):
     class Noisy(Toy):
-        def training_step(self, batch, batch_idx):
-            return super().training_step(batch, batch_idx) * torch.rand(())
+        def forward(self, x):
+            return self.net(noise(x))
 
-    bank = make_loop(Noisy, subsets=[range(64)] * 2, paired=True, stack=2).run()
+    loop = make_loop(Noisy, loader(16), stack=2)
+    loop.run()  # that its own fits can be stacked says nothing about paired ones
+    bank = loop.retrainer.train_paired([np.arange(16)] * 2, "Twins")
     assert bank.history(0).stack == 1
     torch.testing.assert_close(bank.state_dict(0), bank.state_dict(1), atol=0, rtol=0)
+
+
+def test_workers_and_shards_train_the_same_paired_bank():
+    loops = partial(make_loop, partial(Toy, 0.05, dropping), loader(6), subsets="leave_one_out", stack=3)
+    alone, workers = loops().run(), loops(path="workers", devices=2)
+    assert_same_bank(workers.run(), alone)
+    workers.close()
+    assert_same_bank([loops(path="shards", shard=f"{part}/2").run() for part in range(2)][-1], alone)
 
 
 def test_leaving_out_a_batchs_only_row_is_a_step_without_gradient():

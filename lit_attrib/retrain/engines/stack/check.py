@@ -68,24 +68,21 @@ def check_against_plain_fit(engine: PlainEngine, pair: Sequence[Assignment], dev
     After each step the weights are put back. Otherwise rounding would compound, and could not be told from an error.
     """
     batches = engine.trainer(device, []).accumulate_grad_batches
-    replays = [_Replay(engine.loader(one, device, inline=True, trial=True), batches) for one in pair]
-    stack, plain = StackedFit(engine, pair, replays, trial=True), _Trace(engine, batches, None)
+    loaders = [_FirstBatches(engine.loader(one, device, inline=True, trial=True), batches) for one in pair]
+    stack, plain = StackedFit(engine, pair, loaders, trial=True), _Trace(engine, batches, None)
     stacked = _Trace(engine, batches, stack.stacker)
     with suppress(SeenEnough):
         stack.run(device, [stacked])
     with suppress(SeenEnough):
         never_stop(trainer := engine.trainer(device, [plain]))
-        engine.run(trainer, engine.module(pair[1]), replays[1], trial=True)
-    if pair[0].paired and stack.stacker.shares_draws:
-        raise NotStackable("training_step draws random numbers besides dropout, which a stack cannot pair")
+        engine.run(trainer, engine.module(pair[1]), loaders[1], trial=True)
+    shares_draws = stack.stacker.shares_draws or stacked.dropout.skipped
+    if pair[0].paired and shares_draws:
+        raise NotStackable("training_step draws random numbers besides ordinary dropout, which a stack cannot pair")
     _compare(plain, stacked)
-    for own, theirs in zip(plain.logged, stack.followers[1].logged, strict=False) if stack.followers else ():
-        for key, value in own.items():
-            if not math.isclose(value, theirs.get(key, math.inf), rel_tol=_TOLERANCE, abs_tol=1e-4) and not math.isnan(
-                value
-            ):
-                raise NotStackable(f"{key!r} depends on more than a model's weights and its validation")
-    return Trial(plain.activation_bytes, stack.stacker.shares_draws or stacked.dropout.skipped)
+    if stack.followers:
+        _compare_logged(plain.logged, stack.followers[1].logged)
+    return Trial(plain.activation_bytes, shares_draws)
 
 
 class NoDropout(TorchFunctionMode):
@@ -109,7 +106,7 @@ def without_dropout(step: Callable[..., Any], mode: NoDropout | None = None) -> 
     return training_step
 
 
-class _Replay:
+class _FirstBatches:
     """A loader's first batches, again in each epoch, so that both fits see the same augmentations."""
 
     def __init__(self, loader: Any, batches: int) -> None:
@@ -218,6 +215,14 @@ def _compare(plain: _Trace, stacked: _Trace) -> None:
         noise = torch.maximum(1e-4 * own.square().mean().sqrt(), 4 * (theirs - own).abs())
         matters[: len(own)] &= own.abs() >= noise
         _require_close("weights", (their_end - end)[matters], (end - start)[matters].norm() + rounding / _TOLERANCE)
+
+
+def _compare_logged(plain: list[dict[str, float]], stacked: list[dict[str, float]]) -> None:
+    for own, theirs in zip(plain, stacked, strict=False):
+        for key, value in own.items():
+            close = math.isclose(value, theirs.get(key, math.inf), rel_tol=_TOLERANCE, abs_tol=1e-4)
+            if not close and not math.isnan(value):
+                raise NotStackable(f"{key!r} depends on more than a model's weights and its validation")
 
 
 def _require_close(what: str, difference: Tensor, scale: Tensor) -> None:

@@ -44,7 +44,7 @@ class StackedEngine:
     plain: PlainEngine
     obstacle: str | None
     model_bytes: int
-    _trials: dict[str, Trial | str] = field(default_factory=dict)  # by the kind of device: passed, or why not
+    _trials: dict[tuple[str, bool], Trial | str] = field(default_factory=dict)  # each passed, or why not
     _said: set[str] = field(default_factory=set)
 
     def train(self, assignments: Sequence[Assignment], device: torch.device) -> list[Trained]:
@@ -82,16 +82,16 @@ class StackedEngine:
             return 1, str(error).rstrip(".")
 
     def _trial(self, design: Design, device: torch.device) -> Trial:
-        if device.type not in self._trials:
+        if (key := (device.type, design.paired)) not in self._trials:
             try:
                 pair = [design.assignment(fit) for fit in design.fits[:2]]
                 if len(pair[0].members) != len(pair[1].members):
                     pair[1] = replace(pair[1], members=pair[0].members)
-                self._trials[device.type] = check_against_plain_fit(self.plain, pair, device)
+                self._trials[key] = check_against_plain_fit(self.plain, pair, device)
             except Exception as error:
                 ours = isinstance(error, NotStackable)
-                self._trials[device.type] = str(error) if ours else f"a stacked trial failed with {one_line(error)}"
-        if isinstance(trial := self._trials[device.type], str):
+                self._trials[key] = str(error) if ours else f"a stacked trial failed with {one_line(error)}"
+        if isinstance(trial := self._trials[key], str):
             raise NotStackable(trial)
         return trial
 
