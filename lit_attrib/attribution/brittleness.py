@@ -18,6 +18,7 @@ from lit_attrib.options import whole_number
 from lit_attrib.retrain.loop import SubsetRetrainLoop
 from lit_attrib.samples.fingerprint import as_text
 from lit_attrib.storage.scores import ScoredSamples, Scores, as_matrix, wrong_shape
+from lit_attrib.tasks import require_kind
 
 
 def brittleness(
@@ -44,6 +45,7 @@ def brittleness(
     scores = scores if isinstance(scores, Scores) else Scores(as_matrix(scores, "The scores"))
     with isolated(0, module, loop, None):
         problem = AttributionProblem(module, train_data, queries, "margin", loop, extract)
+        require_kind(problem.kind, ["classes"], "brittleness", "Use blame, whose proof counts the mistakes that flip.")
         indices, shape = problem.train.indices, (problem.train_size, len(problem.queries))
         if scores.values.shape != shape:
             raise wrong_shape(scores.values, *shape)

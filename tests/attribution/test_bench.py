@@ -18,6 +18,7 @@ from lit_attrib.datamodeling.truth import GroundTruth
 from lit_attrib.exceptions import InputError
 from lit_attrib.storage.bank import Fit
 from lit_attrib.storage.scores import Scores
+from tests.tasks.modules import CASES
 from tests.toys import Toy, loader, make_loop, margins, trained
 
 TRAIN, QUERIES = loader(24, shuffle=True), loader(5, seed=2)
@@ -86,6 +87,14 @@ def test_brittleness_is_the_first_number_of_removals_that_flips():
         seen.append(float(margins(module(inputs), labels)[query]))
     assert seen[0] == pytest.approx(found["margin"][query], abs=1e-5) and seen[1] > 0 > seen[2]
     assert ((found["flips"] == 0) == (found["margin"] < 0)).all()
+
+
+@pytest.mark.parametrize("name", ["regression", "language"])
+def test_brittleness_is_refused_where_a_margin_below_0_is_no_flip(name):
+    case = CASES[name]
+    train, loop = case.loader(12), make_loop(case.make_module, case.loader(12))
+    with pytest.raises(InputError, match="brittleness needs one class per sample"):
+        brittleness(torch.ones(12, 12), case.make_module(), train, train, loop, removals=[1])
 
 
 def paired_truth(runs):
