@@ -113,17 +113,15 @@ def _adjoints(
 ) -> dict[str, Tensor]:
     """Each target's gradient in the `weights`, and in those of the `buffers` that are running statistics."""
     measure, module = problem.measure, problem.module
-    parameters = compat.weights_by_name(dict(module.named_parameters(remove_duplicate=False)))
-    inputs: dict[str, Tensor] = {name: parameters[name] for name in weights}
+    tensors = compat.weights_by_name(dict([*module.named_parameters(remove_duplicate=False), *module.named_buffers()]))
+    statistics = [name for name in buffers if name.endswith(("running_mean", "running_var"))]
+    inputs = {name: tensors[name] for name in (*weights, *statistics)}
     rows: list[Sequence[Tensor]] = []
     with _trainable(list(inputs.values())):
         measure.evaluator.begin()
-        own = compat.weights_by_name(dict(module.named_buffers()))
-        statistics = {name: own[name] for name in buffers if name.endswith(("running_mean", "running_var"))}
-        inputs |= {name: buffer.clone().requires_grad_() for name, buffer in statistics.items()}
         queries = measure.arranged(problem.queries)
         for batch in (queries if summed else queries.in_batches_of(_QUERY_BATCH)).batches():
-            with StatisticsAsInputs({buffer: inputs[name] for name, buffer in statistics.items()}):
+            with StatisticsAsInputs():
                 values = measure.of_batch(batch)
             for value in [values.nansum()] if summed else values:
                 row = torch.autograd.grad(value, list(inputs.values()), retain_graph=True, materialize_grads=True)
@@ -133,7 +131,7 @@ def _adjoints(
 
 @contextmanager
 def _trainable(weights: Sequence[Tensor]) -> Iterator[None]:
-    """What the fit trains counts, whatever has been frozen in the user's module since."""
+    """What the fit changes counts, whatever is frozen in the user's module. It is then not cached either."""
     frozen = [weight.requires_grad_() for weight in weights if not weight.requires_grad]
     try:
         yield

@@ -97,7 +97,8 @@ def frozen_tensors(module: nn.Module) -> dict[str, Tensor]:
         parameters, buffers = tensor_tables(layer)
         weights = {name: weight for name, weight in parameters.items() if weight is not None}
         idle = {name: weight for name, weight in weights.items() if not weight.requires_grad}
-        own = idle | (buffers if len(idle) == len(weights) else {})
-        found |= {f"{path}.{name}".lstrip("."): tensor for name, tensor in own.items() if tensor is not None}
+        steady = {name: buffer for name, buffer in buffers.items() if buffer is not None and not buffer.requires_grad}
+        own = idle | (steady if len(idle) == len(weights) else {})
+        found |= {f"{path}.{name}".lstrip("."): tensor for name, tensor in own.items()}
         any_frozen |= bool(idle)
     return weights_by_name(found) if any_frozen else {}

@@ -142,11 +142,11 @@ class FrozenPart:
     @contextmanager
     def skipping(self, module: nn.Module, values: Sequence[Tensor], length: int) -> Iterator[Any]:
         """The batch to run the step on, given its rows of the `columns` on the module's device."""
-        replay = _Replay(self, values, Extent(len(values[0]), length))
+        cached_step = _CachedStep(self, values, Extent(len(values[0]), length))
         with ExitStack() as undo:
             for name in {self.operations[number].name for number in self.skipped} & self.layers.keys():
-                undo.enter_context(compat.patched(module.get_submodule(name), forward=partial(replay.call, name)))
-            yield replay.batch()
+                undo.enter_context(compat.patched(module.get_submodule(name), forward=partial(cached_step.call, name)))
+            yield cached_step.batch()
 
     def run(self, tensors: list[Tensor], extent: Extent, asked: list[Result], device: torch.device) -> list[Tensor]:
         """Repeat the traced operations that lead to `asked`. The step itself would touch what is being trained."""
@@ -195,7 +195,7 @@ class FrozenPart:
 class Absent(Tensor):
     """Stands for a tensor that a cached step has not computed."""
 
-    replay: "_Replay"
+    cached_step: "_CachedStep"
 
     @classmethod
     def __torch_function__(cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -203,11 +203,11 @@ class Absent(Tensor):
         if func.__name__ in _LOOKS and not isinstance(answer := compat.call_plainly(func, *args, **kwargs), Tensor):
             return answer
         absent = next(one for one in compat.flatten((args, kwargs))[0] if isinstance(one, Absent))
-        return absent.replay.call(str(resolve_name(func)), *args, **kwargs)
+        return absent.cached_step.call(str(resolve_name(func)), *args, **kwargs)
 
 
-class _Replay:
-    """One cached step."""
+class _CachedStep:
+    """Answers the skipped operations of one step, in the order of the trace."""
 
     def __init__(self, part: FrozenPart, values: Sequence[Tensor], extent: Extent) -> None:
         self._part, self._extent = part, extent
@@ -240,7 +240,7 @@ class _Replay:
             (), torch.nan if traced.dtype.is_floating_point else 0, dtype=traced.dtype, device=self._device
         )
         absent = nothing.expand(_resolved(traced.shape, self._extent, self._device)).as_subclass(Absent)
-        absent.replay = self
+        absent.cached_step = self
         return absent
 
     def _is_as_traced(self, given: Any, traced: Any) -> bool:

@@ -1,7 +1,7 @@
 """Watching one step of an unchanged module for what it scores, and how it made that."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from lit_attrib.samples.batches import named
-from lit_attrib.tasks import BINARY_LOSSES, IGNORED, REGRESSION_LOSSES, Predictions, as_logits, require_classes, widened
+from lit_attrib.tasks import BINARY_LOSSES, IGNORED, REGRESSION_LOSSES, Predictions, as_logits, require_classes
 
 Making = Literal["linear", "softmax", "sigmoid", "other"]  # "other" may lead to probabilities, by an exp or a clamp
 
@@ -172,17 +172,13 @@ class StepWatch(TorchFunctionMode):
         return result
 
     def _trace(self, func: Callable[..., Any], given: list[Any], result: Any) -> None:
-        tensors = [
-            item for part in given for item in (part if isinstance(part, list | tuple) else [part])
-            if isinstance(item, Tensor)
-        ]  # fmt: skip
-        name = getattr(func, "__name__", "")
+        tensors, name = tensors_among(given), getattr(func, "__name__", "")
         if name not in _LOOKS and not (name in _COMPARISONS and len(tensors) == 1):
             self.uses_all_labels |= any(tensor is self._labels for tensor in tensors)
         inherited = [self._makings[tensor] for tensor in tensors if tensor in self._makings]
         making = _MAKINGS.get(func) or next((kind for kind in inherited if kind != "linear"), None)
-        for output in result if isinstance(result, list | tuple) else [result]:
-            if isinstance(output, Tensor) and (making or inherited):
+        if making or inherited:
+            for output in tensors_among([result]):
                 self._makings[output] = making or "linear"
 
     def _note_loss(self, loss: Callable[..., Tensor], arguments: dict[str, Any]) -> None:
@@ -233,7 +229,7 @@ class StepWatch(TorchFunctionMode):
             if mask is None:
                 logits, labels = source, labels.reshape(shape)
             else:
-                labels = widened(labels) if labels.is_floating_point() else labels.long()
+                labels = labels if labels.is_floating_point() else labels.long()
                 logits, labels = source, labels.new_full(shape, unknown).index_put((mask.to(labels.device),), labels)
         if class_axes and logits.ndim > max(3, call.logits.ndim):  # maps have their classes last only to be flattened
             logits = logits.movedim(-1, 1)
@@ -248,6 +244,12 @@ class StepWatch(TorchFunctionMode):
             self.decided_on = self.squashed = None
             self.outputs = [inner for inner in self.outputs if not contains(name, inner.name)]
         self.outputs += [Output(name, item, next(module.parameters(), None) is not None) for item in kept]
+
+
+def tensors_among(arguments: Iterable[Any]) -> list[Tensor]:
+    """Of a torch function, which nests them at most one list deep. A pytree walk would slow every operation down."""
+    inner = (one for argument in arguments for one in (argument if isinstance(argument, list | tuple) else [argument]))
+    return [one for one in inner if isinstance(one, Tensor)]
 
 
 def contains(parent: str, child: str) -> bool:

@@ -34,6 +34,9 @@ class Purpose(IntEnum):
     AUGMENTATION = 4
 
 
+_OF_A_FIT = Purpose.WEIGHTS, Purpose.ORDER, Purpose.TRAINING
+
+
 class Stream(IntEnum):
     """Who the models are for. An attributor's come from their own stream, so that it never sees its judge."""
 
@@ -96,13 +99,14 @@ class Design(ABC):
         if self.paired:
             shared = replace(self, stream=Stream.PAIRED) if self.stream == Stream.TRUTH else self
             run = Fit(0, fit.subset if self.stream == Stream.PROOF else fit.run)  # a proof has a subset for each run
-            purposes = Purpose.WEIGHTS, Purpose.ORDER, Purpose.TRAINING, Purpose.AUGMENTATION
+            purposes = *_OF_A_FIT, Purpose.AUGMENTATION
             weights, order, training, augmentation = (shared.seed_for(one, run) for one in purposes)
             return Assignment(fit, self.members(fit.subset), weights, order, training, augmentation, paired=True)
-        seeds = (self.seed_for(purpose, fit) for purpose in (Purpose.WEIGHTS, Purpose.ORDER, Purpose.TRAINING))
+        weights, order, training = (self.seed_for(one, fit) for one in _OF_A_FIT)
         # The runs of a subset must differ in it, or the noise ceiling would overlook its noise. So must a proof's fits.
         sharing = {Stream.TRUTH: fit.run, Stream.EXTRA: fit.subset % _EXTRA_AUGMENTATIONS}.get(self.stream, fit.subset)
-        return Assignment(fit, self.members(fit.subset), *seeds, self.seed_for(Purpose.AUGMENTATION, Fit(0, sharing)))  # type: ignore[arg-type,call-arg]
+        augmentation = self.seed_for(Purpose.AUGMENTATION, Fit(0, sharing))
+        return Assignment(fit, self.members(fit.subset), weights, order, training, augmentation)
 
     def seed_for(self, purpose: Purpose, fit: Fit) -> int:
         return int(self._sequence(purpose, *fit).generate_state(1)[0])

@@ -97,6 +97,11 @@ def names_in(functions: Iterable[FunctionType], *operations: str) -> set[str]:
     return {step.argval for code in codes for step in dis.get_instructions(code) if step.opname in operations}
 
 
+def settings_of(layer: nn.Module) -> dict[str, Any]:
+    """What a hook may change about a layer between steps: its mode, and plain attributes such as a dropout rate."""
+    return {name: one for name, one in vars(layer).items() if isinstance(one, int | float | str) and name[0] != "_"}
+
+
 def python_state(module: nn.Module) -> dict[str, list[Any]]:
     """The tensors and numbers that `module` and its layers hold outside their state dict, by attribute."""
     layers = {id(layer) for layer in module.modules()}

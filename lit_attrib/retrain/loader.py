@@ -88,13 +88,13 @@ class SubsetLoader(DataLoader[Any]):
         device: torch.device | None = None,
         *,
         inline: bool = False,
-        needs_pairs: bool = False,
+        needs_two_rows: bool = False,
         trial: bool = False,
     ) -> None:
         self.data, self.device, sampling = data, device or torch.device("cpu"), data.sampling
         self._columns, self._kept, self.is_paired = data.columns or [], assignment.members, assignment.paired
         self._members = np.arange(len(sampling.rows)) if self.is_paired else self._kept  # those that are drawn
-        self._fewest, self._rng = 1 + needs_pairs, np.random.default_rng(assignment.training_seed)
+        self._fewest, self._rng = 1 + needs_two_rows, np.random.default_rng(assignment.training_seed)
         has_views = data.is_shared or (data.draws and self.is_paired)
         self._inline, self._trial = inline, trial
         seeds = (np.random.SeedSequence([assignment.augmentation_seed, epoch]) for epoch in count())
@@ -107,7 +107,7 @@ class SubsetLoader(DataLoader[Any]):
             Subset(data.dataset, data.indices(self._kept).tolist()),
             sampling.batch_size,
             sampler=FixedOrder(range(size)) if fixed else EpochOrder(size, assignment.order_seed, draws),
-            drop_last=sampling.drop_last or (needs_pairs and ends_in_one),
+            drop_last=sampling.drop_last or (needs_two_rows and ends_in_one),
             generator=torch.Generator().manual_seed(assignment.order_seed),
             **({"collate_fn": data.settings["collate_fn"]} if inline else data.settings),
         )

@@ -197,14 +197,11 @@ class SubsetRetrainLoop:
             design = self._design(data)
             if getattr(on_one_device(self._make_trainer, torch.device("cpu"))[0], "overfit_batches", 0):
                 data.sampling = replace(data.sampling, order="fixed", draws=None)  # Lightning turns shuffling off
-            setup, queries = (
-                self._look(data if self._make_loader else data.with_shared_augmentation(), design),
-                self._kept_queries(),
-            )
+            setup = self._look(data if self._make_loader else data.with_shared_augmentation(), design)
+            queries = self._kept_queries()
             outputs = {"store": "outputs", "queries.fingerprint": loader_digest(queries.loader)} if queries else {}
-            if setup.engine.data.is_shared and has_bank(
-                self._dirpath, design.recipe() | data.recipe() | setup.recipe | outputs
-            ):
+            unshared = design.recipe() | data.recipe() | setup.recipe | outputs
+            if setup.engine.data.is_shared and has_bank(self._dirpath, unshared):
                 setup = self._look(data, design)  # a stored bank goes on with the draws that it began with
         engine = setup.engine
         data = engine.data

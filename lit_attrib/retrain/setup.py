@@ -70,9 +70,8 @@ def look_at_training(engine: PlainEngine, design: Design) -> TrainingSetup:
     del twin
     engine = replace(engine, watched=frozenset(map(str, first.monitors.values())), copy_modules=bool(common))
     step = _Step.of(engine, other_start, validate=_has_validation_data(engine, first.module))
-    if common & (
-        step.trained if step.numbers else {name for name in common if _tensors(first.module)[name].requires_grad}
-    ):
+    trainable = {name for name, tensor in _tensors(first.module).items() if tensor.requires_grad}
+    if common & (step.trained if step.numbers else trainable):
         raise InputError(
             "Two modules from make_module share weights, so each fit would continue the last. Build the network "
             "inside make_module, or copy.deepcopy it there."
@@ -80,7 +79,9 @@ def look_at_training(engine: PlainEngine, design: Design) -> TrainingSetup:
     role = _role_of_validation(engine, first, step)
     validates, steers = role.runs, role.steers
     frozen = _frozen(_tensors(first.module), step)
-    engine = replace(engine, validate=validates, frozen=frozen, needs_pairs=_needs_pairs(engine, other_start, step))
+    engine = replace(
+        engine, validate=validates, frozen=frozen, needs_two_rows=_needs_two_rows(engine, other_start, step)
+    )
     engine = replace(engine, skips_validation=not validates and _has_validation_data(engine, first.module))
     repeatable = step.numbers and step.numbers == _Step.of(engine, other_start).numbers
     validation = _identities(engine.val_loader) if validates else np.empty(0, np.int64)
@@ -291,10 +292,8 @@ def _with_caches(engine: PlainEngine, assignment: Assignment, callbacks: Sequenc
 
 def _validation_data(engine: PlainEngine, callbacks: Sequence[Any]) -> TrainingData | None:
     """A callback that looks at the validation's batches may look at its loader too, and so gets the user's own."""
-    loader, watched = (
-        engine.val_loader,
-        any(hasattr(one, "measuring_only") or "on_validation_batch_end" in callback_hooks(one) for one in callbacks),
-    )
+    loader = engine.val_loader
+    watched = any(hasattr(c, "measuring_only") or "on_validation_batch_end" in callback_hooks(c) for c in callbacks)
     if engine.validate and not watched and isinstance(loader, DataLoader) and loader.batch_sampler is not None:
         with suppress(InputError):
             data = TrainingData(loader)
@@ -342,7 +341,7 @@ class _FrozenParts(_Step):
             return data
 
 
-def _needs_pairs(engine: PlainEngine, assignment: Assignment, step: _Step) -> bool:
+def _needs_two_rows(engine: PlainEngine, assignment: Assignment, step: _Step) -> bool:
     """Whether the module fails on a batch of one, with which a subset's epoch may end though the user's does not."""
     sampling = engine.data.sampling
     if step.numbers is None or sampling.batch_size == 1 or sampling.drop_last or engine.make_loader is not None:

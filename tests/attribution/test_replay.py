@@ -11,12 +11,13 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
-from lit_attrib import attribute, ground_truth, lds
+from lit_attrib import attribute, blame, ground_truth, lds
 from lit_attrib.exceptions import InputError
 from lit_attrib.isolation import seeded
 from lit_attrib.retrain.designs import Fit
 from lit_attrib.retrain.pairing import DropoutByRow
 from lit_attrib.retrain.replay.tape import Tape
+from tests.tasks import modules
 from tests.toys import Toy, blobs, loader, make_loop, margins, smooth_net
 
 SIZE, EPOCHS = 22, 3
@@ -69,14 +70,16 @@ class Case(Toy):
 
 
 def weighted_fit(loop, make_module, weights, trainer, run=0):
-    """The margins after training with these sample `weights`. Only the seed and the batches are the loop's."""
+    """The module after training with these sample `weights`. Only the seed and the batches are the loop's."""
     assignment = loop.retrainer.paired_design([np.arange(SIZE)], run + 1).assignment(Fit(0, run))
     with seeded(assignment.weights_seed):
         module = make_module().double()
     (optimizer,), schedules = module.configure_optimizers()
-    order, (inputs, labels) = loop.retrainer.setup.engine.loader(assignment), TRAIN.dataset.tensors
+    order, (inputs, labels) = loop.retrainer.setup.engine.loader(assignment), loop.source.loader.dataset.tensors
     together, limit = trainer.get("accumulate_grad_batches", 1), trainer.get("gradient_clip_val")
-    for epoch in (order.next_epoch() for _ in range(EPOCHS)):
+    for module.epoch in range(EPOCHS):
+        module.on_train_epoch_start()
+        epoch = order.next_epoch()
         for number, rows in enumerate(epoch.batches()):
             for layer in module.modules():
                 layer.weights = weights[rows]
@@ -90,7 +93,51 @@ def weighted_fit(loop, make_module, weights, trainer, run=0):
                 optimizer.zero_grad()
                 for schedule in schedules:
                     schedule["scheduler"].step()
-    return margins(module.eval()(QUERIES.dataset.tensors[0].double()), QUERIES.dataset.tensors[1])
+    return module.eval()
+
+
+def assert_finite_differences(scores, loop, make_module, targets_of, trainer, runs=1):
+    step, expected = 1e-6 * torch.randn(SIZE, dtype=torch.float64), 0
+    for run in range(runs):
+        up, down = (targets_of(weighted_fit(loop, make_module, 1 + own, trainer, run)) for own in (step, -step))
+        expected += (up - down).detach() / (2 * runs)
+    torch.testing.assert_close(step @ scores.double(), expected, rtol=1e-5, atol=1e-12)
+
+
+def query_margins(module):
+    return margins(module(QUERIES.dataset.tensors[0].double()), QUERIES.dataset.tensors[1])
+
+
+class Freezing(Case):
+    def on_train_epoch_start(self):
+        self.net[0].requires_grad_(getattr(self, "epoch", self.current_epoch) != 1)
+
+
+def frozen_but_normed():
+    """Its statistics move, as in a pretrained backbone that is left in training mode."""
+    with seeded(0):
+        backbone = nn.Sequential(nn.Linear(5, 64), WeightedNorm(64), nn.Tanh()).requires_grad_(False)
+    return nn.Sequential(backbone, nn.Linear(64, 3))
+
+
+class Adapted(nn.Module):
+    """A frozen layer with a low-rank adapter."""
+
+    def __init__(self):
+        super().__init__()
+        with seeded(0):
+            self.base = nn.Linear(64, 3).requires_grad_(False)
+        self.down, self.up = nn.Linear(64, 2, bias=False), nn.Linear(2, 3, bias=False)
+        nn.init.zeros_(self.up.weight)
+
+    def forward(self, x):
+        return self.base(x) + self.up(self.down(F.dropout(x, 0.1, self.training)))
+
+
+def backbone_and_adapter():
+    with seeded(0):
+        backbone = nn.Sequential(nn.Linear(5, 64), nn.Tanh(), nn.Linear(64, 64)).requires_grad_(False)
+    return nn.Sequential(backbone, Adapted())
 
 
 def normed():
@@ -112,6 +159,9 @@ CASES = {
         {"gradient_clip_val": 0.05, "gradient_clip_algorithm": "value"},
     ),
     "adam": (partial(Case, partial(ADAM, weight_decay=0.1, amsgrad=True, betas=(0.8, 0.5))), {}),
+    "frozen for an epoch": (partial(Freezing, SGD), {}),
+    "frozen batch norm": (partial(Case, SGD, frozen_but_normed), {}),
+    "cached backbone and adapter": (partial(Case, ADAM, backbone_and_adapter), {}),
     "everything": (
         partial(Case, partial(ADAMW, weight_decay=0.5), normed, schedule=True),
         {"gradient_clip_val": 0.3, "accumulate_grad_batches": 2},
@@ -125,30 +175,118 @@ def test_scores_are_finite_differences_in_float64(case):
     loop = make_loop(make_module, TRAIN, trainer={"max_epochs": EPOCHS, "precision": "64-true"} | trainer)
     runs = 2 if case == "sgd" else 1
     scores = attribute("replay", make_module().double(), TRAIN, QUERIES, loop=loop, checks=0, runs=runs).values
-    for step in 1e-6 * torch.randn(2, SIZE, dtype=torch.float64):
-        fit = partial(weighted_fit, loop, make_module, trainer=trainer)
-        expected = sum(fit(1 + step, run=run) - fit(1 - step, run=run) for run in range(runs)) / (2 * runs)
-        torch.testing.assert_close(step @ scores.double(), expected, rtol=1e-5, atol=1e-12)
+    assert_finite_differences(scores, loop, make_module, query_margins, trainer, runs)
+    assert ("runs once for each sample" in loop.retrainer.setup.caching) == case.startswith("cached")
 
 
-class Adapted(nn.Module):
-    """A frozen layer with a low-rank adapter."""
-
-    def __init__(self):
-        super().__init__()
-        with seeded(0):
-            self.base = nn.Linear(64, 3).requires_grad_(False)
-        self.down, self.up = nn.Linear(64, 2, bias=False), nn.Linear(2, 3, bias=False)
-        nn.init.zeros_(self.up.weight)
-
-    def forward(self, x):
-        return self.base(x) + self.up(self.down(F.dropout(x, 0.1, self.training)))
+def tagged(count, seed):
+    """Three positions, of which one has a label on average, so that some batches have as many labels as rows."""
+    with seeded(seed):
+        inputs, labels = torch.randn(count, 3, 5), torch.randint(8, (count, 3))
+        known = torch.rand(count, 3) < (0.33 if count == SIZE else 1)
+    return DataLoader(TensorDataset(inputs, labels.where(known, -100)), 8)
 
 
-def backbone_and_adapter():
-    with seeded(0):
-        backbone = nn.Sequential(nn.Linear(5, 64), nn.Tanh(), nn.Linear(64, 64)).requires_grad_(False)
-    return nn.Sequential(backbone, Adapted())
+def flattened(net, x, labels):
+    return F.cross_entropy(net(x.flatten(0, 1)), labels.flatten())
+
+
+def selected(net, x, labels):
+    return F.cross_entropy(net[2](net[:2](x)[labels >= 0]), labels[labels >= 0])
+
+
+def indexed(net, x, labels):
+    places = torch.where(labels >= 0)
+    return F.cross_entropy(net(x[places]), labels[places], reduction="none").mean()
+
+
+def masked(net, x, labels):
+    return F.cross_entropy(net(x).mT, labels, reduction="none").sum() / (labels >= 0).sum().clamp(min=1)
+
+
+def by_class(net, x, labels):
+    """There are as many classes as rows."""
+    known = (labels >= 0)[..., None]
+    return -((net(x).log_softmax(2) * F.one_hot(labels.clamp(min=0), 8) * known).sum((0, 1))).sum() / known.sum()
+
+
+def with_a_second_mean(net, x, labels):
+    return flattened(net, x, labels) + net(x).square().mean()
+
+
+def packed(net, x, labels):
+    pack = partial(nn.utils.rnn.pack_padded_sequence, lengths=[3] * len(x), batch_first=True)
+    return F.cross_entropy(net[2](pack(net[:2](x)).data), pack(labels).data)
+
+
+class Tagger(Case):
+    def __init__(self, step):
+        super().__init__(SGD, lambda: nn.Sequential(nn.Linear(5, 4), nn.Tanh(), nn.Linear(4, 8)))
+        self.step = step
+
+    def training_step(self, batch, batch_idx):
+        return self.step(self.net, *batch)
+
+    def validation_step(self, batch, batch_idx):
+        return F.cross_entropy(self(batch[0]).mT, batch[1])
+
+    def weighted_loss(self, inputs, labels, weights):
+        losses = F.cross_entropy(self(inputs).mT, labels, reduction="none").sum(dim=1)
+        second = weights @ self(inputs).square().mean((1, 2)) / weights.sum() if self.step is with_a_second_mean else 0
+        return weights @ losses / (weights @ (labels >= 0).double().sum(dim=1)) + second
+
+
+@pytest.mark.parametrize("step", [flattened, selected, indexed, masked, by_class, with_a_second_mean])
+def test_blame_of_tokens_is_finite_differences_however_the_step_takes_their_mean(step):
+    train, queries, make_module = tagged(SIZE, 0), tagged(2, 1), partial(Tagger, step)
+    loop = make_loop(make_module, train, trainer={"max_epochs": EPOCHS, "precision": "64-true"})
+    module, (inputs, labels) = make_module().double(), queries.dataset.tensors
+    labels[:, 0] = module(inputs.double())[:, 0].argmax(dim=1)  # a token that is right is no part of the mistake
+    found = blame(module, train, queries, loop, attributor="replay", checks=0)
+    wrong = module(inputs.double()).argmax(dim=2) != labels
+
+    def of_wrong_tokens(fitted):
+        own = margins(fitted(inputs.double()).flatten(0, 1), labels.flatten()).view(2, 3)
+        return ((own * wrong).sum(dim=1) / wrong.sum(dim=1))[found.errors["query"].tolist()]
+
+    assert_finite_differences(found.scores.values, loop, make_module, of_wrong_tokens, {})
+
+
+def test_a_last_layer_on_packed_sequences_is_refused():
+    loop = make_loop(partial(Tagger, packed), tagged(SIZE, 0))
+    with pytest.raises(InputError, match="cannot be told apart"):
+        attribute("replay", Tagger(packed), tagged(SIZE, 0), tagged(2, 1), loop=loop)
+
+
+class BySGD(modules.Module):
+    """Adam's first steps follow the gradient's sign, which is far from linear in one of so few samples."""
+
+    def configure_optimizers(self):
+        return SGD(self.parameters())
+
+
+@pytest.mark.parametrize("name", ["multi-label", "variance", "language", "segmentation", "dice"])
+def test_it_agrees_with_real_retrains_in_every_task(name):
+    case = modules.CASES[name]
+    train, queries = case.loader(48, batch_size=24), case.loader(3, seed=1)
+    loop = make_loop(make_module := partial(BySGD, *case.make_module.args), train)
+    assert attribute("replay", make_module(), train, queries, "loss", loop, checks=3).details["agreement"] > 0.99
+
+
+def test_outputs_that_the_step_keeps_do_not_pile_up():
+    lengths = []
+
+    class Keeping(Toy):
+        def on_train_epoch_start(self):
+            self.losses = []
+
+        def training_step(self, batch, batch_idx):
+            self.losses.append(loss := super().training_step(batch, batch_idx))
+            lengths.append(len(self.losses))
+            return loss
+
+    attribute("replay", Keeping(), TRAIN, QUERIES, loop=make_loop(Keeping, TRAIN), checks=0)
+    assert max(lengths) == len(TRAIN) + 1
 
 
 class LanguageModel(Toy):
@@ -187,17 +325,17 @@ class Thawing(Toy):
 
 MANY = loader(96, batch_size=32, shuffle=True)
 RETRAINED = {
-    "cached backbone and adapter": (partial(Case, ADAM, backbone_and_adapter), MANY, QUERIES, "margin", {}),
-    "batch norm": (partial(Case, SGD, normed), MANY, QUERIES, "margin", {}),
-    "language model": (LanguageModel, sentences(96, 0), sentences(3, 1), "step_loss", {}),
-    "hooks": (Thawing, MANY, QUERIES, "margin", {}),
+    "cached backbone and adapter": (partial(Case, ADAM, backbone_and_adapter), MANY, QUERIES, "margin"),
+    "batch norm": (partial(Case, SGD, normed), MANY, QUERIES, "margin"),
+    "language model": (LanguageModel, sentences(96, 0), sentences(3, 1), "step_loss"),
+    "hooks": (Thawing, MANY, QUERIES, "margin"),
 }
 
 
 @pytest.mark.parametrize("case", RETRAINED)
 def test_it_predicts_real_retrains(case):
-    make_module, train, queries, target, options = RETRAINED[case]
-    loop = make_loop(make_module, train, ratio=0.97, paired=True, num_subsets=10, stack="auto", **options)
+    make_module, train, queries, target = RETRAINED[case]
+    loop = make_loop(make_module, train, ratio=0.97, paired=True, num_subsets=10, stack="auto")
     scores = attribute("replay", make_module(), train, queries, target, loop, checks=2)
     result = lds(scores, ground_truth(loop.run(), make_module(), queries, target), resamples=0)
     assert result.mean > 0.8 and scores.details["agreement"] > 0.9

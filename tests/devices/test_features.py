@@ -29,6 +29,7 @@ from lit_attrib import (
 )
 from lit_attrib.exceptions import InputError
 from tests.attribution.test_losses import focal
+from tests.attribution.test_replay import Tagger, indexed, masked, selected, tagged
 from tests.causes.planted import TEST, loop_on, planted
 from tests.devices.fake_device import NAME, without_float64
 from tests.retrain.test_cache import PROBES
@@ -110,6 +111,15 @@ def test_paired_banks_and_replay(device, make_net):
     assert_same_bank(bank, near.run(), tolerance=1e-4)
     scores = partial(attribute, "replay", toy(make_net)(), loader(), loader(3, seed=1), checks=1)
     close(scores(loop=far).values, scores(loop=near, device="cpu").values)
+
+
+@pytest.mark.parametrize("step", [selected, indexed, masked])
+def test_replay_follows_tokens_and_leaves_one_out(device, step):
+    make_module, train, queries = partial(Tagger, step), tagged(6, 0), tagged(2, 1)
+    far, near = (loop(make_module, train, subsets="leave_one_out") for loop in (there, make_loop))
+    assert_same_bank(far.run(), near.run(), tolerance=1e-4)
+    found = partial(blame, make_module(), train, queries, checks=0, attributor="replay")
+    close(found(far).scores.values, found(near, device="cpu").scores.values)
 
 
 def test_similarity_datamodels_self_influence_and_brittleness(device):
@@ -224,6 +234,8 @@ def test_other_tasks(device, name, no_pictures, monkeypatch):
         own = [*trainer.validate(module, queries, verbose=False)[0].values(), *found.scores.values.flatten().tolist()]
         own += found.prove(remove=2, runs=2)["margin"].tolist()
         own += audit(loop.run(), module, train, queries, accelerator=accelerator).queries["wrong"].tolist()
+        for method, options in [("replay", {"checks": 0}), ("bm25" if case.kind == "tokens" else "similarity", {})]:
+            own += attribute(method, module, train, queries, loop=loop, device=place, **options).values[:, 0].tolist()
         if case.kind == "tokens":
             own += attribute_tokens(module, train, queries, sample=0, query=0, device=place)["score"].tolist()
         results.append(own)

@@ -90,11 +90,11 @@ class FunctionEngine:
                 model = self.train_func(loader, **options)
             except ValueError:
                 # Batch norm refuses a batch of one, with which a subset may end though the whole data does not.
-                paired = SubsetLoader(self.data, assignment, needs_pairs=True)
-                if len(paired) == len(loader):
+                shorter = SubsetLoader(self.data, assignment, needs_two_rows=True)
+                if len(shorter) == len(loader):
                     raise
                 self.data.generators().seed(assignment.weights_seed)
-                model = self.train_func(paired, **options)
+                model = self.train_func(shorter, **options)
         if not isinstance(model, nn.Module):
             raise TypeError(f"train_func must return the trained model, not {type(model).__name__}")
         if model in _RETURNED:

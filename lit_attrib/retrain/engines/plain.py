@@ -62,7 +62,7 @@ class PlainEngine:
     copy_modules: bool = False  # they would share a frozen part, whose buffers and device a fit can still change
     frozen: frozenset[str] = frozenset()  # the tensors that are the same in every model
     skips_validation: bool = False  # the user's fit has one, which nothing reads
-    needs_pairs: bool = False  # the module fails on a batch of one, as batch norm does
+    needs_two_rows: bool = False  # the module fails on a batch of one, as batch norm does
     frozen_layers: frozenset[str] = frozenset()  # the outermost submodules that have only such tensors
     read_in_training: frozenset[str] = frozenset()  # the attributes that the training code names
     validation: TrainingData | None = None  # the data of `val_loader`, if it can be read as fast as the training data
@@ -113,7 +113,7 @@ class PlainEngine:
     def loader(self, assignment: Assignment, device: torch.device | None = None, **options: bool) -> DataLoader[Any]:
         """The `options` are those of a `SubsetLoader`."""
         if self.make_loader is None:
-            return SubsetLoader(self.data, assignment, device, needs_pairs=self.needs_pairs, **options)
+            return SubsetLoader(self.data, assignment, device, needs_two_rows=self.needs_two_rows, **options)
         with seeded(assignment.order_seed):
             loader = self.make_loader(self.data.indices(assignment.members).tolist())
         if not isinstance(loader, DataLoader):

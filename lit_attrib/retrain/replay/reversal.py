@@ -19,7 +19,7 @@ from lit_attrib.exceptions import one_line
 from lit_attrib.isolation import do_nothing, private_copy, seed_all
 from lit_attrib.retrain.loader import Epoch
 from lit_attrib.retrain.replay.optimizers import Update, reverse_update
-from lit_attrib.retrain.replay.tape import Checkpoint, NotReplayable, Settings, Step, TakenBatch, Tape, cloned
+from lit_attrib.retrain.replay.tape import Checkpoint, NotReplayable, Step, TakenBatch, Tape, cloned
 from lit_attrib.retrain.replay.weighting import WeightedRows
 from lit_attrib.samples.batches import tensors_in
 
@@ -44,8 +44,8 @@ class Reversal:
         self._tape, self._module, self._optimizer = tape, tape.module, tape.optimizer
         self._names = {weight: compat.uncompiled_name(name) for name, weight in self._module.named_parameters()}
         self._transfer = hooks.batch_transfer(self._module, compat.datamodule_of(tape.trainer))
-        self._settings: Settings | None = None
         self._is_mean: bool | None = None
+        self._lists = [(one, len(one)) for one in vars(self._module).values() if isinstance(one, list)]
         hooks.enter_stage(tape.trainer, "fit")
         compat.patch(self._module, log=do_nothing, log_dict=do_nothing, print=do_nothing)
 
@@ -143,12 +143,10 @@ class Reversal:
         if self._is_mean is None:
             self._is_mean = self._takes_a_mean(number, batch, weights)
         places = {id(buffer): place for place, buffer in enumerate(self._tape.buffers())}
-        loss, watch, row_weights = self._weighted_loss(number, batch, content, len(members))
+        loss, watch = self._weighted_loss(number, batch, content, len(members))
         if loss is None:
             return
-        # A mean divides by the rows that are left. A batch's only row leaves none, and takes its gradient along.
-        divisor = row_weights @ watch.masses / watch.masses.sum() if self._is_mean and len(members) > 1 else 1
-        with watch.scaling(loss, row_weights / divisor):
+        with watch.scaling(loss, is_mean=bool(self._is_mean)):
             gradients = torch.autograd.grad(loss, weights, create_graph=True, allow_unused=True)
         pairs = [
             (gradient, adjoint)
@@ -163,10 +161,10 @@ class Reversal:
         for target in range(self._scores.shape[1] if pairs else 0):
             directions = [adjoint[target] for _, adjoint in pairs]
             own, *rest = torch.autograd.grad(
-                outputs, [row_weights, *weights], directions, retain_graph=True, allow_unused=True
+                outputs, [watch.weights, *self._of_weights], directions, retain_graph=True, allow_unused=True
             )
-            of_rows.append(torch.zeros_like(row_weights) if own is None else own)
-            for weight, adjoint in zip(weights, rest, strict=True):
+            of_rows.append(torch.zeros_like(watch.weights) if own is None else own)
+            for weight, adjoint in zip(self._of_weights, rest, strict=True):
                 if adjoint is not None:
                     self._of_weights[weight][target].add_(adjoint)
         if of_rows:
@@ -181,11 +179,11 @@ class Reversal:
         for places in (rows, rows.repeat(2)):
             epoch = Epoch(members[:, places], view, pairing._replace(keys=pairing.keys[:, places]))
             other = batch._replace(epoch=epoch)
-            loss, watch, row_weights = self._weighted_loss(number, other, next(self._read([other])), len(places))
+            loss, watch = self._weighted_loss(number, other, next(self._read([other])), len(places))
             self._put_buffers(buffers)
             if loss is None:
                 return None
-            with watch.scaling(loss, row_weights) as gradients:
+            with watch.scaling(loss, is_mean=False) as gradients:
                 torch.autograd.grad(loss, weights, allow_unused=True)
             if not gradients:
                 raise NotReplayable("no tensor with a row for each sample of the batch leads to its loss")
@@ -194,20 +192,20 @@ class Reversal:
 
     def _weighted_loss(
         self, number: int, batch: TakenBatch, content: Any, rows: int
-    ) -> tuple[Tensor | None, WeightedRows, Tensor]:
+    ) -> tuple[Tensor | None, WeightedRows]:
         like = next(iter(self._tape.initial))
         row_weights = like.new_ones(rows, dtype=torch.promote_types(like.dtype, torch.float32)).requires_grad_()
         content = self._prepared(batch, content)
+        for weight in self._tape.initial:  # one that a hook has frozen by now still shapes the others' gradients
+            weight.requires_grad_()
         watch = WeightedRows(tensors_in(content), row_weights)
         with sdpa_kernel(SDPBackend.MATH):  # the fused kernels have no second derivative
-            return self._loss(number, batch, content, watch), watch, row_weights
+            return self._loss(number, batch, content, watch), watch
 
     def _prepared(self, batch: TakenBatch, content: Any) -> Any:
         assert batch.epoch.pairing is not None
-        if batch.settings is not self._settings:
-            self._settings = batch.settings
-            for weight, trainable in zip(self._tape.weights, batch.settings.trainable, strict=True):
-                weight.requires_grad_(trainable)
+        for weight, trainable in zip(self._tape.weights, batch.settings.trainable, strict=True):
+            weight.requires_grad_(trainable)
         for layer, attributes in zip(self._tape.layers, batch.settings.attributes, strict=True):
             compat.patch(layer, **attributes)
         seed_all(batch.epoch.pairing.seeds[batch.number] ^ 1)
@@ -221,6 +219,8 @@ class Reversal:
         compat.set_progress(tape.trainer, epoch=batch.current_epoch, step=number)
         with tape.trainer.precision_plugin.train_step_context(), watch or nullcontext():
             output = tape.training_step(content, batch.number)
+        for kept, length in self._lists:  # outputs that the step keeps for the epoch's end would hold their graphs
+            del kept[length:]
         loss = output.get("loss") if isinstance(output, Mapping) else output
         return None if loss is None else loss.reshape(()) / batch.divisor
 

@@ -15,6 +15,7 @@ from lit_attrib.exceptions import InputError
 from lit_attrib.retrain.designs import Assignment
 from lit_attrib.retrain.engines.plain import PlainEngine, SeenEnough
 from lit_attrib.retrain.engines.trainers import mute_callbacks
+from lit_attrib.retrain.inspection import settings_of
 from lit_attrib.retrain.loader import Epoch
 from lit_attrib.retrain.replay.optimizers import OPTIMIZERS, Clipping
 
@@ -33,11 +34,7 @@ class Settings(NamedTuple):
 
     @classmethod
     def of(cls, layers: Iterable[nn.Module], weights: Iterable[Tensor]) -> Self:
-        attributes = [
-            {name: one for name, one in vars(layer).items() if isinstance(one, int | float | str) and name[0] != "_"}
-            for layer in layers
-        ]
-        return cls(attributes, [weight.requires_grad for weight in weights])
+        return cls(list(map(settings_of, layers)), [weight.requires_grad for weight in weights])
 
 
 class TakenBatch(NamedTuple):

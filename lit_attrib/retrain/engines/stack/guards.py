@@ -17,7 +17,7 @@ from lit_attrib.capture.hooks import TRANSFER_HOOKS, callback_hooks, overrides
 from lit_attrib.isolation import do_nothing, rng_state
 from lit_attrib.retrain.inspection import changed_attributes, python_state
 
-_OPTIMISER_HOOKS = ("optimizer_step", "optimizer_zero_grad", "backward", "configure_gradient_clipping")
+OPTIMISER_HOOKS = ("optimizer_step", "optimizer_zero_grad", "backward", "configure_gradient_clipping")
 # What may be asked of a stacked tensor, because the answer is that of every copy.
 _SHARED_PROPERTIES = {"requires_grad", "requires_grad_", "device", "dtype", "is_leaf", "__hash__"}
 
@@ -81,7 +81,7 @@ def guard_hooks(module: LightningModule, callbacks: Sequence[Any], stacked: list
     random numbers, the fit ends in `NotStackable`, whichever epoch that happens in.
     """
     names = [name for name in dir(LightningModule) if name.startswith("on_") and name not in TRANSFER_HOOKS]
-    for name in [*names, *_OPTIMISER_HOOKS, "lr_scheduler_step"]:
+    for name in [*names, *OPTIMISER_HOOKS, "lr_scheduler_step"]:
         if overrides(module, name) and name not in vars(module):
             compat.patch(module, **{name: _guarded(name, getattr(module, name), stacked)})
     for callback in callbacks:

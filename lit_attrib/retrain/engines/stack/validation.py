@@ -23,17 +23,17 @@ from lit_attrib.capture.hooks import TRANSFER_HOOKS, callback_hooks, is_a, names
 from lit_attrib.isolation import Generators, do_nothing
 from lit_attrib.retrain.designs import Assignment
 from lit_attrib.retrain.engines.plain import HistoryRecorder, PlainEngine, SeenEnough
-from lit_attrib.retrain.engines.stack.guards import NotStackable
+from lit_attrib.retrain.engines.stack.guards import OPTIMISER_HOOKS, NotStackable
 from lit_attrib.retrain.engines.stack.loader import StackLoader
 from lit_attrib.retrain.engines.stack.stacker import Stacker
 from lit_attrib.retrain.engines.trainers import is_plateau
+from lit_attrib.retrain.inspection import settings_of
 
 _STEP_HOOKS = (
     *("on_train_batch_start", "on_train_batch_end", "on_before_zero_grad", "on_before_backward"),
     *("on_after_backward", "on_before_optimizer_step"),
 )
 _TRAINING_HOOKS = (*_STEP_HOOKS, "on_train_epoch_start", "on_train_epoch_end", "on_train_end", "on_fit_end")
-_OPTIMISER_HOOKS = ("optimizer_step", "optimizer_zero_grad", "backward", "configure_gradient_clipping")
 
 
 def watches_validation(callback: Any) -> bool:
@@ -199,7 +199,7 @@ class Follower(Callback):
         theirs[:] = [one for one in theirs if one is self or watches_validation(one) or isinstance(one, Callback)]
         compat.patch(pl_module, **dict.fromkeys(_TRAINING_HOOKS, do_nothing))
         defaults = namespace(pl_module).LightningModule
-        compat.patch(pl_module, **{name: getattr(defaults, name).__get__(pl_module) for name in _OPTIMISER_HOOKS})
+        compat.patch(pl_module, **{name: getattr(defaults, name).__get__(pl_module) for name in OPTIMISER_HOOKS})
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         trainer.lr_scheduler_configs[:] = filter(is_plateau, trainer.lr_scheduler_configs)
@@ -262,8 +262,7 @@ def _rates(trainer: Trainer) -> list[float]:
 def _settings(layer: nn.Module, frozen: Collection[str], path: str = "") -> Iterator[tuple[tuple[str, str], Any]]:
     """The plain attributes of each layer, by its path and their name."""
     if path not in frozen and not isinstance(layer, Metric):
-        plain = ((name, one) for name, one in vars(layer).items() if isinstance(one, int | float | str))
-        yield from (((path, name), one) for name, one in plain if not name.startswith("_"))
+        yield from (((path, name), one) for name, one in settings_of(layer).items())
         for name, child in layer.named_children():
             yield from _settings(child, frozen, f"{path}.{name}".lstrip("."))
 
