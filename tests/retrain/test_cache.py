@@ -146,6 +146,7 @@ def rows_in(function):
 
 @pytest.mark.parametrize("kind", PROBES)
 def test_banks_ground_truth_and_scores_are_those_without_the_cache(kind, uncached, caplog):
+    caplog.set_level("WARNING")  # an earlier test's Hydra run leaves it at INFO
     make_module, data = PROBES[kind]
     loop = partial(make_loop, make_module, data(), trainer=EXACT, num_subsets=6)
     expected = uncached(loop(path="slow").run)

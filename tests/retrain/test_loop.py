@@ -311,7 +311,7 @@ def test_bad_input_is_refused_before_anything_is_written(options, message):
 
 def test_a_bank_from_a_later_release_or_no_bank_is_refused():
     manifest = make_loop().run().path / "manifest.json"
-    manifest.write_text(manifest.read_text().replace("bank/1", "bank/2"))
+    manifest.write_text(manifest.read_text().replace("bank/1", "bank/99"))
     with pytest.raises(InputError, match="Upgrade lit_attrib"):
         ModelBank("bank")
     with pytest.raises(InputError, match="not a model bank"):
