@@ -2,7 +2,7 @@
 import { useEffect, useReducer, useState } from "preact/hooks";
 
 export type Numbers = ArrayLike<number> & Iterable<number>;
-export type Preview = { picture?: string; text?: string; marked?: string };
+export type Preview = { picture?: string; text?: string; marked?: string; after?: string };
 export type Previews = Record<number, Preview | undefined>;
 type Maybe = number | null;
 
@@ -27,7 +27,9 @@ export interface Finding {
 export type Kind = "classes" | "multilabel" | "regression" | "tokens" | "pixels";
 export interface Predictions {
   kind: Kind;
+  task: string;
   class_names: string[];
+  ignored_classes: number[];
   threshold: number;
   partial: string | null;
   fingerprint: string | null;
@@ -67,12 +69,14 @@ export interface Leaderboard {
   previews: { queries?: Previews; train?: Previews };
 }
 export type Action = "keep" | "drop" | "relabel";
+export type NewLabel = Maybe | string; // a class number, a regression's target, or outputs with values as in "3=1 7=0"
 export interface Edit {
   action: Action;
-  new_label: Maybe | string; // a class number, a regression's target, or outputs with values as in "3=1 7=0"
+  new_label: NewLabel;
 }
-export interface Suspect extends Edit, Record<"label" | "suggested" | "p_wrong", Maybe> {
+export interface Suspect extends Edit, Record<"label" | "p_wrong", Maybe> {
   index: number;
+  suggested: NewLabel;
   label_name: string | null;
   suggested_name: string | null;
   reason: string | null;
@@ -82,8 +86,8 @@ export interface Queue {
   id: string;
   figures: { maker?: string; samples?: number; estimated_wrong?: Maybe };
   suspects: Suspect[];
-  kind: Kind;
-  rest: [index: number, label: Maybe, action: Action, new_label: Edit["new_label"]][];
+  kind: Kind | null; // an audit of any other task than classes does not say
+  rest: [index: number, label: Maybe, action: Action, new_label: NewLabel][];
   class_names: Record<number, string | undefined>;
   previews: Previews;
   fingerprint: string;

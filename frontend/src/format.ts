@@ -6,6 +6,7 @@ const defined = (show: (value: number) => string) => (value: Maybe) =>
   value == null || !Number.isFinite(value) ? "n/a" : show(value).replace("-", "\u2212");
 
 export const count = defined((value) => Math.round(value).toLocaleString("en"));
+export const compact = defined((value) => value.toLocaleString("en", { notation: "compact" }));
 export const percent = (value: Maybe, digits = 1) => defined((own) => `${(100 * own).toFixed(digits)}%`)(value);
 export const decimal = (value: Maybe, digits = 3) => defined((own) => own.toFixed(digits))(value);
 export const brief = defined((value) =>
@@ -14,6 +15,9 @@ export const brief = defined((value) =>
 export const precise = defined((value) => value.toLocaleString("en", { maximumSignificantDigits: 5 }));
 export const signed = (value: Maybe, show: (value: Maybe) => string = brief) =>
   (value && value > 0 ? "+" : "") + show(value);
+/** A token's name without its leading space. One that is all blanks is spelled out. */
+export const visible = (name: string) =>
+  (name.trim() ? name.replace(/^ /, "") : name.replaceAll(" ", "␣")).replaceAll("\n", "↵").replaceAll("\t", "⇥");
 export const plural = (number: number, things: string) =>
   `${count(number)} ${number === 1 ? things.slice(0, -1) : things}`;
 

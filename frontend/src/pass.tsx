@@ -1,13 +1,15 @@
 // The current pass, and the list of its samples that every chart of it leads to.
 import type { ComponentChildren } from "preact";
 import { useMemo, useState } from "preact/hooks";
-import { isReport, type Preview, type Previews, usePart } from "./data";
+import { isReport, type Preview, type Previews, usePart, type Worst } from "./data";
 import { count, decimal, download, percent, plural, precise, signed } from "./format";
 import { type Chosen, foldersWith, useHere, usePreviews } from "./place";
 import {
   Confusion,
   errorOf,
   indexOf,
+  isLanguage,
+  isSampled,
   isWrong,
   NO_PREDICTION,
   nameOf,
@@ -19,12 +21,14 @@ import {
   weightOf,
 } from "./rows";
 import { Causes, explains } from "./views/blame";
+import { Masks } from "./views/worst";
 import { Button, Dialog, Empty, Facts, More, Notice, Panel, Pending, Sample, Table, Tile, Verdict } from "./widgets";
 
 export interface Pass {
   rows: Rows;
   confusion: Confusion;
   previews: Previews;
+  worst?: Worst; // spans of text or masks, if the pass stored them
   /** Choosing holds on to this pass, so that a new one does not take the samples away. */
   choose(chosen: Chosen): void;
 }
@@ -35,7 +39,8 @@ export function usePass(threshold?: number): { pass?: Pass; problem?: string } {
   const confusion = useMemo(() => table && new Confusion(rowsOf(table, threshold)), [table, threshold]);
   const previews = usePreviews(run, pass, table?.fingerprint);
   const choose = (chosen: Chosen) => go({ chosen, pass: pass?.path });
-  return { pass: confusion && { rows: confusion.rows, confusion, previews, choose }, problem };
+  const worst = usePart(pass, "worst").value;
+  return { pass: confusion && { rows: confusion.rows, confusion, previews, worst, choose }, problem };
 }
 
 export function WithPass({ view: View }: { view: (props: Pass) => ComponentChildren }) {
@@ -57,11 +62,12 @@ export function WithPass({ view: View }: { view: (props: Pass) => ComponentChild
   );
 }
 
-export function Limits({ rows: { table } }: { rows: Rows }) {
+export function Limits({ rows }: { rows: Rows }) {
+  const { table } = rows;
   const held = table.columns.index.length;
   return (
     <>
-      {held < table.total && (
+      {isSampled(rows) && (
         <Notice>
           This pass has {count(table.total)} rows. The charts and lists here are of {count(held)} of them, drawn at
           random.
@@ -87,6 +93,10 @@ function answers(rows: Rows, row: number): string[] {
   return values.map((value) => (rows.output ? precise(value) : nameOf(rows, value)));
 }
 
+/** Which of a regression's outputs a row is, if it has several. */
+const outputOf = (rows: Rows, row: number) =>
+  rows.output && rows.names.length > 1 ? rows.names[rows.output[row]] : undefined;
+
 /** What else is known of a row, by the name of its column. */
 function factsOf(rows: Rows): Record<string, (row: number) => number> {
   if (rows.output) return { Error: (row) => errorOf(rows, row) };
@@ -95,31 +105,35 @@ function factsOf(rows: Rows): Record<string, (row: number) => number> {
 }
 const SHOW: Record<string, (value: number) => string> = {
   Error: signed,
-  Pixels: count,
+  Pixels: (pixels) => `${count(pixels)} px`,
   Confidence: percent,
   Loss: (loss) => decimal(loss, 2),
 };
 
-const CONTEXT = 16; // tokens in front of the one that is shown
-/** A language model's labels are its text, so each of its rows can be shown with no stored preview. */
-const isText = ({ table, names }: Rows) => table.kind === "tokens" && names.some((name) => name.startsWith(" "));
+const [BEFORE, AFTER] = [16, 6]; // tokens that are shown around one
 
-export function previewOf({ rows, previews }: Pick<Pass, "rows" | "previews">, row: number): Preview | undefined {
-  const { position } = rows.table.columns;
-  if (!position || !isText(rows)) return previews[indexOf(rows, row)];
-  const leads = (before: number) =>
-    indexOf(rows, before) === indexOf(rows, row) && position[row] - position[before] === row - before;
-  const context = range(CONTEXT)
-    .map((step) => row - CONTEXT + step)
-    .filter(leads);
-  return {
-    text: context.map((before) => nameOf(rows, rows.label[before])).join(""),
-    marked: nameOf(rows, rows.label[row]),
+/** A token is marked within its text, as far as that is known token by token. */
+export function previewOf({ rows, previews, worst }: Pass, row: number): Preview | undefined {
+  const [index, position] = [indexOf(rows, row), rows.table.columns.position?.[rows.at[row]]];
+  if (position === undefined) return previews[index];
+  const span = worst?.spans?.find((one) => one.index === index && index >= 0)?.span;
+  const known = new Map(worst?.tokens?.filter((one) => one.span === span).map((one) => [one.position, one.text]));
+  // A language model's labels are its text, so its rows need no stored preview.
+  for (const near of isLanguage(rows) ? range(BEFORE + AFTER + 1).map((step) => row - BEFORE + step) : [])
+    if (indexOf(rows, near) === index && rows.table.columns.position?.[near] === position + near - row)
+      known.set(position + near - row, rows.table.class_names[rows.label[near]]);
+  const side = (direction: number, most: number) => {
+    const tokens = range(most).map((step) => known.get(position + direction * (step + 1)));
+    return tokens.slice(0, [...tokens, undefined].indexOf(undefined));
   };
+  const [text, after] = [side(-1, BEFORE).reverse().join(""), side(1, AFTER).join("")];
+  const marked = known.get(position);
+  const whole = marked === undefined || !(text || after) ? previews[index] : undefined;
+  return whole ?? (marked === undefined ? undefined : { text, marked, after });
 }
 
 export const showable = ({ rows, previews }: Pass, found: number[]) =>
-  isText(rows) ? found : found.filter((row) => previews[indexOf(rows, row)]);
+  isLanguage(rows) ? found : found.filter((row) => previews[indexOf(rows, row)]);
 
 export function RowTile({ pass, row, onClick, note }: { pass: Pass; row: number; onClick(): void; note?: string }) {
   const { rows } = pass;
@@ -132,7 +146,7 @@ export function RowTile({ pass, row, onClick, note }: { pass: Pass; row: number;
       title={`${place(rows, row)}: ${label}, predicted as ${said}`}
     >
       <Verdict
-        label={label}
+        label={outputOf(rows, row) ? `${outputOf(rows, row)}: ${label}` : label}
         said={isWrong(rows, row) ? said : undefined}
         place={place(rows, row)}
         figure={name === "Confidence" ? percent(fact(row), 0) : SHOW[name](fact(row))}
@@ -147,6 +161,7 @@ export function Samples(props: {
   pass: Pass;
   title: string;
   found: number[];
+  summary?: string; // of how many they are and of their order, if that is not the worst first
   tools?: ComponentChildren;
   note?(row: number): string;
 }) {
@@ -178,7 +193,8 @@ export function Samples(props: {
       ]),
     ]);
   const size = plural(sum(found.map((row) => weightOf(rows, row))), unitOf(rows));
-  const groups = rows.table.kind === "pixels" ? ` in ${plural(found.length, "groups")}, each within one image` : "";
+  const images = () => plural(new Set(found.map((row) => indexOf(rows, row))).size, "images");
+  const summary = props.summary ?? `${size}${rows.count ? ` in ${images()}` : ""}, the worst first.`;
   const stored =
     shown.length === found.length
       ? ""
@@ -189,7 +205,7 @@ export function Samples(props: {
     <Panel
       key={props.title}
       title={props.title}
-      hint={found.length ? `${size}${groups}, the worst first.${stored}` : "There are none."}
+      hint={found.length ? summary + stored : "There are none."}
       tools={
         <>
           {props.tools}
@@ -239,14 +255,15 @@ export function Samples(props: {
   );
 }
 
-function Detail({ pass: { rows, previews }, row, onClose }: { pass: Pass; row: number; onClose(): void }) {
+function Detail({ pass, row, onClose }: { pass: Pass; row: number; onClose(): void }) {
+  const { rows, worst } = pass;
   const { run, go } = useHere();
   const folder = foldersWith(run, "blame").at(-1);
   const blame = usePart(folder, "blame").value;
   const error = blame?.errors.find((one) => explains(one, rows, row));
   const [label, prediction] = answers(rows, row);
   const facts = {
-    Output: rows.output && rows.names.length > 1 ? rows.names[rows.output[row]] : undefined,
+    Output: outputOf(rows, row),
     Label: label,
     Prediction: prediction,
     ...Object.fromEntries(Object.entries(factsOf(rows)).map(([name, fact]) => [name, SHOW[name](fact(row))])),
@@ -259,9 +276,10 @@ function Detail({ pass: { rows, previews }, row, onClose }: { pass: Pass; row: n
   return (
     <Dialog title={`Sample ${place(rows, row)}`} onClose={onClose}>
       <div class="detail">
-        <Sample preview={previewOf({ rows, previews }, row)} />
+        <Sample preview={previewOf(pass, row)} />
         <Facts facts={facts} />
       </div>
+      {worst?.images && <Masks found={worst} only={indexOf(rows, row)} />}
       {blame && error ? (
         <>
           <Causes blame={blame} query={error.query} />

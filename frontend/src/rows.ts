@@ -1,5 +1,6 @@
 // A prediction table as rows with one label each, and the counts that the views draw. Nothing here touches the page.
 import type { Numbers, Predictions } from "./data";
+import { decimal, precise, visible } from "./format";
 
 export const BINS = 15;
 export const NO_PREDICTION = -1;
@@ -19,6 +20,7 @@ export interface Rows {
   loss: Numbers; // of a regression, the error in standard deviations of that output's labels
   yes?: Numbers; // the probability of "yes", where a threshold decides
   output?: Numbers; // which of a regression's outputs
+  count?: Numbers; // of a segmentation, how many pixels
 }
 export interface Cell {
   label: number;
@@ -30,11 +32,43 @@ export const range = (length: number) => Array.from({ length }, (_, at) => at);
 export const sum = (values: number[]) => values.reduce((total, one) => total + one, 0);
 
 export function rowsOf(table: Predictions, threshold = table.threshold): Rows {
-  const { label, prediction, confidence, loss, logit } = table.columns;
+  const { label, prediction, confidence, loss, logit, count } = table.columns;
   if (table.kind === "regression") return estimated(table, prediction ?? []);
   if (logit) return decided(table, logit, threshold);
   const columns = { label, prediction, confidence, loss } as Pick<Rows, "label" | "prediction" | "confidence" | "loss">;
-  return { table, names: table.class_names, length: label.length, at: range(label.length), ...columns };
+  const names = table.kind === "tokens" ? tokenNames(table.class_names) : table.class_names;
+  return { table, names, length: label.length, at: range(label.length), count, ...columns };
+}
+
+/** A leading space is shown only where it tells two tokens apart. */
+function tokenNames(tokens: string[]): string[] {
+  const all = new Set(tokens);
+  const hasTwin = (token: string) => /^ \S/.test(token) && all.has(token.slice(1));
+  return tokens.map((token) => (hasTwin(token) ? "␣" : "") + visible(token));
+}
+
+/** A segmentation's rows without their bins of confidence: one for each image, label and prediction. */
+export function pooled(rows: Rows): Rows {
+  if (rows.table.kind !== "pixels") return rows;
+  const groups = [
+    ...Map.groupBy(range(rows.length), (row) =>
+      [indexOf(rows, row), rows.label[row], rows.prediction[row]].join(),
+    ).values(),
+  ];
+  const first = (column: Numbers) => groups.map(([row]) => column[row]);
+  const count = groups.map((own) => sum(own.map((row) => weightOf(rows, row))));
+  const mean = (column: Numbers) =>
+    groups.map((own, at) => sum(own.map((row) => weightOf(rows, row) * column[row])) / count[at]);
+  return {
+    ...rows,
+    length: groups.length,
+    at: first(rows.at),
+    label: first(rows.label),
+    prediction: first(rows.prediction),
+    confidence: mean(rows.confidence),
+    loss: mean(rows.loss),
+    count,
+  };
 }
 
 function estimated(table: Predictions, outputs: Numbers): Rows {
@@ -105,7 +139,11 @@ export const indexOf = (rows: Rows, row: number) => rows.table.columns.index[row
 export const isWrong = (rows: Rows, row: number) => rows.label[row] !== rows.prediction[row];
 export const errorOf = (rows: Rows, row: number) => rows.prediction[row] - rows.label[row];
 /** How many pixels a row stands for; otherwise 1. */
-export const weightOf = (rows: Rows, row: number) => rows.table.columns.count?.[row] ?? 1;
+export const weightOf = (rows: Rows, row: number) => rows.count?.[row] ?? 1;
+export const isSampled = ({ table }: Rows) => table.columns.index.length < table.total;
+/** A language model's classes are its text, and a tagger's are not. */
+export const isLanguage = ({ table }: Rows) =>
+  table.kind === "tokens" && table.class_names.some((name) => name.startsWith(" "));
 
 const UNITS = { classes: "samples", multilabel: "labels", regression: "values", tokens: "tokens", pixels: "pixels" };
 export const unitOf = (rows: Rows) => UNITS[rows.table.kind];
@@ -158,6 +196,16 @@ export class Confusion {
     return this.count(label, label) / this.support[label];
   }
 
+  /** The mean over the classes that occur, or that of a binary mask's foreground. */
+  get iou(): number {
+    const { task, ignored_classes } = this.rows.table;
+    const unions = [...this.support];
+    for (const { prediction, count } of this.confused) if (prediction !== NO_PREDICTION) unions[prediction] += count;
+    const classes = range(unions.length).filter((own) => unions[own] && !ignored_classes.includes(own));
+    const judged = task === "binary" ? [1] : classes;
+    return sum(judged.map((own) => this.count(own, own) / unions[own])) / judged.length;
+  }
+
   /** The classes that have samples, from the lowest recall on. Of a multi-label model, the labels' "yes". */
   get weakest(): number[] {
     const several = this.rows.table.kind === "multilabel";
@@ -197,50 +245,21 @@ export function reliability(rows: Rows) {
   return { bins, ece: sum(each) / each.length };
 }
 
+/** The figures by which the models of a task are known, besides accuracy and calibration. */
+export function taskFigures(confusion: Confusion): Record<string, string> {
+  const { rows } = confusion;
+  if (rows.output) {
+    const { MAE, RMSE } = errorsOf(rows);
+    return { MAE: precise(MAE), RMSE: precise(RMSE) };
+  }
+  if (rows.table.kind === "pixels") return { IoU: decimal(confusion.iou) };
+  return isLanguage(rows) ? { Perplexity: decimal(Math.exp(sum([...rows.loss]) / rows.length), 2) } : {};
+}
+
 /** The 95% Wilson interval of a share. */
 export function wilson(count: number, total: number): [number, number] {
   const z = 1.959963984540054;
   const centre = (count + z ** 2 / 2) / (total + z ** 2);
   const half = (z * Math.sqrt((count * (total - count)) / total + z ** 2 / 4)) / (total + z ** 2);
   return [Math.max(0, centre - half), Math.min(1, centre + half)];
-}
-
-/** McNemar's exact two-sided p-value: if neither model is better, each changed sample is a coin toss. */
-export function mcnemar(fixed: number, broken: number): number {
-  let logTerm = -(fixed + broken) * Math.LN2;
-  let tail = 0;
-  for (let k = 0; k <= Math.min(fixed, broken); k++) {
-    tail += Math.exp(logTerm);
-    logTerm += Math.log((fixed + broken - k) / (k + 1));
-  }
-  return Math.min(1, 2 * tail);
-}
-
-/** For each row of `now`, its row in `before`; or why the two are not of the same samples. */
-export function paired(before: Rows, now: Rows): number[] | string {
-  const remedy = "Evaluate both models on the same data, split with the same seed.";
-  if (now.table.kind === "pixels") return "Masks are not stored pixel by pixel. Compare them with lit-attrib compare.";
-  if (before.table.kind !== now.table.kind) return `These passes are of different tasks. ${remedy}`;
-  const unnamed = (rows: Rows) => rows.table.class_names.every((name, number) => name === String(number));
-  const renamed = !unnamed(before) && !unnamed(now) && before.names.some((name, at) => name !== now.names[at]);
-  if (before.names.length !== now.names.length || renamed) return `These passes have different classes. ${remedy}`;
-  const [first, second] = [before, now].map(bySample);
-  if (!first || !second) return "One of these passes does not know which samples its rows are.";
-  const key = (rows: Rows, row: number) => rows.table.columns.source_index[rows.at[row]];
-  const same = (row: number, at: number) =>
-    key(before, first[at]) === key(now, row) && before.label[first[at]] === now.label[row];
-  if (first.length !== second.length || !second.every(same)) return `These passes are of different samples. ${remedy}`;
-  const partner = new Array<number>(now.length);
-  second.forEach((row, at) => {
-    partner[row] = first[at];
-  });
-  return partner;
-}
-
-function bySample(rows: Rows): number[] | undefined {
-  const { source_index, position } = rows.table.columns;
-  if (source_index[0] < 0) return undefined;
-  const by = (column: Numbers | undefined, a: number, b: number) =>
-    column ? column[rows.at[a]] - column[rows.at[b]] : 0;
-  return range(rows.length).sort((a, b) => by(source_index, a, b) || by(position, a, b) || a - b);
 }

@@ -2,7 +2,7 @@
 import type { ComponentChildren } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
 import { type Folder, type Preview, useParts } from "./data";
-import { count } from "./format";
+import { count, visible } from "./format";
 import { folderName, foldersWith, useHere } from "./place";
 
 type Children = { children?: ComponentChildren };
@@ -109,14 +109,27 @@ export function Stat(props: Children & { name: string; value: string; onClick?()
 
 export const isPicture = (address?: string) => /^data:image\/(png|jpeg);base64,/.test(address ?? "");
 
-/** A sample's picture or its text. */
-export function Sample({ preview }: { preview?: Preview }) {
+/** A token, without the blank in front of it, which would leave a stub of colour at the end of a line. */
+export function Token({ text, ...marking }: { text: string; title?: string; style?: Record<string, number> }) {
+  return (
+    <>
+      {/^ \S/.test(text) && " "}
+      <mark {...marking}>{text === " " ? text : visible(text)}</mark>
+    </>
+  );
+}
+
+/** A sample's picture or its text. With `doubts`, the tokens «between marks» stand out. */
+export function Sample({ preview, doubts }: { preview?: Preview; doubts?: boolean }) {
   if (isPicture(preview?.picture)) return <img class="sample" src={preview?.picture} alt="" />;
   if (preview?.text === undefined) return <span class="sample none">No preview</span>;
+  const { text, marked, after } = preview;
+  const pieces = doubts ? text.split(/(«[^«»]*»)/) : [text.trimStart()];
   return (
     <q class="sample">
-      {preview.text}
-      {preview.marked && <mark>{preview.marked}</mark>}
+      {pieces.map((piece, at) => (at % 2 ? <mark key={at}>{piece}</mark> : piece))}
+      {marked && <Token text={text ? marked : marked.replace(/^ (?=\S)/, "")} />}
+      {after}
     </q>
   );
 }
@@ -128,11 +141,18 @@ export function Facts({ facts }: { facts: Record<string, ComponentChildren> }) {
 }
 
 export function Tile(
-  props: Children & { preview?: Preview; onClick?(): void; pressed?: boolean; class?: string; title?: string },
+  props: Children & {
+    preview?: Preview;
+    doubts?: boolean;
+    onClick?(): void;
+    pressed?: boolean;
+    class?: string;
+    title?: string;
+  },
 ) {
   const content = (
     <>
-      <Sample preview={props.preview} />
+      <Sample preview={props.preview} doubts={props.doubts} />
       <span class="caption">{props.children}</span>
     </>
   );
@@ -247,10 +267,11 @@ export function Figures({ wanted }: { wanted(name: string): boolean }) {
   const folders = foldersWith(run, "figures").filter(
     (one) => one === pass || !(one.superseded || one.parts.predictions),
   );
-  const all = useParts(folders, "figures").flatMap((one) => Object.entries(one.value?.figures ?? {}));
+  // A run's own figures repeat some of its callbacks', under the same names.
+  const all = new Map(useParts(folders, "figures").flatMap((one) => Object.entries(one.value?.figures ?? {})));
   return (
     <div class="figures">
-      {all.map(
+      {[...all].map(
         ([name, address]) =>
           wanted(name) && isPicture(address) && <img key={name} src={address} alt={name} title={`${name}.png`} />,
       )}

@@ -9,6 +9,9 @@ from lit_attrib.storage.results import SavedRun
 _COLUMNS = {
     "accuracy": "accuracy",
     "ece": "ECE",
+    "perplexity": "perplexity",
+    "iou": "IoU",
+    "rmse": "RMSE",
     "lds": "best LDS",
     "behavior_failure_rate": "cases failed",
     "counterfactual_score": "best explainer",

@@ -12,8 +12,9 @@ from rich.table import Table
 
 Rows = Sequence[Sequence[Any]]  # the header first
 
-_DIAGNOSTICS = re.compile(r"(val|test)_[\w-]*(calibration|classification|slices)/(\w+)")
-_HEADLINES = ("accuracy", "samples", "ece", "ece_floor", "mce", "temperature")
+_DIAGNOSTICS = re.compile(r"(val|test)_[\w-]*(calibration|classification|slices|regression|segmentation|tokens)/(\w+)")
+_COMPARED = ("accuracy", "ece", "perplexity", "iou", "rmse")
+_HEADLINES = (*_COMPARED, "samples", "ece_floor", "mce", "temperature", "dice", "mae", "r2")
 
 
 def headlines(metrics: Mapping[str, float]) -> dict[str, float]:
@@ -30,8 +31,7 @@ def main_figures(results: Mapping[str, Any]) -> dict[str, float]:
     # Reversed, so that of several loaders or heads the first one counts.
     ours = {match[3]: shown[key] for key in reversed(shown) if (match := _DIAGNOSTICS.match(key))}
     candidates = {
-        "accuracy": [ours.get("accuracy")],
-        "ece": [ours.get("ece")],
+        **{name: [ours.get(name)] for name in _COMPARED},
         "lds": _under(results, "lds", "*", "mean"),
         "behavior_failure_rate": _under(results, "behavior", "failure_rate"),
         "counterfactual_score": _under(results, "counterfactuals", "*", "*", "score", "mean"),
@@ -59,9 +59,9 @@ def print_summary(results: Mapping[str, Any], tables: Sequence[Rows], folder: Pa
         console.print(f"WARNING: {untrained}.", style="bold red")
     if reason := results.get("partial"):
         console.print(f"PARTIAL: {reason}.", style="bold red")
-    if writer := results.get("leaderboard"):
+    if leaderboard := results.get("leaderboard"):
         table = Table("attributor", "LDS", "95% interval", "from the best", "seconds", "MB")
-        for place, (name, row) in enumerate(writer.items()):
+        for place, (name, row) in enumerate(leaderboard.items()):
             own, paired = (f"{_number(row[f'{of}low'])} to {_number(row[f'{of}high'])}" for of in ("", "difference_"))
             cost = _number(row["seconds"], 1), _number(row["peak_megabytes"], 0)
             table.add_row(name, _number(row["lds"]), own, paired if place else "", *cost)

@@ -38,9 +38,9 @@ def read_predictions(folder: Folder, most: int = MOST_ROWS) -> dict[str, Any]:
         rows = np.sort(np.random.default_rng(0).choice(total, max(1, most // width), replace=False))
     sources = details.get("sources")
     return {
-        **{name: details.get(name) for name in ("class_names", "threshold", "partial", "fingerprint")},
+        **{name: details.get(name) for name in ("task", "class_names", "threshold", "partial", "fingerprint")},
+        **{name: details.get(name, []) for name in ("caveats", "ignored_classes")},
         "kind": kind,
-        "caveats": details.get("caveats", []),
         "total": total,
         "unlisted": details["invalid"],  # rows without a prediction, of which version 1 has only the number
         "sources": sources and [short_source(sources[row]) for row in rows.tolist()],

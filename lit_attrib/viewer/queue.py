@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from typing import Any
 
 from lit_attrib.storage.stored import AUDIT, CURATION
@@ -14,6 +15,7 @@ _SHOWN = ("index", *_CLASSES, "suggested_name", "label_name", "p_wrong", "reason
 
 
 def read_queue(folder: Folder) -> dict[str, Any]:
+    """A suspect's `suggested` is a new label as edits.csv takes it, whatever its proposed action is."""
     queue = _of_curation(folder) if folder.has("curation.json") else _of_audit(folder)
     queue["suspects"] = [{name: row.get(name) for name in _SHOWN} for row in queue["suspects"]]
     # The browser keeps decisions under this name, so they follow the suspects and not the address of the page.
@@ -38,11 +40,14 @@ def _of_curation(folder: Folder) -> dict[str, Any]:
     edits = frame[["index", "label", "action", "new_label"]].astype(object)
     edits = edits.where(edits.notna(), None)
     current = edits[listed].set_index("index")[["action", "new_label"]].to_dict("index")
-    names = {
-        int(number): name
-        for column in (_CLASSES if kind == "classes" else ())
-        for number, name in frame[[column, f"{column}_name"]].dropna().drop_duplicates().itertuples(index=False)
-    }
+    if kind == "classes":
+        pairs = (frame[[column, f"{column}_name"]].dropna().drop_duplicates() for column in _CLASSES)
+        names = {int(number): name for own in pairs for number, name in own.itertuples(index=False)}
+    else:
+        cells = [cell for cell in records(stored["tables"].get("cells", {})) if "output" in cell]
+        names, suggested = {cell["output"]: cell["name"] for cell in cells}, _suggested_values(cells)
+        for row in (row for row in suspects if row.get("suggested") is None):
+            row["suggested"] = suggested.get(row["index"])
     return {
         "figures": stored["figures"],
         "suspects": [row | current.get(row["index"], {"action": "keep", "new_label": None}) for row in suspects],
@@ -55,24 +60,35 @@ def _of_curation(folder: Folder) -> dict[str, Any]:
     }
 
 
+def _suggested_values(cells: list[dict[str, Any]]) -> dict[int, float | str]:
+    """For each sample, new values for its outputs that are more likely wrong than right, or else for its likeliest.
+
+    `cells` has the likeliest first.
+    """
+    from lit_attrib.storage.edits_file import as_cell
+
+    values: dict[int, dict[int, float]] = defaultdict(dict)
+    for cell in cells:
+        if cell["p_wrong"] > 0.5 or cell["index"] not in values:
+            values[cell["index"]][cell["output"]] = cell["suggested"]
+    return {index: as_cell(dict(sorted(own.items()))) for index, own in values.items()}
+
+
 def _of_audit(folder: Folder) -> dict[str, Any]:
-    """An audit proposes no edits."""
+    """An audit proposes no edits. Of another task than classes, it stores neither which it is nor any new label."""
     stored = read_stored(folder, AUDIT)
     rows, previews = records(stored["tables"]["train"]), stored["previews"]["train"]
-    names = {row[f"{one}_number"]: row[one] for one in _CLASSES for row in rows if row[f"{one}_number"] >= 0}
-    suspects = [
-        row
-        | {"action": "keep"}
-        | {f"{one}_name": row[one] for one in _CLASSES}
-        | {one: row[f"{one}_number"] if row[f"{one}_number"] >= 0 else None for one in _CLASSES}
-        for row in rows
-        if str(row["index"]) in previews
-    ]
+    for row in rows:
+        row["action"] = "keep"
+        for one in _CLASSES:
+            row[f"{one}_name"], row[one] = row[one], row[f"{one}_number"] if row[f"{one}_number"] >= 0 else None
+    names = {row[one]: row[f"{one}_name"] for one in _CLASSES for row in rows if row[one] is not None}
+    donors = {row["label"]: row["index"] for row in rows if row["label"] is not None}
     return {
         "figures": {"maker": "audit"},
-        "suspects": suspects,
-        "kind": "classes",  # with no names for other tasks, whose samples can then only be kept or dropped
-        "rest": [],
+        "suspects": [row for row in rows if str(row["index"]) in previews],
+        "kind": "classes" if names else None,
+        "rest": [[index, label, "keep", None] for label, index in donors.items() if str(index) not in previews],
         "class_names": names,
         "previews": previews,
         "fingerprint": "",

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 import torch
 from lightning.pytorch import Trainer
-from lightning.pytorch.loggers import TensorBoardLogger
 from playwright.sync_api import expect
 from scipy import stats
 from sklearn import metrics
@@ -22,9 +21,9 @@ from lit_attrib.data import MislabelledMNIST5k
 from lit_attrib.models import LogisticRegression
 from lit_attrib.reports.writer import ReportWriter
 from tests.browser.conftest import NAMES
+from tests.browser.helpers import click, downloaded, expect_pictures, listed, opened, panel, trainer_of
 from tests.browser.viewer import new_page, tensorboard
 from tests.callbacks.helpers import overconfident
-from tests.toys import QUIET
 from tests.viewer.helpers import Given, given
 from tests.viewer.test_plugin import STORED
 
@@ -34,11 +33,6 @@ TEXTS = [f"<img src=x onerror=alert({number})>" for number in range(300)]
 SCORES = 2 * RANDOM(300, 3)
 ANSWERS = (SCORES + 2 * RANDOM(300, 3) > 0).float()
 MANY = overconfident(300, classes=60)
-
-
-def trainer_of(folder, name, *callbacks, **options):
-    logger = TensorBoardLogger(folder, name="", version=name, default_hp_metric=False)
-    return Trainer(callbacks=list(callbacks), **QUIET | {"logger": logger} | options)
 
 
 def evaluate(folder, name, outputs, labels, loss=F.cross_entropy, inputs=TEXTS, **options):
@@ -98,38 +92,6 @@ def window(browser, story):
 @pytest.fixture
 def show(window):
     return partial(opened, window)
-
-
-def opened(page, run, *buttons):
-    tab = page.frame_locator("iframe")
-    tab.get_by_label("Run", exact=True).select_option(run)
-    click(tab, *buttons)
-    return tab
-
-
-def click(tab, *buttons):
-    for name in buttons:
-        tab.get_by_role("button", name=name, exact=True).click()
-
-
-def panel(tab, title):
-    return tab.locator(".panel").filter(has=tab.get_by_role("heading", name=title, level=2)).last
-
-
-def downloaded(page, tab, button):
-    with page.expect_download() as download:
-        click(tab, button)
-    return download.value.path()
-
-
-def listed(page, tab):
-    """The indices of all samples in the list."""
-    with downloaded(page, tab, "Download list").open(newline="") as file:
-        return [int(row["index"]) for row in csv.DictReader(file)]
-
-
-def expect_pictures(place):
-    expect(place.locator("img.sample").first).not_to_have_js_property("naturalWidth", 0)
 
 
 def test_a_finding_leads_to_its_cell_and_to_all_its_samples_the_worst_first(show, window, story):

@@ -11,6 +11,7 @@ from PIL import Image
 from scipy import stats
 
 from lit_attrib import CalibrationMonitor, Diagnostics, load_scores
+from lit_attrib.reports.summary import main_figures
 from lit_attrib.viewer import page
 from tests.callbacks.helpers import overconfident, validate
 from tests.run.conftest import run as run
@@ -56,6 +57,12 @@ def test_what_does_not_fit_is_left_out_and_the_report_says_so(monkeypatch):
     parts = parts_in(report)
     assert "did not fit" in parts["previews:."]["problem"] and parts["predictions:."]["total"] == 600
     assert report.stat().st_size < Path(page.__file__).with_name("app.js").stat().st_size + 27_000
+
+
+def test_runs_are_compared_by_the_main_figure_of_their_task():
+    logged = {"regression/rmse": 0.5, "regression/bias": 0.1, "tokens/perplexity": 9.0, "segmentation/iou": 0.25}
+    metrics = {f"{stage}_{key}": value + (stage == "val") for stage in ("val", "test") for key, value in logged.items()}
+    assert main_figures({"metrics": metrics}) == {"rmse": 0.5, "perplexity": 9.0, "iou": 0.25}
 
 
 def test_a_runs_report_has_its_last_pass_and_each_methods_queries(run):

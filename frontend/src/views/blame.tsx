@@ -1,6 +1,6 @@
 import { Bar, Interval, spanOf } from "../charts";
 import type { Blame, Preview } from "../data";
-import { count, decimal, percent, signed } from "../format";
+import { count, decimal, percent, signed, visible } from "../format";
 import { useHere, useResult } from "../place";
 import { indexOf, nameOf, type Rows } from "../rows";
 import { Empty, Figures, FolderSelect, Panel, Pending, Table, Tile, Verdict } from "../widgets";
@@ -12,7 +12,7 @@ export function explains(error: Mistake, rows: Rows, row: number): boolean {
   const agrees = (said: string, value: number) =>
     rows.output
       ? Math.abs(Number(said.split(" ").at(-1)) - value) <= 1e-4 * Math.abs(value)
-      : said === nameOf(rows, value);
+      : said === (rows.table.kind === "tokens" ? rows.table.class_names[value] : nameOf(rows, value));
   const sure = rows.table.kind !== "classes" || Math.abs((error.confidence ?? 0) - rows.confidence[row]) < 0.01;
   return (
     sure &&
@@ -61,7 +61,7 @@ export function BlameView() {
         <Proof blame={blame} />
       </div>
       <Panel
-        title={`Why “${error.label}” is taken for “${error.prediction}” in #${error.query}`}
+        title={`Why “${visible(error.label)}” is taken for “${visible(error.prediction)}” in #${error.query}`}
         hint={`Each training sample is shown with its own label, and with its score${blame.method ? ` by ${blame.method}` : ""}.`}
       >
         <Causes blame={blame} query={error.query} />
@@ -84,8 +84,8 @@ export function MistakeTile({
   return (
     <Tile preview={blame.previews.queries?.[error.query]} {...rest}>
       <Verdict
-        label={error.label}
-        said={error.prediction}
+        label={visible(error.label)}
+        said={visible(error.prediction)}
         place={`#${error.query}`}
         figure={error.confidence === null ? "" : percent(error.confidence, 0)}
       />

@@ -1,22 +1,10 @@
 import { useMemo } from "preact/hooks";
+import { type Changes, changesOf, mcnemar, sampleOf } from "../changes";
 import { type Folder, isReport, type Previews, usePart } from "../data";
-import { count, decimal, percent, precise, signed } from "../format";
+import { count, decimal, percent, plural, signed } from "../format";
 import { type Pass, Samples } from "../pass";
 import { folderName, passesOf, runName, useHere, usePreviews } from "../place";
-import {
-  Confusion,
-  errorsOf,
-  isWrong,
-  mcnemar,
-  nameOf,
-  paired,
-  type Rows,
-  range,
-  reliability,
-  rowsOf,
-  unitOf,
-  worst,
-} from "../rows";
+import { Confusion, indexOf, type Rows, range, reliability, rowsOf, taskFigures } from "../rows";
 import { Button, Empty, More, Notice, Panel, Pending, Select, Table } from "../widgets";
 
 export function CompareView(pass: Pass) {
@@ -32,11 +20,15 @@ export function CompareView(pass: Pass) {
   // Tables of the same samples are files of nearly the same size, and a part's stamp begins with that.
   const size = (folder?: Folder) => Number.parseInt(folder?.parts.predictions ?? "", 10);
   const alike = others.find((one) => Math.abs(size(one.folder) - size(here.pass)) < 100);
-  const other = others.find((one) => one.folder.path === chosen.folder) ?? alike ?? others[0];
+  const other =
+    others.find((one) => one.folder.path === chosen.folder) ??
+    alike ??
+    others.find((one) => one.run === run) ??
+    others[0];
   const { value: table, problem } = usePart(other?.folder, "predictions");
   const previews = usePreviews(other?.run ?? run, other?.folder, table?.fingerprint);
   const before = useMemo(() => table && rowsOf(table), [table]);
-  const partner = useMemo(() => before && paired(before, pass.rows), [before, pass.rows]);
+  const changes = useMemo(() => before && changesOf(before, pass.rows), [before, pass.rows]);
   if (!other)
     return (
       <Empty title="There is no other pass to compare with">
@@ -53,11 +45,11 @@ export function CompareView(pass: Pass) {
       onChange={(folder) => pass.choose({ folder })}
     />
   );
-  if (before && Array.isArray(partner))
-    return <Changes pass={pass} before={before} partner={partner} previews={previews} select={select} />;
+  if (before && typeof changes === "object")
+    return <Comparison pass={pass} before={before} changes={changes} previews={previews} select={select} />;
   return (
     <Panel title="Compare" tools={select}>
-      <Pending problem={typeof partner === "string" ? partner : problem} />
+      <Pending problem={typeof changes === "string" ? changes : problem} />
     </Panel>
   );
 }
@@ -65,42 +57,40 @@ export function CompareView(pass: Pass) {
 interface Props {
   pass: Pass;
   before: Rows;
-  partner: number[];
-  previews: Previews;
+  changes: Changes;
+  previews: Previews; // of the other pass
   select: preact.ComponentChildren;
 }
 
-function figuresOf(rows: Rows): Record<string, string> {
-  if (rows.output)
-    return Object.fromEntries(Object.entries(errorsOf(rows)).map(([name, value]) => [name, precise(value)]));
-  return { Accuracy: percent(new Confusion(rows).accuracy), ECE: decimal(reliability(rows).ece) };
+function figuresOf(confusion: Confusion): Record<string, string> {
+  const { rows, accuracy } = confusion;
+  const ofClasses = () => ({ Accuracy: percent(accuracy), ECE: decimal(reliability(rows).ece) });
+  return { ...taskFigures(confusion), ...(!rows.output && ofClasses()) };
 }
 
-function Changes({ pass, before, partner, previews, select }: Props) {
-  const { rows, confusion } = pass;
+/** What the two kinds of change are called, and what they mean. */
+function wordsFor({ rows, unit }: Changes): Record<"fixed" | "broken", string[]> {
+  if (rows.output)
+    return {
+      fixed: ["Closer", `${unit} with a smaller error`],
+      broken: ["Further off", `${unit} with a larger error`],
+    };
+  if (rows.count)
+    return {
+      fixed: ["Fixed", `${unit} with fewer wrong pixels`],
+      broken: ["Broken", `${unit} with more wrong pixels`],
+    };
+  return { fixed: ["Fixed", `${unit} that are now right`], broken: ["Broken", `${unit} that are now wrong`] };
+}
+
+function Comparison({ pass, before, changes, previews, select }: Props) {
+  const { confusion } = pass;
+  const { rows, samples } = changes;
   const { chosen } = useHere();
   const change = chosen.change ?? "fixed";
-  const { changed, samples, earlier, figures } = useMemo(() => {
-    const cost = (own: Rows, row: number) => (own.output ? own.loss[row] : Number(isWrong(own, row)));
-    const step = (row: number) => cost(before, partner[row]) - cost(rows, row);
-    // The labels or positions of one sample are not independent, so the test counts samples.
-    const bySample = new Map<number, number>();
-    for (const row of range(rows.length).filter(step)) {
-      const sample = rows.table.columns.source_index[rows.at[row]];
-      bySample.set(sample, (bySample.get(sample) ?? 0) + step(row));
-    }
-    const shift = (row: number) => Math.abs(before.loss[partner[row]] - rows.loss[row]);
-    const [fixed, broken] = [1, -1].map((sign) =>
-      worst(rows, (row) => sign * step(row) > 0).sort((a, b) => shift(b) - shift(a)),
-    );
-    return {
-      changed: { fixed, broken },
-      samples: [1, -1].map((sign) => [...bySample.values()].filter((net) => sign * net > 0).length),
-      earlier: new Confusion(before),
-      figures: [before, rows].map(figuresOf),
-    };
-  }, [rows, before, partner]);
-  const titles = rows.output ? { fixed: "Closer", broken: "Further off" } : { fixed: "Fixed", broken: "Broken" };
+  const earlier = useMemo(() => new Confusion(before), [before]);
+  const figures = useMemo(() => [earlier, confusion].map(figuresOf), [earlier, confusion]);
+  const words = wordsFor(changes);
   const p = mcnemar(samples[0], samples[1]);
   const verdict =
     p >= 0.05
@@ -112,11 +102,11 @@ function Changes({ pass, before, partner, previews, select }: Props) {
     .sort((a, b) => Math.abs(gain(b)) - Math.abs(gain(a)));
   const prints = [before, rows].map((own) => own.table.fingerprint?.split(":"));
   const otherInputs = prints[0] && prints[1] && prints[0][0] === prints[1][0] && prints[0][1] !== prints[1][1];
+  const lent = new Map<number, Previews[number]>();
+  for (let row = 0; row < before.length; row++)
+    if (previews[indexOf(before, row)]) lent.set(sampleOf(before, row), previews[indexOf(before, row)]);
   const borrowed = Object.fromEntries(
-    changed[change].map((row) => [
-      rows.table.columns.index[rows.at[row]],
-      previews[before.table.columns.index[before.at[partner[row]]]],
-    ]),
+    changes[change].map((row) => [indexOf(rows, row), lent.get(sampleOf(rows, row))]),
   );
   return (
     <div class="split">
@@ -140,12 +130,9 @@ function Changes({ pass, before, partner, previews, select }: Props) {
                 pressed={kind === change}
                 onClick={() => pass.choose({ ...chosen, change: kind })}
               >
-                <span>{titles[kind]}</span>
-                <strong class={kind === "fixed" ? "good" : "bad"}>{count(changed[kind].length)}</strong>
-                <small>
-                  {unitOf(rows)} that {rows.output ? "" : "only "}
-                  {kind === "fixed" ? "this pass" : "the other"} has {rows.output ? "closer" : "right"}
-                </small>
+                <span>{words[kind][0]}</span>
+                <strong class={kind === "fixed" ? "good" : "bad"}>{count(changes[kind].length)}</strong>
+                <small>{words[kind][1]}</small>
               </Button>
             ))}
           </div>
@@ -175,12 +162,11 @@ function Changes({ pass, before, partner, previews, select }: Props) {
         )}
       </div>
       <Samples
-        pass={{ ...pass, previews: otherInputs ? pass.previews : { ...borrowed, ...pass.previews } }}
-        found={changed[change]}
-        title={titles[change]}
-        note={(row) =>
-          `before: ${rows.output ? precise(before.prediction[partner[row]]) : nameOf(rows, before.prediction[partner[row]])}`
-        }
+        pass={{ ...pass, rows, previews: otherInputs ? pass.previews : { ...borrowed, ...pass.previews } }}
+        found={changes[change]}
+        title={words[change][0]}
+        summary={`${plural(changes[change].length, changes.unit)}, the largest change first.${rows.count ? " Each has its worst mistake in this pass." : ""}`}
+        note={changes.before}
       />
     </div>
   );

@@ -1,9 +1,9 @@
 import { useMemo, useState } from "preact/hooks";
 import { along, Bar, Plot } from "../charts";
-import { count, percent } from "../format";
+import { compact, count, percent } from "../format";
 import { type Pass, Samples } from "../pass";
 import { useHere } from "../place";
-import { type Cell, inCell, isWrong, NO_PREDICTION, nameOf, range, sum, worst } from "../rows";
+import { type Cell, inCell, isWrong, NO_PREDICTION, nameOf, pooled, range, sum, worst } from "../rows";
 import { Button, More, Panel, Table } from "../widgets";
 
 const WHOLE = 20; // classes, up to which the whole matrix is drawn
@@ -11,8 +11,9 @@ const EXCERPT = 14;
 const STEPS = 50; // of the histogram under the threshold
 
 export function ConfusionView(pass: Pass) {
-  const { rows, choose } = pass;
+  const { choose } = pass;
   const { cell } = useHere().chosen;
+  const rows = useMemo(() => pooled(pass.rows), [pass.rows]);
   const found = useMemo(() => worst(rows, cell ? inCell(rows, ...cell) : (row) => isWrong(rows, row)), [rows, cell]);
   return (
     <div class="split">
@@ -21,7 +22,7 @@ export function ConfusionView(pass: Pass) {
         {rows.table.kind === "multilabel" ? <Labels {...pass} /> : <Classes {...pass} />}
       </div>
       <Samples
-        pass={pass}
+        pass={{ ...pass, rows }}
         found={found}
         title={cell ? cellName(pass, ...cell) : "All mistakes"}
         tools={cell && <Button onClick={() => choose({})}>All mistakes</Button>}
@@ -136,6 +137,7 @@ function Matrix({ classes, ...pass }: Pass & { classes: number[] }) {
                     {...pass}
                     cell={[label, prediction]}
                     fullest={label === prediction ? confusion.support[label] : fullest}
+                    narrow={classes.length > 5}
                   />
                 </td>
               ))}
@@ -148,7 +150,12 @@ function Matrix({ classes, ...pass }: Pass & { classes: number[] }) {
   );
 }
 
-function CellButton({ cell, fullest, ...pass }: Pass & { cell: [number, number]; fullest: number }) {
+function CellButton({
+  cell,
+  fullest,
+  narrow,
+  ...pass
+}: Pass & { cell: [number, number]; fullest: number; narrow?: boolean }) {
   const chosen = useHere().chosen.cell;
   const size = pass.confusion.count(...cell);
   const name = `${cellName(pass, ...cell)}: ${count(size)}`;
@@ -163,7 +170,7 @@ function CellButton({ cell, fullest, ...pass }: Pass & { cell: [number, number];
       aria-pressed={chosen?.[0] === cell[0] && chosen[1] === cell[1]}
       onClick={() => pass.choose({ cell })}
     >
-      {size ? count(size) : ""}
+      {size ? (narrow ? compact : count)(size) : ""}
     </button>
   );
 }

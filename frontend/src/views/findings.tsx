@@ -5,7 +5,7 @@ import { type Finding, type Folder, type Parts, usePart, useParts } from "../dat
 import { count, decimal, percent, precise } from "../format";
 import { Limits, type Pass, previewOf, RowTile, showable, usePass } from "../pass";
 import { type Chosen, foldersWith, passesOf, useHere, useResult, type View } from "../place";
-import { errorsOf, inCell, isWrong, reliability, unitOf, wilson, worst } from "../rows";
+import { errorsOf, inCell, isWrong, pooled, reliability, taskFigures, unitOf, wilson, worst } from "../rows";
 import { Button, Empty, Figures, Notice, Panel, Pending, Sample, Stat, Table } from "../widgets";
 import { MistakeTile, ProofTable } from "./blame";
 import { Reliability } from "./confidence";
@@ -183,11 +183,13 @@ function Card({ finding, pass }: { finding: Finding & { folder: Folder }; pass?:
       threshold: undefined,
       chosen: { ...(OF_A_PASS.includes(kind) ? {} : { folder: folder?.path }), ...chosen },
     });
+  // Which logged figures are undefined matters beside those figures, and the tab shows none of them.
+  const words = finding.sentences.filter((sentence) => !sentence.startsWith("These figures are NaN"));
   const name = kind.replaceAll("_", " ") || "other";
   const title = subject?.title ?? name[0].toUpperCase() + name.slice(1);
   return (
     <Panel title={title} tools={!OF_A_PASS.includes(kind) && <span class="hint">{finding.heading}</span>}>
-      {finding.sentences.length > 0 && <p class="words">{finding.sentences.join(" ")}</p>}
+      {words.length > 0 && <p class="words">{words.join(" ")}</p>}
       {subject && folder ? (
         <>
           <subject.evidence pass={pass} folder={folder} open={open} />
@@ -209,6 +211,7 @@ function Headlines({ pass, waiting }: { pass?: Pass; waiting: boolean }) {
   const best = useResult("leaderboard").value?.methods[0];
   const labels = useResult("queue").value?.figures;
   const ece = useMemo(() => (pass && !pass.rows.output ? reliability(pass.rows).ece : undefined), [pass?.rows]);
+  const figures = useMemo(() => (pass?.rows.length ? taskFigures(pass.confusion) : {}), [pass?.confusion]);
   const to = (view: View) => () => go({ view, chosen: {}, threshold: undefined });
   const measure = gain && mainMeasure(gain);
   const { rows, confusion } = pass ?? {};
@@ -220,10 +223,10 @@ function Headlines({ pass, waiting }: { pass?: Pass; waiting: boolean }) {
             &nbsp;
           </Stat>
         ))}
-      {rows?.output &&
-        Object.entries(errorsOf(rows)).map(([name, value]) => (
-          <Stat key={name} name={name} value={precise(value)} onClick={to("errors")}>
-            over {count(rows.length)} values
+      {rows &&
+        Object.entries(figures).map(([name, value]) => (
+          <Stat key={name} name={name} value={value} onClick={to(rows.output ? "errors" : "worst")}>
+            over all {unitOf(rows)}
           </Stat>
         ))}
       {rows && confusion && confusion.total > 0 && (
@@ -308,7 +311,9 @@ function WeakestClasses({ pass, open }: Context) {
   );
 }
 
-function ConfusedPairs({ pass, open }: Context) {
+function ConfusedPairs({ pass: given, open }: Context) {
+  const rows = useMemo(() => given && pooled(given.rows), [given?.rows]);
+  const pass = given && rows && { ...given, rows };
   return pass?.confusion.confused.slice(0, 3).map(({ label, prediction, count: size }) => (
     <Button key={`${label} ${prediction}`} class="pair" onClick={() => open({ cell: [label, prediction] })}>
       <span>
@@ -386,7 +391,13 @@ function Suspects({ folder, open }: Context) {
   return (
     <div class="tiles strip">
       {queue?.suspects.slice(0, STRIP).map((suspect) => (
-        <SuspectTile key={suspect.index} queue={queue} suspect={suspect} onClick={() => open()} />
+        <SuspectTile
+          key={suspect.index}
+          queue={queue}
+          naming={{ kind: queue.kind, names: queue.class_names }}
+          suspect={suspect}
+          onClick={() => open()}
+        />
       ))}
     </div>
   );

@@ -19,6 +19,7 @@ export function MethodsView() {
     );
   if (!board) return <Pending problem={problem} />;
   const method = (board.methods.find((one) => one.attributor === chosen.method) ?? board.methods[0]).attributor;
+  const { ceiling } = board.methods[0];
   const queries = board.queries.query ?? [];
   const correlations = board.queries[`lds:${method}`] ?? [];
   const details = board.details.filter((one) => one.attributor === method);
@@ -31,7 +32,7 @@ export function MethodsView() {
       <div class="stack">
         <Panel
           title="Leaderboard"
-          hint={`The LDS says how well a method's scores predict real retraining. The line marks the noise ceiling, ${decimal(board.methods[0].ceiling)}, which a perfect method would reach.`}
+          hint={`The LDS says how well a method's scores predict real retraining.${ceiling === null ? "" : ` The line marks the noise ceiling, ${decimal(ceiling)}, which a perfect method would reach.`}`}
         >
           <Ranking board={board} method={method} onClick={(name) => go({ chosen: { method: name } })} />
         </Panel>

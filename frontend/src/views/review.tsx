@@ -1,9 +1,10 @@
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { Bar } from "../charts";
-import type { Edit, Queue, Suspect } from "../data";
+import { type Edit, type Queue, type Suspect, usePart } from "../data";
 import { editsFile, KEEP, useDecisions } from "../edits";
-import { count, download, percent, precise } from "../format";
-import { useResult } from "../place";
+import { count, download, percent } from "../format";
+import { labelName, type Naming, typingFor } from "../labels";
+import { useHere, useResult } from "../place";
 import { Button, Empty, Facts, FolderSelect, Notice, Panel, Pending, Sample, Select, Tile } from "../widgets";
 
 const PAGE = 48;
@@ -31,45 +32,55 @@ export function ReviewView() {
   );
 }
 
-/** A label as people know it. Only a class has a name of its own; what is suggested for other tasks is described. */
-function labelName(queue: Queue, suspect: Suspect, label: Edit["new_label"]): string {
-  if (typeof label !== "number") return suspect.suggested_name || String(label);
-  return queue.kind === "classes" ? (queue.class_names[label] ?? String(label)) : precise(label);
+const editName = (naming: Naming, edit: Edit) =>
+  edit.action === "relabel" ? `relabel as ${labelName(naming, edit.new_label)}` : edit.action;
+const proposes = (queue: Queue) => queue.figures.maker !== "audit";
+const marksTokens = ({ kind }: Queue) => kind === "tokens" || kind === null;
+/** A mask or a text's tokens cannot be put into a few words, so the sample itself shows what is doubted. */
+const DOUBTS: Record<string, string | undefined> = {
+  tokens: "The doubted tokens are marked.",
+  pixels: "The pixels whose labels are doubted are red.",
+};
+
+/** A curation names only the outputs that it doubts, and the run's predictions have the others. */
+function useNaming({ kind, class_names: names }: Queue): Naming {
+  const table = usePart(useHere().pass, "predictions").value;
+  const all = table?.kind === kind && kind !== "classes" ? table.class_names : undefined;
+  const agrees = all && Object.entries(names).every(([number, name]) => all[Number(number)] === name);
+  return agrees ? { kind, names: all, outputs: all.length } : { kind, names };
 }
-const editName = (queue: Queue, suspect: Suspect, edit: Edit) =>
-  edit.action === "relabel" ? `relabel as ${labelName(queue, suspect, edit.new_label)}` : edit.action;
 
 export function SuspectTile(props: {
   queue: Queue;
+  naming: Naming;
   suspect: Suspect;
   decision?: Edit;
   pressed?: boolean;
   onClick(): void;
 }) {
-  const { queue, suspect, decision, ...rest } = props;
+  const { queue, naming, suspect, decision, ...rest } = props;
   const edit = decision ?? suspect;
+  const words = edit.action === "relabel" ? `→ ${labelName(naming, edit.new_label)}` : edit.action;
   return (
     <Tile
       preview={queue.previews[suspect.index]}
+      doubts={marksTokens(queue)}
       class={decision && `decided ${decision.action}`}
-      title={`#${suspect.index}: ${editName(queue, suspect, edit)}`}
+      title={`#${suspect.index}: ${editName(naming, edit)}`}
       {...rest}
     >
       <span>
-        <b>{suspect.label_name}</b>
+        <b>{DOUBTS[queue.kind ?? ""] ? `#${suspect.index}` : suspect.label_name}</b>
         <small>{suspect.p_wrong === null ? `#${suspect.index}` : percent(suspect.p_wrong, 0)}</small>
       </span>
-      <span class="edit">
-        {decision && "✓ "}
-        {edit.action === "relabel" ? `→ ${labelName(queue, suspect, edit.new_label)}` : edit.action}
-        {!decision && "?"}
-      </span>
+      <span class="edit">{decision ? `✓ ${words}` : proposes(queue) ? `${words}?` : "\u00a0"}</span>
     </Tile>
   );
 }
 
 function Review({ queue, select }: { queue: Queue; select: preact.ComponentChildren }) {
   const { suspects } = queue;
+  const naming = useNaming(queue);
   const { decisions, decide, saved } = useDecisions(queue);
   const [at, setAt] = useState(() =>
     Math.max(
@@ -82,12 +93,10 @@ function Review({ queue, select }: { queue: Queue; select: preact.ComponentChild
   const card = useRef<HTMLDivElement>(null);
   const suspect = suspects[at];
   const decision = decisions[suspect.index];
-  const classes = Object.keys(queue.class_names)
-    .map(Number)
-    .filter((own) => own !== suspect.label);
   const suggested = suspect.new_label ?? (suspect.suggested === suspect.label ? null : suspect.suggested);
-
-  const name = (label: Edit["new_label"]) => labelName(queue, suspect, label);
+  const looksRight = suspect.label !== null && suspect.suggested === suspect.label;
+  const typing = typingFor(naming, suspect);
+  const doubts = DOUBTS[queue.kind ?? ""];
 
   function move(to: number) {
     setAt(Math.min(suspects.length - 1, Math.max(0, to)));
@@ -116,11 +125,11 @@ function Review({ queue, select }: { queue: Queue; select: preact.ComponentChild
   useEffect(() => card.current?.focus({ preventScroll: true }), []);
   useLayoutEffect(() => {
     function press(event: KeyboardEvent) {
-      const typing = (event.target as Element).matches(
+      const taken = (event.target as Element).matches(
         event.key === "Enter" ? "input, select, button" : "input, select",
       );
       const act = keys[event.key.toLowerCase()];
-      if (!act || typing || event.ctrlKey || event.metaKey || event.altKey) return;
+      if (!act || taken || event.ctrlKey || event.metaKey || event.altKey) return;
       event.preventDefault();
       act();
     }
@@ -128,18 +137,12 @@ function Review({ queue, select }: { queue: Queue; select: preact.ComponentChild
     return () => removeEventListener("keydown", press);
   });
 
-  /** Two classes may share a name, so each is offered with its number. */
-  const offered = (own: number) => (name(own) === String(own) ? name(own) : `${name(own)} (${own})`);
-  const takesNumber = queue.kind === "regression" && suspect.label !== null;
   function relabelAs(input: HTMLInputElement) {
-    const typed = input.value.trim().toLowerCase();
-    const named = classes.filter((own) => [offered(own), name(own)].some((one) => one.toLowerCase() === typed));
-    const fitting = takesNumber ? [input.valueAsNumber].filter(Number.isFinite) : named;
-    const wanted = takesNumber ? "Type a number." : "Choose one of the other classes from the list.";
-    input.setCustomValidity(fitting.length === 1 ? "" : wanted);
-    if (!input.reportValidity()) return;
+    const new_label = typing?.read(input.value.trim());
+    input.setCustomValidity(new_label === undefined ? (typing?.advice ?? "") : "");
+    if (!input.reportValidity() || new_label === undefined) return;
     input.value = "";
-    settle({ action: "relabel", new_label: fitting[0] });
+    settle({ action: "relabel", new_label });
   }
   const choice = (key: string, words: string, pressed?: boolean) => (
     <Button class="button choice" onClick={() => keys[key.toLowerCase()]?.()} pressed={pressed}>
@@ -164,43 +167,46 @@ function Review({ queue, select }: { queue: Queue; select: preact.ComponentChild
             }
           >
             <div class="detail">
-              <Sample preview={queue.previews[suspect.index]} />
+              <Sample preview={queue.previews[suspect.index]} doubts={marksTokens(queue)} />
               <Facts
                 facts={{
-                  Label: <span class="large">{suspect.label_name ?? "unknown"}</span>,
+                  Label: doubts ? null : <span class="large">{suspect.label_name ?? "unknown"}</span>,
                   "Wrong?": suspect.p_wrong === null ? null : `${percent(suspect.p_wrong, 0)} likely`,
-                  [queue.kind === "classes" ? "Looks like" : "Suggestion"]:
-                    suspect.suggested === suspect.label && queue.kind === "classes" ? null : suspect.suggested_name,
+                  "Looks like": looksRight ? null : suspect.suggested_name,
                   Reason: suspect.reason,
-                  "You chose": decision && <span class="good">{editName(queue, suspect, decision)}</span>,
+                  "You chose": decision && <span class="good">{editName(naming, decision)}</span>,
                 }}
               />
             </div>
-            <div class="choices">
-              <Button class="button choice primary" onClick={() => settle(suspect)}>
-                <span>Accept: {editName(queue, suspect, suspect)}</span>
-                <kbd>Enter</kbd>
-              </Button>
+            {doubts && <p class="hint">{doubts}</p>}
+            <div class={typeof suggested === "string" || queue.kind === "multilabel" ? "choices wide" : "choices"}>
+              {proposes(queue) && (
+                <Button class="button choice primary" onClick={() => settle(suspect)}>
+                  <span>Accept: {editName(naming, suspect)}</span>
+                  <kbd>Enter</kbd>
+                </Button>
+              )}
               {choice("K", "Keep", decision?.action === "keep")}
               {choice("D", "Drop", decision?.action === "drop")}
-              {suggested !== null && choice("R", `Relabel as ${name(suggested)}`, decision?.new_label === suggested)}
-              {(classes.length > 1 || takesNumber) && (
+              {suggested !== null &&
+                choice("R", `Relabel as ${labelName(naming, suggested)}`, decision?.new_label === suggested)}
+              {typing && (
                 <label class="choice">
                   <input
-                    list="classes"
-                    type={takesNumber ? "number" : "text"}
-                    step="any"
-                    placeholder="Another label…"
+                    list="offers"
+                    placeholder={typing.placeholder}
                     aria-label="Another label"
+                    autocomplete="off"
+                    onInput={(event) => event.currentTarget.setCustomValidity("")}
                     onKeyDown={(event) => {
                       if (event.key === "Enter") relabelAs(event.currentTarget);
                       if (event.key === "Escape") move(at);
                     }}
                   />
                   <kbd>C</kbd>
-                  <datalist id="classes">
-                    {classes.map((own) => (
-                      <option key={own} value={offered(own)} />
+                  <datalist id="offers">
+                    {typing.offers.map((offer) => (
+                      <option key={offer} value={offer} />
                     ))}
                   </datalist>
                 </label>
@@ -221,15 +227,17 @@ function Review({ queue, select }: { queue: Queue; select: preact.ComponentChild
           {!saved && (
             <Notice>This browser does not let the page keep your decisions. Download them before you close it.</Notice>
           )}
-          <Select
-            label="Samples not reviewed"
-            value={String(proposals)}
-            options={[
-              ["true", "get the proposed edit"],
-              ["false", "stay as they are"],
-            ]}
-            onChange={(value) => setProposals(value === "true")}
-          />
+          {proposes(queue) && (
+            <Select
+              label="Samples not reviewed"
+              value={String(proposals)}
+              options={[
+                ["true", "get the proposed edit"],
+                ["false", "stay as they are"],
+              ]}
+              onChange={(value) => setProposals(value === "true")}
+            />
+          )}
           <p class="hint">
             The file drops {count(dropped)} and relabels {count(relabelled)}. Read it with{" "}
             <code>Edits.load("edits.csv")</code>. Until then, your decisions are kept in this browser.
@@ -238,7 +246,7 @@ function Review({ queue, select }: { queue: Queue; select: preact.ComponentChild
       </div>
       <Panel
         title={`Suspects ${count(first + 1)} to ${count(Math.min(first + PAGE, suspects.length))}`}
-        hint="The likeliest errors come first, each with its label, the chance that it is wrong, and the edit. The arrow keys move through them."
+        hint="The likeliest errors come first, each with the chance that its label is wrong. The arrow keys move through them."
         tools={
           <>
             {select}
@@ -252,6 +260,7 @@ function Review({ queue, select }: { queue: Queue; select: preact.ComponentChild
             <SuspectTile
               key={one.index}
               queue={queue}
+              naming={naming}
               suspect={one}
               decision={decisions[one.index]}
               pressed={one === suspect}

@@ -1,7 +1,7 @@
 import { usePart, type Worst } from "../data";
-import { decimal, percent } from "../format";
+import { decimal, percent, visible } from "../format";
 import { useHere } from "../place";
-import { Empty, More, Panel, Pending, Sample, Table } from "../widgets";
+import { Empty, More, Panel, Pending, Sample, Table, Token } from "../widgets";
 
 export function WorstView() {
   const { pass } = useHere();
@@ -49,31 +49,31 @@ function Spans({ found: { spans = [], tokens = [] }, most }: { found: Worst; mos
   return spans.slice(0, most).map(({ span, index, loss }) => (
     <div key={span} class="span">
       <small>
-        #{index}, {decimal(loss, 2)}
+        #{index}, loss {decimal(loss, 2)}
       </small>
       <p>
         {tokens
           .filter((token) => token.span === span)
-          .map((token) => (
-            <span
+          .map((token, at) => (
+            <Token
               key={token.position}
+              text={at ? token.text : token.text.replace(/^ (?=\S)/, "")}
               style={{ "--share": (token.loss ?? 0) / largest }}
               title={
                 token.loss === null
                   ? "Not scored"
-                  : `“${token.label}”, predicted as “${token.prediction}”, loss ${decimal(token.loss, 2)}`
+                  : `“${visible(token.label)}”, predicted as “${visible(token.prediction)}”, loss ${decimal(token.loss, 2)}`
               }
-            >
-              {token.text.replaceAll("\n", "↵")}
-            </span>
+            />
           ))}
       </p>
     </div>
   ));
 }
 
-function Masks({ found: { images = [], previews, figures }, most }: { found: Worst; most?: number }) {
-  const shown = images.filter((one) => previews.truth?.[one.index]).slice(0, most);
+export function Masks({ found, most, only }: { found: Worst; most?: number; only?: number }) {
+  const { images = [], previews, figures } = found;
+  const shown = images.filter(({ index }) => previews.truth?.[index] && (only ?? index) === index).slice(0, most);
   const colour = (number: number) => /^#[0-9a-f]{6}$/.exec(figures.colours?.[number] ?? "")?.[0];
   return (
     <>
@@ -97,7 +97,7 @@ function Masks({ found: { images = [], previews, figures }, most }: { found: Wor
               #{index}, loss {decimal(loss, 2)}
             </small>
             <small>Truth</small>
-            <small>Prediction, IoU {decimal(iou, 2)}</small>
+            <small>Prediction{!most && `, IoU ${decimal(iou, 2)}`}</small>
           </figure>
         ))}
       </div>
