@@ -80,7 +80,7 @@ function ofImages(before: Rows, now: Rows): Changes | string {
     fixed,
     broken,
     samples: [fixed.length, broken.length],
-    before: (row) => `${percent(right(first, row), 0)} → ${percent(right(second, row), 0)} right`,
+    before: (row) => `${percent(right(first, row), 0)} → ${percent(right(second, row), 0)}`,
   };
 }
 

@@ -181,7 +181,7 @@ export function Verdict({
   figure: string;
 }) {
   return (
-    <span class={Math.max(label.length, said?.length ?? 0) > 4 ? "verdict long" : "verdict"}>
+    <span class={Math.max(label.length, said?.length ?? 0, figure.length) > 4 ? "verdict long" : "verdict"}>
       <b>{label}</b>
       <span class={said === undefined ? "good" : "bad"}>{said === undefined ? "right" : `as ${said}`}</span>
       <small>{place}</small>

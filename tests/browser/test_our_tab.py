@@ -220,7 +220,8 @@ def test_a_run_of_the_first_release_opens_with_what_it_has(show):
 def test_it_follows_tensorboards_dark_theme(show, window):
     body = show("digits").locator("body")
     expect(body).to_have_css("background-color", "rgb(244, 245, 247)")
-    window.emulate_media(color_scheme="dark")
+    window.locator("app-header-dark-mode-toggle button").click()
+    window.get_by_role("menuitem", name="Dark").click()
     expect(body).to_have_css("background-color", "rgb(35, 36, 39)")
 
 

@@ -165,7 +165,7 @@ function Comparison({ pass, before, changes, previews, select }: Props) {
         pass={{ ...pass, rows, previews: otherInputs ? pass.previews : { ...borrowed, ...pass.previews } }}
         found={changes[change]}
         title={words[change][0]}
-        summary={`${plural(changes[change].length, changes.unit)}, the largest change first.${rows.count ? " Each has its worst mistake in this pass." : ""}`}
+        summary={`${plural(changes[change].length, changes.unit)}, the largest change first.${rows.count ? " Each shows its worst mistake, and its accuracy before and now." : ""}`}
         note={changes.before}
       />
     </div>

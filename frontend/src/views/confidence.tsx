@@ -15,6 +15,8 @@ export function ConfidenceView(pass: Pass) {
   const gaps = bins.map((one) => Math.abs(one.right - one.confidence));
   const bin = useHere().chosen.bin ?? gaps.indexOf(Math.max(...gaps));
   const found = useMemo(() => worst(rows, (row) => binOf(rows, row) === bin), [rows, bin]);
+  // The labels, tokens or pixels of one sample are not independent, which an interval would assume.
+  const independent = rows.table.kind === "classes";
   const filled = bins.map((one, number) => ({ ...one, number })).filter((one) => one.count);
   return (
     <div class="split">
@@ -24,14 +26,14 @@ export function ConfidenceView(pass: Pass) {
       >
         <Reliability rows={rows} bin={bin} height={280} onClick={(own) => choose({ bin: own })} />
         <Table
-          head={["Bin", "Count#", "Confidence#", "Accuracy#", "95% interval#"]}
+          head={["Bin", "Count#", "Confidence#", "Accuracy#", ...(independent ? ["95% interval#"] : [])]}
           rows={filled.toReversed().map((one) => ({
             cells: [
               binName(one.number),
               count(one.count),
               percent(one.confidence / one.count),
               percent(one.right / one.count),
-              wilson(one.right, one.count).map(whole).join(" to "),
+              ...(independent ? [wilson(one.right, one.count).map(whole).join(" to ")] : []),
             ],
             onClick: () => choose({ bin: one.number }),
             pressed: one.number === bin,

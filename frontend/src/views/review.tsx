@@ -172,7 +172,7 @@ function Review({ queue, select }: { queue: Queue; select: preact.ComponentChild
                 facts={{
                   Label: doubts ? null : <span class="large">{suspect.label_name ?? "unknown"}</span>,
                   "Wrong?": suspect.p_wrong === null ? null : `${percent(suspect.p_wrong, 0)} likely`,
-                  "Looks like": looksRight ? null : suspect.suggested_name,
+                  [queue.kind === "classes" ? "Looks like" : "Suggestion"]: looksRight ? null : suspect.suggested_name,
                   Reason: suspect.reason,
                   "You chose": decision && <span class="good">{editName(naming, decision)}</span>,
                 }}

@@ -1,6 +1,6 @@
 import { Interval } from "../charts";
 import type { Case, Test } from "../data";
-import { count, percent } from "../format";
+import { count, percent, plural } from "../format";
 import { useHere, useResult } from "../place";
 import { Empty, Figures, FolderSelect, Panel, Pending, Table } from "../widgets";
 
@@ -69,7 +69,7 @@ export function TestsView() {
           title={test.id}
           hint={
             test.cases.length
-              ? `The worst ${test.cases.length} of the ${count(test.failed + test.errored)} cases that it does not pass.`
+              ? `The model does not pass ${plural(test.failed + test.errored, "cases")}. The worst come first.`
               : "No case fails."
           }
         >

@@ -28,7 +28,7 @@ export function WorstView() {
         <More items={images} step={20}>
           {(some) => (
             <Table
-              head={["Image", "Loss#", "Accuracy#", "IoU#", "File"]}
+              head={["Image", "Loss#", "Accuracy#", "IoU#", images[0]?.source ? "File" : ""]}
               rows={some.map((one) => ({
                 cells: [`#${one.index}`, decimal(one.loss), percent(one.accuracy), decimal(one.iou), one.source],
               }))}
