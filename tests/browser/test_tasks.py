@@ -174,6 +174,6 @@ def test_tokens_and_masks_can_only_be_dropped(window, runs, name, shown):
 def test_an_audit_of_another_task_shows_its_suggestion_and_can_drop(window, runs):
     tab = opened(window, "regression", "What do I change?")
     tab.get_by_label("From").select_option(label="audit")
-    expect(panel(tab, "Suspect 1 of").locator("dl")).to_contain_text(re.compile(r"Looks like-?\d"))
+    expect(panel(tab, "Suspect 1 of").locator("dl")).to_contain_text(re.compile(r"Suggestion-?\d"))
     window.keyboard.press("d")
     assert len(edits_of(window, tab).apply(runs["regression"].train.dataset)) == 47
