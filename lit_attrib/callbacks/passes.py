@@ -17,7 +17,7 @@ from lit_attrib.callbacks.masks import Masks
 from lit_attrib.callbacks.ranks import Gathered, from_all_ranks, gather
 from lit_attrib.callbacks.recorder import Recorder
 from lit_attrib.callbacks.rows import Evidence, Rows, caveats_of, settled, tabulate
-from lit_attrib.causes.labelled import _preview
+from lit_attrib.causes.labelled import preview_of
 from lit_attrib.compat import datamodule_of
 from lit_attrib.isolation import seeded
 from lit_attrib.metrics.classification import accuracy
@@ -119,7 +119,7 @@ class Pass:
         undo = normalisation or batches.normalisation(self.dataset)
         for index in indices:
             if (normalisation or index not in self._previews) and (sample := self.input(index)) is not None:
-                self._previews[index] = _preview(sample, undo)
+                self._previews[index] = preview_of(sample, undo, self.vocabulary)
         return {index: self._previews[index] for index in indices if index in self._previews}
 
     def folder(self, root: Path) -> OwnFolder:

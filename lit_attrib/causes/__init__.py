@@ -1,1 +1,1 @@
-"""From an error to the training data behind it: blame, its proof, and what a bank says about each sample."""
+"""From a mistake to the training data behind it, and to edits of that data: blame, audit, curation and their proofs."""

@@ -162,9 +162,8 @@ def blame(
         owners = [problem.train.dataset, problem.queries.dataset, train_data, trained_module]
         scoring = scoring_for(problem.first_predictions)
         asked = LabelledSamples.of(scoring, scoring.read_all(problem.query_batches()), problem.queries, owners)
-        errors = errors_in(problem.query_batches(), asked.names, wanted_cell(cell, asked.kind, asked.names))[
-            :num_errors
-        ]
+        only = wanted_cell(cell, asked.kind, asked.names)
+        errors = errors_in(problem.query_batches(), asked.names, only)[:num_errors]
         if not errors:
             raise InputError(
                 f"The model makes no mistake{'' if cell is None else f' in the cell {tuple(cell)}'} on these "

@@ -20,7 +20,7 @@ from lit_attrib.capture.sources import Data
 from lit_attrib.causes.answers import Noise
 from lit_attrib.causes.duplicates import duplicates_frame, units
 from lit_attrib.causes.edits import POLICIES, Edits, doubted_frame
-from lit_attrib.causes.harm import HarmSearch
+from lit_attrib.causes.harm import HARMFUL, harm_after, require_measurable, without_harmful
 from lit_attrib.causes.labelled import LabelledSamples
 from lit_attrib.causes.retraining import Examiner, Experiment, without
 from lit_attrib.causes.suspects import Suspects
@@ -60,7 +60,8 @@ def curate(
     trains nothing.
 
     Args:
-        validation: The rows on which to choose the policy, in place of held-out training rows.
+        validation: The rows on which to choose the policy, in place of held-out training rows. A datamodule gives
+            its validation data.
         policy: "auto" takes the mildest one that does as well as any, and "keep" if none helps.
         splits: How often the data is halved. More give a better ranking.
         drop_harmful: Also drop up to so many samples whose labels look right, and that raise the loss on `validation`.
@@ -70,11 +71,15 @@ def curate(
         extract: A function (module, batch, step_output) -> (logits, labels), for when they cannot be told.
     """
     one_of("policy", policy, ("auto", *POLICIES))
-    splits, experiment = whole_number("splits", splits, least=2), Experiment(loop, extract)
-    harm = HarmSearch(experiment, validation, drop_harmful)
-    judge = None if validation is None else experiment.held_out(validation)
+    splits, drop_harmful = whole_number("splits", splits, least=2), whole_number("drop_harmful", drop_harmful, least=0)
+    experiment = Experiment(loop, extract)
+    judge = None if validation is None else experiment.validation(validation)
+    if drop_harmful:
+        require_measurable(experiment, judge)
     sets, found = _survey(experiment, {"train": experiment.train} | _held_out(experiment, judge, held_out))
     train = sets["train"]
+    if judge is not None and (sets["validation"].labels >= 0).sum() < 2:
+        raise InputError("The validation data has fewer than two labelled samples. Pass labelled data, or none.")
     rounds = _Rounds(experiment, train, found, splits, judge)
     notes = [] if found is not None else ["The model's features could not be read, so no duplicates were sought."]
     try:
@@ -87,19 +92,20 @@ def curate(
         rounds.run(name)
     chosen = rounds.choice() if policy == "auto" else policy
     frame = doubted_frame(train, rounds.judged, rounds.noise, chosen)
+    if drop_harmful and judge is not None:
+        frame = without_harmful(frame, harm_after(Edits(frame), experiment, judge, label), drop_harmful)
+        harmful = (frame["reason"] == HARMFUL).sum()
+        notes.append(f"Samples that are dropped for raising the validation loss, though they look right: {harmful:,}.")
 
     tables = {"trials": rounds.trials()} | ({} if found is None else {"duplicates": duplicates_frame(sets, found)})
     figures = {"maker": "curate", "policy": chosen, "chosen": policy == "auto", "notes": notes}
     shown = _previews(sets, frame, tables.get("duplicates"))
     if isinstance(rounds.noise, CellNoise):
         suspects = Suspects(train, rounds.judged, rounds.noise)
-        tables["cells"], shown["train"] = (
-            suspects.cells(),
-            shown["train"] | suspects.previews(suspects_of(frame)["index"]),
-        )
+        tables["cells"] = suspects.cells()
+        shown["train"] |= suspects.previews(suspects_of(frame)["index"])
     stored = StoredResult(CURATION, figures, tables, shown)
     edits = Edits(frame, DatasetIdentity.of_samples(experiment.train.samples), _found=stored)
-    edits = harm.added_to(edits, label)
     return edits if judge is None else replace(edits, chosen_on=judge.samples.identities)
 
 
@@ -143,9 +149,11 @@ def _survey(
 
 
 class _Rounds:
-    """Attributes:
-    judged: Which of the training samples have a label.
-    noise: What the rounds so far make of those labels.
+    """Trains the models of one policy after another, and keeps what they say.
+
+    Attributes:
+        judged: Which of the training samples have a label.
+        noise: What the rounds so far make of those labels.
     """
 
     noise: Noise
@@ -185,10 +193,8 @@ class _Rounds:
         dataset, first, kind = self._experiment.dataset, self._labels[0], self._train.kind
         other: NewLabel
         if kind == "classes":
-            known, classes = (
-                dict(zip(self._indices.tolist(), self._labels.tolist(), strict=True)),
-                set(self._labels.tolist()),
-            )
+            known = dict(zip(self._indices.tolist(), self._labels.tolist(), strict=True))
+            classes = set(known.values())
             relabel, other = relabeller(dataset, known, classes, label), min(classes - {int(first)})
         else:
             cell = int(self._scoring.known(first).argmax())
@@ -226,10 +232,8 @@ class _Rounds:
         if self._judge is not None:
             answers = self._judge.answers(bank, title)
             known = self._scoring.classes(answers[0].labels) >= 0
-            self._outputs[name], self._truth = (
-                np.stack([own.outputs[known] for own in answers]),
-                answers[0].labels[known],
-            )
+            self._outputs[name] = np.stack([own.outputs[known] for own in answers])
+            self._truth = answers[0].labels[known]
 
     def _new_labels(self, changed: np.ndarray) -> list[NewLabel]:
         if isinstance(self.noise, LabelNoise):

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from lit_attrib.causes.labelled import LabelledSamples
 from lit_attrib.metrics.neighbours import Neighbours
+from lit_attrib.tasks import Kind
 
 _LARGEST = 0.02  # of the training data. A longer chain of near-duplicates is a dense region, and no set of copies.
 
@@ -18,19 +19,26 @@ def duplicates_frame(sets: Mapping[str, LabelledSamples], found: Neighbours) -> 
     for name, samples in sets.items():
         places = np.arange(start, start := start + len(samples.indices))
         own = np.flatnonzero(found.original.numpy()[places] != places)
-        originals = train.frame(found.original[places[own]])
+        originals = train.frame(repeated := found.original[places[own]].numpy())
         frame = samples.frame(own, distance=found.distance[places[own]].double())
         frame = frame.rename(columns={"label": "label_name"}).rename(columns={"label_number": "label"})
         frame = frame.assign(set=name, original=originals["index"], original_label=originals["label_number"])
-        labelled = (frame["label"] >= 0) & (frame["original_label"] >= 0)
-        conflict = labelled & (frame["label"] != frame["original_label"])
-        if train.kind == "multilabel":
-            conflict = frame["label_name"] != originals["label"]
+        conflict = _differ(samples.cells[own], train.cells[repeated], train.kind)
         frames.append(frame.assign(original_label_name=originals["label"], conflict=conflict))
     frame = pd.concat([own for own in frames if len(own)] or frames[:1])
     first = ["set", "index", "original", "distance", "conflict", "label", "original_label"]
     frame = frame.sort_values(["conflict", "distance"], ascending=[False, True], kind="stable", ignore_index=True)
     return frame[first + [name for name in frame if name not in first]]
+
+
+def _differ(labels: np.ndarray, others: np.ndarray, kind: Kind) -> np.ndarray:
+    """For each pair of samples, whether a label that both have is not the same."""
+    if kind == "classes":
+        labels, others = labels[:, None], others[:, None]
+    width = min(labels.shape[1], others.shape[1])  # each set is padded to its own longest sequence
+    labels, others = labels[:, :width], others[:, :width]
+    known = ~np.isnan(labels + others) if kind == "regression" else (labels >= 0) & (others >= 0)
+    return (known & (labels != others)).any(axis=1)
 
 
 def units(original: np.ndarray, groups: np.ndarray | None) -> np.ndarray:

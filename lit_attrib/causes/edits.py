@@ -30,7 +30,17 @@ from lit_attrib.samples.edited import (
     value_setter,
 )
 from lit_attrib.samples.fingerprint import as_text, from_text
-from lit_attrib.storage.edits_file import ACTIONS, EditsFile, as_cell, from_cell, has_values, read_edits, write_edits
+from lit_attrib.samples.vocabulary import Vocabulary
+from lit_attrib.storage.edits_file import (
+    ACTIONS,
+    EditsFile,
+    as_cell,
+    from_cell,
+    has_values,
+    read_edits,
+    task_of,
+    write_edits,
+)
 from lit_attrib.storage.files import PathLike, as_address
 from lit_attrib.storage.stored import CURATION, MOST_PREVIEWS, StoredResult, file_of
 
@@ -81,10 +91,12 @@ class Edits:
         """
 
         def whole(name: str, values: Iterable[Any]) -> list[int]:
-            return [whole_number(name, one.item() if hasattr(one, "item") else one, least=0) for one in values]
+            return [whole_number(name, _plain(one), least=0) for one in values]
 
         dropped, relabel = list(dict.fromkeys(whole("each index", drop))), dict({} if relabel is None else relabel)
-        new = [one.item() if hasattr(one, "item") else one for one in relabel.values()]
+        new = list(map(_plain, relabel.values()))
+        for row in (one for one in new if isinstance(one, list | tuple)):
+            raise InputError(f"The new label {row} is a row. Name the outputs that change, as in {{3: 1, 7: 0}}.")
         of_values = any(isinstance(one, float | Mapping) for one in new)
         labels = [None] * len(dropped) + (list(map(as_cell, new)) if of_values else whole("each new label", new))
         columns: dict[str, Any] = {
@@ -106,9 +118,8 @@ class Edits:
     def relabelled(self) -> dict[int, Any]:
         """The new label by index, as `Edits.of` takes it."""
         rows = self._checked().query("action == 'relabel'").sort_values("index")
-        return dict(
-            zip(rows["index"].tolist(), map(from_cell if has_values(rows) else int, rows["new_label"]), strict=True)
-        )
+        labels = map(from_cell if has_values(self.frame) else int, rows["new_label"])
+        return dict(zip(rows["index"].tolist(), labels, strict=True))
 
     @property
     def estimated_wrong(self) -> float:
@@ -183,7 +194,7 @@ class Edits:
         if dataset is None:
             return suspects_figure(rows, self._found.previews.get("train", {}))
         self.require_own(dataset, other_inputs=True)
-        return suspects_figure(rows, previews(dataset, rows["index"]))
+        return suspects_figure(rows, previews(dataset, rows["index"], Vocabulary.find([dataset])))
 
     def save(self, path: PathLike) -> None:
         """Write a CSV file. Another file of that name is kept as a backup, since it may hold a review."""
@@ -232,23 +243,40 @@ class Edits:
         return dict(zip(rows["index"].tolist(), map(int, rows["label"]), strict=True))
 
     def _checked(self) -> pd.DataFrame:
+        """The frame, which its user may have changed."""
         frame = self.frame
-        new = pd.to_numeric(frame["new_label"], errors="coerce").astype(float)
-        fits, what = (new >= 0) & (new % 1 == 0), "class number"
-        if has_values(frame):
-            fits, what = frame["new_label"].map(from_cell).notna(), "number, nor outputs with values as in 3=1 7=0"
         faults = {
             f"its action is none of {', '.join(ACTIONS)}": ~frame["action"].isin(ACTIONS),
-            f"it is to be relabelled, and new_label is no {what}": (frame["action"] == "relabel") & ~fits,
-            "tokens and masks cannot be relabelled, but only dropped": (frame["action"] == "relabel")
-            & frame.get("task", frame["action"]).isin(["tokens", "pixels"]),
             "it has two rows": frame["index"].duplicated(),
             "an index counts from 0": frame["index"] < 0,
         }
-        for fault, rows in faults.items():
-            if rows.any():
-                raise InputError(f"The edit of the sample {frame['index'][rows].iloc[0]} cannot be made: {fault}.")
+        found = [(frame["index"][rows].iloc[0], fault) for fault, rows in faults.items() if rows.any()]
+        rows, task, of_values = frame[frame["action"] == "relabel"], task_of(frame), has_values(frame)
+        for index, cell in zip(rows["index"], rows["new_label"], strict=True):
+            if fault := _fault_of(from_cell(cell), task, of_values):
+                found.append((index, fault))
+        if found:
+            raise InputError("The edit of the sample {} cannot be made: {}.".format(*found[0]))
         return frame
+
+
+def _plain(value: Any) -> Any:
+    """With Python's numbers in place of tensors and NumPy's."""
+    if isinstance(value, Mapping):
+        return {_plain(key): _plain(one) for key, one in value.items()}
+    return value.squeeze().tolist() if hasattr(value, "squeeze") else value
+
+
+def _fault_of(new: NewLabel | None, task: str | None, of_values: bool) -> str | None:
+    if task in ("tokens", "pixels"):
+        return "tokens and masks cannot be relabelled, but only dropped"
+    if task == "multilabel":
+        fits, what = isinstance(new, Mapping) and set(new.values()) <= {0, 1}, "labels with 0 or 1, as in 3=1 7=0"
+    elif of_values:
+        fits, what = new is not None, "a number, or outputs with their values, as in 3=1 7=0"
+    else:
+        fits, what = isinstance(new, float) and new >= 0 and new.is_integer(), "a class number"
+    return None if fits else f"it is to be relabelled, so new_label must be {what}"
 
 
 def edits_frame(samples: LabelledSamples, order: np.ndarray, suggested: np.ndarray, **columns: Any) -> pd.DataFrame:

@@ -1,46 +1,44 @@
 """Finding the samples whose labels are right and that still raise the held-out loss, by replay."""
 
-from dataclasses import replace
-
 import pandas as pd
 
 from lit_attrib.attribution.attribute import isolated
 from lit_attrib.attribution.problem import AttributionProblem
 from lit_attrib.attribution.replay import replayed, require_replayable
-from lit_attrib.capture.sources import Data
 from lit_attrib.causes.edits import Edits
-from lit_attrib.causes.retraining import Experiment
+from lit_attrib.causes.retraining import Examiner, Experiment
 from lit_attrib.exceptions import InputError
-from lit_attrib.options import whole_number
 from lit_attrib.samples.edited import LabelPlace
+from lit_attrib.tasks import REGRESSION_LOSSES
 
+HARMFUL = "its label looks right, but it raises the validation loss"
 _RUNS = 4  # what harms under one seed alone is of no use to the user's next fit
-_REASON = "its label looks right, but it raises the validation loss"
 
 
-class HarmSearch:
-    """Drops up to `most` harmful samples. It is set up before any training, so that what cannot work fails at once."""
+def require_measurable(experiment: Experiment, judge: Examiner | None) -> None:
+    """Refuse now what `harm_after` would refuse only after all of curation's training."""
+    if judge is None:
+        raise InputError("drop_harmful needs held-out data whose loss a sample can harm. Pass validation.")
+    require_replayable(experiment.retrainer, experiment.train.evaluators[0].module.device)
 
-    def __init__(self, experiment: Experiment, validation: Data, most: int) -> None:
-        self._experiment, self._validation = experiment, validation
-        self._most = whole_number("drop_harmful", most, least=0)
-        if self._most and validation is None:
-            raise InputError("drop_harmful needs held-out data whose loss a sample can harm. Pass validation.")
-        if self._most:
-            require_replayable(experiment.retrainer, experiment.train.evaluators[0].module.device)
 
-    def added_to(self, edits: Edits, label: LabelPlace) -> Edits:
-        """With a column `harm`: how far the mean validation loss would fall without a sample, after the `edits`."""
-        if not self._most:
-            return edits
-        experiment, frame = self._experiment, edits.frame
-        loop = experiment.relabelled(edits.relabelled, edits.relabeller(experiment.dataset, label))
-        with isolated(0, experiment.module, loop, None):
-            data = loop.source.loader, self._validation
-            problem = AttributionProblem(experiment.module, *data, "loss", loop, experiment.extract)
-            scores = replayed(problem, _RUNS, checks=0, summed=True, without=edits.dropped)[:, 0].numpy()
-        harm = pd.Series(-scores[frame["index"]] / len(problem.queries), frame.index).mask(frame["action"] == "drop")
-        sound = (frame["action"] == "keep") & ~(frame["p_wrong"] > 0.5) & (harm > 0)
-        worst = frame.index.isin(harm[sound].nlargest(self._most).index)
-        action, reason = frame["action"].mask(worst, "drop"), frame["reason"].mask(worst, _REASON)
-        return replace(edits, frame=frame.assign(action=action, reason=reason, harm=harm))
+def harm_after(edits: Edits, experiment: Experiment, judge: Examiner, label: LabelPlace) -> pd.Series:
+    """For each row of the `edits`, how far the judge's mean loss would fall without it. NaN if it is dropped."""
+    loop = experiment.relabelled(edits.relabelled, edits.relabeller(experiment.dataset, label))
+    # A regression's loss that is written by hand cannot be read, so the absolute error stands in for it.
+    target = "margin" if judge.scoring.kind == "regression" and judge.loss_name not in REGRESSION_LOSSES else "loss"
+    with isolated(0, experiment.module, loop, None):
+        data = loop.source.loader, judge.source.loader
+        problem = AttributionProblem(experiment.module, *data, target, loop, experiment.extract)
+        labelled = int((~problem.measure.of_all(problem.queries).isnan()).sum())
+        scores = replayed(problem, _RUNS, checks=0, summed=True, without=edits.dropped)[:, 0].numpy()
+    frame = edits.frame
+    return pd.Series(-scores[frame["index"]] / labelled, frame.index).mask(frame["action"] == "drop")
+
+
+def without_harmful(frame: pd.DataFrame, harm: pd.Series, most: int) -> pd.DataFrame:
+    """The edits in `frame`, which also drop the `most` harmful of the samples whose labels look right."""
+    sound = (frame["action"] == "keep") & ~(frame["p_wrong"] > 0.5) & (harm > 0)
+    worst = frame.index.isin(harm[sound].nlargest(most).index)
+    action, reason = frame["action"].mask(worst, "drop"), frame["reason"].mask(worst, HARMFUL)
+    return frame.assign(action=action, reason=reason, harm=harm)

@@ -20,11 +20,10 @@ from lit_attrib.reports.samples import as_picture
 from lit_attrib.samples import batches
 from lit_attrib.samples.samples import Samples
 from lit_attrib.samples.vocabulary import Vocabulary, token_numbers
-from lit_attrib.storage.stored import MOST_PREVIEWS, Preview
+from lit_attrib.storage.stored import LETTERS, MOST_PREVIEWS, THUMBNAIL, Preview
 from lit_attrib.tasks import Kind
 
-_THUMBNAIL = 96  # pixels a side
-_LETTERS, _NUMBERS = 2000, 12  # that are kept of a text, and shown of a row of features
+_NUMBERS = 12  # that are shown of a row of features
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,26 +80,25 @@ class LabelledSamples:
         content |= {"source": batches.source_paths(self.dataset, source_index) or ""}
         content |= {"source_index": source_index, "label_number": labels}
         if self._are_texts:
-            content["text"] = _of_inputs(
-                lambda given: str(given)[:_LETTERS], self.dataset, indices.tolist(), self.vocabulary
-            )
+            content["text"] = self._of_inputs(lambda given: str(given)[:LETTERS], indices)
         return pd.DataFrame({name: own.numpy() if isinstance(own, Tensor) else own for name, own in content.items()})
 
     @cached_property
     def _are_texts(self) -> bool:
-        return all(
-            _of_inputs(lambda given: isinstance(given, str), self.dataset, self.indices[:1].tolist(), self.vocabulary)
-        )
+        return all(self._of_inputs(lambda given: isinstance(given, str), self.indices[:1]))
+
+    def _of_inputs(self, function: Callable[[Any], Any], indices: Tensor) -> list[Any]:
+        return _of_inputs(function, self.dataset, indices.tolist(), self.vocabulary)
 
 
 def names_of(owners: Sequence[Any], count: int) -> list[str]:
     return batches.class_names(owners, count) or [str(number) for number in range(count)]
 
 
-def previews(dataset: Any, indices: Iterable[int], vocabulary: Vocabulary | None = None) -> dict[int, Preview]:
+def previews(dataset: Any, indices: Iterable[int], vocabulary: Vocabulary | None) -> dict[int, Preview]:
     """A thumbnail or a text for each of these samples, or for the first of very many."""
     wanted = list(islice(dict.fromkeys(map(int, indices)), MOST_PREVIEWS))
-    preview = partial(_preview, normalisation=batches.normalisation(dataset))
+    preview = partial(preview_of, normalisation=batches.normalisation(dataset))
     return dict(zip(wanted, _of_inputs(preview, dataset, wanted, vocabulary), strict=True))
 
 
@@ -116,22 +114,26 @@ def _of_inputs(
         return [function(readable(dataset[index])) for index in indices]
 
 
-def _preview(given: Any, normalisation: Any) -> Preview:
+def preview_of(given: Any, normalisation: Any, vocabulary: Vocabulary | None = None) -> Preview:
+    """A thumbnail or a short text for one input. With a `vocabulary`, token numbers become their text."""
+    if vocabulary is not None and (tokens := token_numbers(given)) is not None:
+        given = vocabulary.text(tokens)
     given = given.to_dense() if isinstance(given, Tensor) else given
     if (picture := as_picture(given, normalisation)) is not None:
-        picture.thumbnail((_THUMBNAIL, _THUMBNAIL), Image.Resampling.BOX)
+        picture.thumbnail((THUMBNAIL, THUMBNAIL), Image.Resampling.BOX)
         return picture
     if isinstance(given, Tensor | np.ndarray):
         numbers = given.reshape(-1)[: _NUMBERS + 1].tolist()
         shown = [f"{one:.3g}" if isinstance(one, float) else str(one) for one in numbers[:_NUMBERS]]
         return " ".join(shown + ["…"] * (len(numbers) > _NUMBERS))
-    return str(given)[:_LETTERS]
+    return str(given)[:LETTERS]
 
 
 def class_number(name: Any, names: list[str]) -> int:
-    """Text is a class's name, and an integer its number."""
-    if isinstance(name, str) and name in names:
-        return names.index(name)
+    """Text is a class's name, and an integer its number. A token's name may be given without its leading space."""
+    for spelling in (name, f" {name}") if isinstance(name, str) else ():
+        if spelling in names:
+            return names.index(spelling)
     if isinstance(name, Integral) and 0 <= int(name) < len(names):
         return int(name)
     raise InputError(f"There is no class {name!r}. Use a number below {len(names)}, or a name such as {names[:5]}.")

@@ -1,6 +1,6 @@
 """A leaderboard's queries in their stored form, for a person to see what each method makes of them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from lit_attrib.causes.labelled import previews
 from lit_attrib.datamodeling.score import LDS, query_order
 from lit_attrib.datamodeling.truth import GroundTruth
+from lit_attrib.samples.vocabulary import Vocabulary
 from lit_attrib.storage import stored
 from lit_attrib.storage.scores import Scores
 
@@ -23,13 +24,17 @@ def stored_leaderboard(
     truth: GroundTruth,
     train_set: Any,
     query_set: Any,
+    owners: Sequence[Any] = (),
 ) -> stored.StoredResult:
+    """Tokens are shown as text if a dataset or one of `owners`, such as the datamodule, has a tokenizer."""
+    vocabulary = Vocabulary.find([train_set, query_set, *owners])
     queries = {"query": truth.query_indices.numpy()}
     queries |= {f"lds:{name}": result.per_query.numpy() for name, result in results.items()}
     details = [row for name in ranking.index for row in _details(name, results[name], scores[name], truth)]
+    listed = (index for row in details for index in row["helpful"] + row["harmful"])
     shown = {
-        "queries": previews(query_set, (row["query"] for row in details)),
-        "train": previews(train_set, (index for row in details for index in row["helpful"] + row["harmful"])),
+        "queries": previews(query_set, (row["query"] for row in details), vocabulary),
+        "train": previews(train_set, listed, vocabulary),
     }
     tables = {"methods": ranking.reset_index(), "queries": pd.DataFrame(queries), "details": pd.DataFrame(details)}
     return stored.StoredResult(stored.LDS, {"target": truth.target}, tables, shown)

@@ -12,8 +12,9 @@ from torch.utils.data import DataLoader
 from lit_attrib import compat
 from lit_attrib.capture.evaluator import Evaluator
 from lit_attrib.capture.features import INPUTS, FeatureTap
+from lit_attrib.capture.hooks import overrides
 from lit_attrib.capture.reader import Extract
-from lit_attrib.capture.sources import Data, Source, query_source, with_hooks_of
+from lit_attrib.capture.sources import Data, Source, query_source, validation_loaders, with_hooks_of
 from lit_attrib.causes.answers import Answers, Scoring
 from lit_attrib.causes.labelled import LabelledSamples
 from lit_attrib.causes.scoring import scoring_for
@@ -52,7 +53,8 @@ class Examiner:
 
     def __init__(self, source: Source, samples: Samples, evaluators: list[Evaluator]) -> None:
         self.source, self.samples, self.evaluators = source, samples, evaluators
-        self.scoring = scoring_for(evaluators[0].joined_predictions(samples.select(slice(samples.batch_size))))
+        first = evaluators[0].joined_predictions(samples.select(slice(samples.batch_size)))
+        self.scoring, self.loss_name = scoring_for(first), first.loss_name
 
     def answers(self, bank: ModelBank, title: str, each: Sequence[np.ndarray] | None = None) -> list[Answers]:
         """Of each model, on all samples or on those at its own positions in `each`."""
@@ -121,9 +123,15 @@ class Experiment:
         self.dataset = samples.dataset
 
     def held_out(self, data: Data) -> Examiner:
-        own = self.loop.source.datamodule
-        source = with_hooks_of(query_source(own if data is None else data, self.module), own)
-        return Examiner(source, Samples.of(source.loader).distinct(), self._on(source))
+        return self._examiner(query_source(self.loop.source.datamodule if data is None else data, self.module))
+
+    def validation(self, data: Data) -> Examiner:
+        """A datamodule gives its validation data here, so that its test data is left to judge the edits."""
+        source = query_source(data, self.module)
+        if source.stage == "test" and overrides(source.datamodule, "val_dataloader"):
+            loader = validation_loaders(source.datamodule, self.retrainer.setup.engine.make_module)
+            return self.held_out(loader[0] if isinstance(loader, list | tuple) and len(loader) == 1 else loader)
+        return self._examiner(source)
 
     def labelled(self, examiner: Examiner, answers: Answers) -> LabelledSamples:
         owners = [self.dataset, self.loop.source.datamodule, self.module]
@@ -150,7 +158,7 @@ class Experiment:
         if not all(_holds(own, labels[index]) for own, index in zip(scored, probes.indices.tolist(), strict=True)):
             raise InputError(
                 "The step does not score the new labels, so it takes its labels from elsewhere in a sample. Pass "
-                "label=: their position, key or attribute, or a function (sample, class number) -> relabelled sample."
+                "label=: their position, key or attribute, or a function (sample, new label) -> relabelled sample."
             )
         return self.loop.on_data(loader)
 
@@ -163,6 +171,10 @@ class Experiment:
                 "fewer edits or smaller batches."
             )
         return loop.retrainer.train_on(subsets, title)
+
+    def _examiner(self, source: Source) -> Examiner:
+        source = with_hooks_of(source, self.loop.source.datamodule)
+        return Examiner(source, Samples.of(source.loader).distinct(), self._on(source))
 
     def _on(self, source: Source) -> list[Evaluator]:
         places = self.loop.local_devices.computing_in(self.retrainer.setup.dtype).gpus() or [torch.device("cpu")]

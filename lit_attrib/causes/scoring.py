@@ -215,6 +215,7 @@ class TokenScoring(Scoring):
 class PixelScoring(TokenScoring):
     kind: Kind = "pixels"
     binary: bool = False
+    ignored_classes: tuple[int, ...] = ()  # which a model can say, but which are never a label
     measured = "accuracy", "nll", "iou", "dice"
 
     def doubt(self, opinions: Sequence[np.ndarray], answers: Answers) -> Noise:
@@ -236,7 +237,7 @@ class PixelScoring(TokenScoring):
         def measure(name: str) -> Measure:
             def of(rows: np.ndarray) -> np.ndarray:
                 sums = np.stack([own @ np.bincount(rows, minlength=len(labels)) for own in terms], axis=1)
-                return mean_overlap(overlaps_of(sums)[name], binary=self.binary)
+                return mean_overlap(overlaps_of(sums)[name], binary=self.binary, ignored_classes=self.ignored_classes)
 
             return of
 
@@ -257,7 +258,10 @@ def scoring_for(predictions: Predictions) -> Scoring:
     if kind == "tokens":
         return TokenScoring(max(columns, 2))
     if kind == "pixels":
-        return PixelScoring(max(columns, 2), binary=predictions.task == SingleLabel(binary=True))
+        ignored = tuple(one for one in [predictions.ignored_class] if one is not None and one < columns)
+        return PixelScoring(
+            max(columns, 2), binary=predictions.task == SingleLabel(binary=True), ignored_classes=ignored
+        )
     if predictions.grid:
         raise InputError(
             f"Maps of values, and several masks for each image, cannot be judged label by label. {USE_EXTRACT}"

@@ -13,6 +13,7 @@ from torch import Tensor
 from lit_attrib.capture.reader import Extract
 from lit_attrib.capture.sources import Data
 from lit_attrib.causes.edits import Edits
+from lit_attrib.causes.labelled import LabelledSamples
 from lit_attrib.causes.retraining import Examiner, Experiment, of_same_classes, without
 from lit_attrib.causes.scoring import MEASURES
 from lit_attrib.exceptions import InputError
@@ -180,10 +181,8 @@ def _ways(
     experiment: Experiment, edits: Edits, runs: int, label: LabelPlace
 ) -> tuple[dict[str, tuple[SubsetRetrainLoop, list[np.ndarray]]], dict[str, int]]:
     """The loop and the rows of each way to train, and how many edits there are among the samples of the loop."""
-    train, rng = (
-        experiment.labelled(experiment.train, experiment.train.survey()[0]),
-        np.random.default_rng(experiment.seed),
-    )
+    train = experiment.labelled(experiment.train, experiment.train.survey()[0])
+    rng = np.random.default_rng(experiment.seed)
     indices, rows = train.indices.numpy(), experiment.rows
     old = dict(zip(indices.tolist(), train.labels.tolist(), strict=True))
     dropped = np.intersect1d(edits.dropped, indices).astype(np.int64)
@@ -194,19 +193,36 @@ def _ways(
         relabel = relabeller(experiment.dataset, known, set(new.values()), label) if new else None
     else:
         relabel = value_setter(experiment.dataset, label) if new else None
-    # Random samples of the same classes get the same new labels. They are drawn once, the dropped ones in each run.
-    by_class = np.array(sorted(new, key=old.__getitem__), dtype=np.int64)
-    stand_ins = of_same_classes(train, by_class, rng, pool=True)
-    random_labels = {int(other): new[index] for index, other in zip(by_class, stand_ins, strict=True)}
-    random_rows = [
-        without(rows, of_same_classes(train, dropped, rng, pool=~np.isin(indices, stand_ins))) for _ in range(runs)
-    ]
+    edited = experiment.relabelled(new, relabel)
+    # The samples to relabel at random are drawn once, and those to drop anew in each run.
+    random_labels = _random_labels(train, new, rng)
+    pool = ~np.isin(indices, list(random_labels))
+    random_rows = [without(rows, of_same_classes(train, dropped, rng, pool=pool)) for _ in range(runs)]
     ways = {
         "before": (experiment.loop, [rows] * runs),
-        "after": (experiment.relabelled(new, relabel), [without(rows, dropped)] * runs),
+        "after": (edited, [without(rows, dropped)] * runs),
         "random": (experiment.relabelled(random_labels, relabel), random_rows),
     }
     return ways, {"dropped": len(dropped), "relabelled": len(new)}
+
+
+def _random_labels(train: LabelledSamples, new: dict[int, Any], rng: np.random.Generator) -> dict[int, Any]:
+    """The same `new` labels, each for a random sample whose label it changes in the same way."""
+    indices = train.indices.numpy()
+    if train.kind != "multilabel":
+        old = dict(zip(indices.tolist(), train.labels.tolist(), strict=True))
+        by_class = np.array(sorted(new, key=old.__getitem__), dtype=np.int64)
+        stand_ins = of_same_classes(train, by_class, rng, pool=True)
+        return {int(other): new[index] for index, other in zip(by_class, stand_ins, strict=True)}
+    # Most labels are rare, so taking one from just any sample would seldom change anything.
+    drawn, free = {}, np.ones(len(indices), dtype=bool)
+    for index, answers in new.items():
+        own, cells = np.searchsorted(indices, index), train.cells[:, list(answers)]
+        others = free & (train.labels == train.labels[own]).numpy()
+        alike = others & (cells == cells[own]).all(axis=1)
+        other = rng.choice(np.flatnonzero(alike if alike.any() else others))
+        drawn[int(indices[other])], free[other] = answers, False
+    return drawn
 
 
 def _own(measure: OwnMeasure, outputs: np.ndarray, labels: np.ndarray) -> Measure:

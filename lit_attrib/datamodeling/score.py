@@ -13,7 +13,6 @@ from torch import Tensor
 from lit_attrib.datamodeling.truth import GroundTruth
 from lit_attrib.exceptions import InputError
 from lit_attrib.metrics import ranks
-from lit_attrib.metrics.ranks import centred_interval
 from lit_attrib.options import whole_number
 from lit_attrib.retrain.designs import looks_like_a_mask
 from lit_attrib.samples.fingerprint import Fingerprint, from_text, places_among
@@ -26,9 +25,7 @@ class LDS:
     """How well scores predict retraining. A figure that is undefined is NaN, and `reasons` says why."""
 
     mean: float  # over the queries for which the correlation is defined
-    interval: tuple[
-        float, float
-    ]  # 95%, from resampling both subsets and queries; a paired bank's seeds stay as they are
+    interval: tuple[float, float]  # 95%, from resampling both subsets and queries, but not a paired bank's seeds
     ceiling: float  # what a perfect predictor would score, given the noise between runs
     p_value: float  # of the mean, from permuting the subsets
     undefined: int  # queries with no correlation
@@ -270,7 +267,7 @@ def ranked(results: Mapping[str, LDS], scores: Mapping[str, Any], against: str |
 
 def _row(result: LDS, other: LDS, scores: Any) -> dict[str, float]:
     difference = result.mean - other.mean
-    low, high = centred_interval(result._resampled - other._resampled, difference, bound=2)
+    low, high = ranks.centred_interval(result._resampled - other._resampled, difference, bound=2)
     cost = scores.details if isinstance(scores, Scores) else {}
     return {
         **{"lds": result.mean, "low": result.interval[0], "high": result.interval[1]},

@@ -21,7 +21,7 @@ NewLabel = int | Values
 Relabel = Callable[[Any, Any], Any]  # from a sample and a `NewLabel` to the sample with that label
 LabelPlace = int | str | Relabel | None
 _PROBES = 64
-_GIVE_PLACE = "Pass label=: its position, key or attribute, or a function (sample, class number) -> relabelled sample."
+_GIVE_PLACE = "Pass label=: its position, key or attribute, or a function (sample, new label) -> relabelled sample."
 
 
 class EditedDataset(Subset[Any]):
@@ -115,14 +115,24 @@ def value_setter(dataset: Any, place: LabelPlace) -> Relabel:
     if callable(place):
         return place
     with Generators(dataset).preserved():
-        places = list(_parts(dataset[0]))
+        samples = [_parts(dataset[index]) for index in _spread(range(len(dataset)))]
+    places = list(samples[0])
     place = place + len(places) if isinstance(place, int) and place < 0 else place
     usual = [one for one in places if one in LABEL_KEYS or (one == 1 and len(places) == 2)]
     if len(fitting := usual if place is None else [one for one in places if one == place]) != 1:
         raise InputError(
             f"A sample has the parts {listed(places, 12)}, and which is its label is unclear. {_GIVE_PLACE}"
         )
+    if len({np.shape(sample.get(fitting[0])) for sample in samples}) > 1:
+        raise InputError(
+            "The samples' labels differ in length, as lists of class numbers do, so an output has no fixed place in "
+            "them. Pass label=, a function (sample, {output: value}) -> relabelled sample."
+        )
     return _SetValues(fitting[0])
+
+
+def _spread(indices: Sequence[int]) -> list[int]:
+    return [indices[place] for place in np.unique(np.linspace(0, len(indices) - 1, _PROBES, dtype=int))]
 
 
 @dataclass(frozen=True)
@@ -133,11 +143,8 @@ class _SetValues:
         old = _parts(sample)[self.place]
         values = np.array(old.tolist() if isinstance(old, Tensor) else old)
         changes = dict(new) if isinstance(new, Mapping) else {0: new}
-        if (
-            values.dtype.kind not in "biuf"
-            or max(changes) >= values.size
-            or not (isinstance(new, Mapping) or values.size == 1)
-        ):
+        has_place = max(changes) < values.size if isinstance(new, Mapping) else values.size == 1
+        if values.dtype.kind not in "biuf" or not has_place:
             raise InputError(f"The new label {new} does not fit the label {old!r:.60}. Name each output, as in 2=0.5.")
         if values.dtype.kind != "f" and any(value % 1 for value in changes.values()):
             raise InputError(f"The new label {new} does not fit the label {old!r:.60}, which holds whole numbers.")
@@ -149,8 +156,7 @@ class _SetValues:
 
 def find_label(dataset: Any, known: Mapping[int, int], place: int | str | None) -> tuple[int | str, bool]:
     """Which part of a sample is its label, and whether that part states the class number."""
-    indices = sorted(known) or range(len(dataset))
-    indices = [indices[n] for n in np.unique(np.linspace(0, len(indices) - 1, _PROBES, dtype=int))]
+    indices = _spread(sorted(known) or range(len(dataset)))
     samples, labels = [_parts(dataset[index]) for index in indices], [known.get(index) for index in indices]
     places = [one for one in samples[0] if all(one in sample for sample in samples)]
     if place is not None:

@@ -22,13 +22,16 @@ from lit_attrib.storage.text import write_csv
 
 FORMAT = Format("lit_attrib.edits", 1)
 ACTIONS = ("keep", "drop", "relabel")
-_WHOLE = ("index", "source_index", "label", "new_label", "suggested")
+_WHOLE = ("index", "source_index", "label", "suggested")
+_REAL = ("p_wrong", "harm")
+_TASKS = ("multilabel", "regression", "tokens", "pixels")  # a file of classes need not name its task
 _SEPARATORS, _TITLE_ROWS = ",;\t|", 50
 _ID_LETTERS, _IDS_IN_A_CELL = 8, 4000  # a spreadsheet's cell holds 32,767 letters
 _MISSING = {"", "-", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"}
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,. '\u2019])\d{3}(\1\d{3})*([.,]0{1,2})?")
 _VALUE = r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d{1,2})?"
 _PAIR = re.compile(rf"(\d{{1,9}}) *= *({_VALUE})")
+_DECIMAL = re.compile(r"(\d*)([.,])(\d+)(?![\de]| *=)")
 _PLAIN = re.compile(r"\+?(\d{1,18})([.,]0*)?")
 
 
@@ -38,24 +41,32 @@ class EditsFile(NamedTuple):
     chosen_on: str  # the identities of the held-out samples that chose the edits
 
 
+def task_of(frame: pd.DataFrame) -> str | None:
+    """What its column `task` says, on any of its rows. None for classes."""
+    stated = {re.sub(r"[ _-]", "", folded(cell)) for cell in frame["task"].unique()} if "task" in frame else set()
+    return next((task for task in _TASKS if task in stated), None)
+
+
 def has_values(frame: pd.DataFrame) -> bool:
     """Whether its new labels are a regression's targets or a multi-label model's answers, and no class numbers."""
-    stated = "task" in frame and frame["task"].astype(str).map(folded).isin(["regression", "multilabel"]).any()
-    return bool(stated or any(isinstance(cell, str) and "=" in cell for cell in frame["new_label"]))
+    names_outputs = any(isinstance(cell, str) and "=" in cell for cell in frame["new_label"])
+    return names_outputs or task_of(frame) in ("multilabel", "regression")
 
 
 def as_cell(values: float | Mapping[int, float]) -> float | str:
     """For the column new_label.
 
-    >>> as_cell({3: 1, 7: 0}), from_cell("3=1; 7 = 0,5"), from_cell("-2.5"), from_cell("3=1 3=0")
+    >>> as_cell({3: 1.0, 7: 0}), from_cell("3=1; 7 = 0,5"), from_cell("-2.5"), from_cell("3=1 3=0")
     ('3=1 7=0', {3: 1.0, 7: 0.5}, -2.5, None)
     """
-    return " ".join(f"{output}={value}" for output, value in values.items()) if isinstance(values, Mapping) else values
+    if not isinstance(values, Mapping):
+        return values
+    return " ".join(f"{output}={value}".removesuffix(".0") for output, value in values.items())
 
 
 def from_cell(cell: Any) -> float | dict[int, float] | None:
     """None if it is neither a number nor some outputs with a number each."""
-    text = folded(str(cell))
+    text = folded(cell).replace("\N{MINUS SIGN}", "-")
     if re.fullmatch(_VALUE, text):
         return float(text.replace(",", "."))
     pairs = [_PAIR.fullmatch(part) for part in re.split(r"[;, ] *(?=\d+ *=)", text)]
@@ -149,18 +160,20 @@ def _typed(cells: pd.DataFrame, class_names: Sequence[str] | None) -> pd.DataFra
         raise InputError(f"line {line}: the action {action!r} is none of {', '.join(ACTIONS)}. Type one of those.")
     # Only a relabelled row's new label counts, so that a reviewer can reject one by changing the action alone.
     frame["new_label"] = frame["new_label"].where(frame["action"] == "relabel", "")
+    if task := task_of(frame):
+        frame["task"] = task
     of_values = has_values(frame)
-    for column in (name for name in _WHOLE if name in frame and name != "new_label"):
-        is_value = of_values and column in ("label", "suggested")
-        frame[column] = list(map(_share, frame[column])) if is_value else _numbers(frame[column], {})
-    new = frame["new_label"]
-    frame["new_label"] = _values(new) if of_values else _numbers(new, _classes_by_name(frame, class_names))
-    if "p_wrong" in frame:
-        frame["p_wrong"] = [_share(text) for text in frame["p_wrong"]]
+    for column in (name for name in (*_WHOLE, *_REAL) if name in frame):
+        is_real = column in _REAL or (of_values and column in ("label", "suggested"))
+        frame[column] = list(map(_real, frame[column])) if is_real else _numbers(frame[column], {})
+    if of_values:
+        frame["new_label"] = _values(frame["new_label"], _decimal_mark(cells))
+    else:
+        frame["new_label"] = _numbers(frame["new_label"], _classes_by_name(frame, class_names))
     for line in frame.index[frame["index"].isna()]:
         raise InputError(f"line {line}: the index is missing. Give the sample's position in the dataset, from 0.")
     for line in frame.index[(frame["action"] == "relabel") & frame["new_label"].isna()]:
-        raise InputError(f"line {line}: the action is relabel, and new_label is empty. Give the class's number.")
+        raise InputError(f"line {line}: the action is relabel, and new_label is empty. Fill it in, or say drop.")
     frame = frame.drop_duplicates(["index", "action", "new_label"]).astype({"index": "int64"})
     for line, index in frame["index"][frame["index"].duplicated()].items():
         raise InputError(f"line {line}: an earlier line has another edit for the sample {index}. Keep one of them.")
@@ -192,14 +205,22 @@ def _require_unchanged_labels(numbers: pd.Series, names: pd.Series) -> None:
         )
 
 
-def _values(column: pd.Series) -> pd.Series:
+def _decimal_mark(cells: pd.DataFrame) -> str:
+    """A comma if all numbers that can tell have one."""
+    texts = cells.filter(["label", "new_label", "suggested", *_REAL]).to_numpy().ravel()
+    marks = {number[2] for text in texts for number in _DECIMAL.finditer(text) if not _GROUPED.fullmatch(number[0])}
+    return "," if marks == {","} else "."
+
+
+def _values(column: pd.Series, decimal_mark: str) -> pd.Series:
     def value(line: Any, text: str) -> float | str:
         if folded(text) in _MISSING:
             return np.nan
-        if (values := from_cell(text)) is None or re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
+        grouped = any(one[2] != decimal_mark and _GROUPED.fullmatch(one[0]) for one in _DECIMAL.finditer(text))
+        if grouped or (values := from_cell(text)) is None:
             raise InputError(
-                f"line {line}: new_label is {text!r}. Give a number with a decimal point and no thousands separator, "
-                "or each output's number with its value, as in 3=1 7=0."
+                f"line {line}: new_label is {text!r}. Give a number such as -1250{decimal_mark}5, with no thousands "
+                "separator, or each output's number with its value, as in 3=1 7=0."
             )
         return as_cell(values)
 
@@ -228,9 +249,10 @@ def _number(text: str, classes: dict[str, set[int]], where: str) -> int | None:
     return next(iter(readings), None)
 
 
-def _share(text: str) -> float:
+def _real(text: str) -> float:
     """No edit depends on it, so one that cannot be read is only undefined."""
     try:
-        return float(text.replace(",", ".").rstrip("% ")) / (100 if text.endswith("%") else 1)
+        number = float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-").rstrip("% "))
     except ValueError:
         return np.nan
+    return number / 100 if text.endswith("%") else number

@@ -38,9 +38,11 @@ _TINY = 48  # pixels a side, up to which JPEG saves little and its flaws show
 
 @dataclass(frozen=True, eq=False)
 class StoredResult:
-    """Attributes:
-    figures: Plain values, with None for an undefined one.
-    previews: By the set of samples, such as "train", and then by the index in its dataset.
+    """What a result keeps on disk, in the file that `file_of` names.
+
+    Attributes:
+        figures: Plain values, with None for an undefined one.
+        previews: By the set of samples, such as "train", and then by the index in its dataset.
     """
 
     kind: Format

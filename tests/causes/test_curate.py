@@ -153,7 +153,7 @@ def test_without_a_gain_in_accuracy_only_sure_errors_are_edited(distance, edited
     """With two features, a linear model cannot learn a wrong label, so its accuracy has nothing to gain."""
     true = torch.arange(600) % 2
     data = TensorDataset(torch.randn(600, 2) + 2 * distance * torch.eye(2)[true], true ^ (torch.arange(600) < 60))
-    loop = loop_on(DataLoader(data, 300), make_module=partial(Toy, 0.5, partial(nn.Linear, 2, 2)))
+    loop = loop_on(DataLoader(data, 600), make_module=partial(Toy, 0.5, partial(nn.Linear, 2, 2)))
     found = curate(loop, splits=2)
     assert found.dropped == list(range(60)) * edited and not found.relabelled
 
@@ -193,11 +193,6 @@ class TwoLabels(Learner):
     validation_step = training_step
 
 
-class Regressor(Learner):
-    def validation_step(self, batch, batch_idx):
-        return F.mse_loss(self(batch[0]), batch[0][:, :3])
-
-
 def test_what_cannot_work_is_refused_before_any_training(loop):
     twice = loop_on(TensorDataset(*DATA.tensors, DATA.tensors[1]), make_module=TwoLabels)
     own_loader = loop_on(DATA, "own", make_loader=lambda rows: DataLoader(Subset(DATA, rows), 60))
@@ -208,7 +203,8 @@ def test_what_cannot_work_is_refused_before_any_training(loop):
             twice, relabel, DataLoader(TensorDataset(*TEST.dataset.tensors, TEST.dataset.tensors[1]), 99), label=1
         ),
         "make_loader builds": lambda: verify(own_loader, relabel, TEST),
-        "this task is regression": lambda: curate(loop_on(DATA, "numbers", Regressor)),
+        "fewer than two labelled": lambda: curate(twice, DataLoader([(DATA[0][0], -100, -100)] * 3, 3)),
+        "make_loader draws": lambda: curate(own_loader, TEST, drop_harmful=1),
         "validation data is training data": lambda: curate(loop, DataLoader(DATA, 99)),
         "needs a SubsetRetrainLoop": lambda: curate(Learner()),
         "policy must be one of": lambda: curate(loop, policy="fix"),

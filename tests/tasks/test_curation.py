@@ -5,11 +5,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from sklearn.metrics import jaccard_score
 from torch.utils.data import TensorDataset
 
 from lit_attrib import Edits, curate, verify
+from lit_attrib.causes.labelled import preview_of
+from lit_attrib.causes.scoring import scoring_for
 from lit_attrib.exceptions import InputError
-from tests.tasks.modules import CASES
+from lit_attrib.samples.vocabulary import Vocabulary
+from lit_attrib.tasks import Predictions, SingleLabel
+from tests.tasks.modules import CASES, WORDS
 from tests.toys import make_loop
 
 pytestmark = pytest.mark.usefixtures("no_pictures", "one_core")
@@ -64,6 +69,53 @@ def test_wrong_masks_are_tinted():
     assert (edits.report("edits") / "curation_suspects.html").read_text().count("<img") == 24
 
 
+@pytest.mark.parametrize("name", ["regression", "multi-label", "tagging"])
+def test_copies_conflict_if_a_label_that_both_have_differs(name):
+    case = CASES[name]
+    train = case.loader(24, batch_size=24)
+    for copy in (4, 8):
+        for part, original in zip(train.dataset[copy], train.dataset[0], strict=True):
+            part.copy_(original.nan_to_num_())
+    train.dataset[4][1].view(-1)[0] = train.dataset[0][1].view(-1)[0] == 0
+    if name == "multi-label":
+        train.dataset[0][1][1] = train.dataset[4][1][1] = 1
+        train.dataset[8][1][1] = torch.nan
+    loop = make_loop(case.make_module, train, trainer={"max_epochs": 1}, stack="auto")
+    conflicts = curate(loop, splits=2).duplicates.set_index("index")["conflict"]
+    assert conflicts[4] and not conflicts[8]
+
+
+def test_random_edits_of_a_rare_label_change_as_many_labels(monkeypatch):
+    case, trained_on = CASES["multi-label"], []
+    train = case.loader(40, batch_size=40)
+    labels = train.dataset.tensors[1].zero_()
+    labels[:6, 0] = 1
+    loop = make_loop(case.make_module, train, trainer={"max_epochs": 1}, stack="auto")
+    on_data = loop.on_data
+    monkeypatch.setattr(loop, "on_data", lambda loader: trained_on.append(loader.dataset) or on_data(loader))
+    verify(loop, Edits.of(relabel={index: {0: 0} for index in range(4)}), case.loader(12, seed=1), runs=2)
+    assert [sum(label.sum() for _, label in dataset) for dataset in trained_on] == [2, 2]
+
+
+def test_the_iou_of_a_gain_leaves_out_an_ignored_class():
+    logits, labels = torch.randn(3, 4, 5, 5), torch.randint(4, (3, 5, 5))
+    predictions = Predictions(logits, labels.where(labels > 0, -100), SingleLabel(), ignored_class=0)
+    scoring = scoring_for(predictions)
+    expected = jaccard_score(labels[labels > 0], logits.argmax(1)[labels > 0], labels=[1, 2, 3], average="macro")
+    assert scoring.measures([scoring.read(predictions)])["iou"](np.arange(3)) == pytest.approx([expected])
+
+
+def test_tokens_are_previewed_as_text():
+    assert preview_of(torch.tensor([1, 2, 4]), None, Vocabulary.of(WORDS)) == "the cat sat"
+
+
+def test_rows_and_lists_of_class_numbers_are_refused():
+    with pytest.raises(InputError, match="Name the outputs"):
+        Edits.of(relabel={0: torch.tensor([0.0, 1.0])})
+    with pytest.raises(InputError, match="lists of class numbers"):
+        Edits.of(relabel={0: {0: torch.tensor(1)}}).apply([("a", [3]), ("b", [0, 2])])
+
+
 @pytest.mark.parametrize("form", [torch.tensor, np.array, list, tuple])
 def test_values_keep_the_labels_form(form):
     dataset = [{"x": 0, "labels": form([0.0, 1.0, 0.0])}]
@@ -84,14 +136,20 @@ def test_a_value_that_does_not_fit_is_refused(new, label):
         ("Index;Action;New label;Task\n3;Relabel;-2,5;Regression\n4;drop;;", {3: -2.5}),
         ('index,action,new_label\n3,relabel,"2 = 1, 7=0"\n4,relabel,0=1e-3', {3: {2: 1, 7: 0}, 4: {0: 0.001}}),
         ('index,action,new_label,task\n3,relabel,"1,250",regression', "thousands separator"),
+        ('index,action,new_label\n3,relabel,"0=1,250 1=2"', "thousands separator"),
+        ('index,action,new_label\n3,relabel,"0=1,250=0"', {3: {0: 1, 250: 0}}),
+        ("index;action;new_label;task\n3;relabel;3,125;\n4;relabel;\u22120,5;regression", {3: 3.125, 4: -0.5}),
+        ("index;action;new_label;task\n3;relabel;12.000;regression\n4;relabel;0,5;", "line 2: .*thousands separator"),
+        ("index,action,new_label,task\n3,relabel,2=5,Multi-label", "labels with 0 or 1"),
+        ("index,action,new_label,task\n3,relabel,2,\n4,drop,,Tokens", "only dropped"),
         ("index,action,new_label\n3,relabel,2=yes", "as in 3=1 7=0"),
         ("index,action,new_label\n3,relabel,2.5", "a column task that says regression"),
     ],
 )
 def test_typed_values(text, expected):
-    Path("typed.csv").write_text(text)
+    Path("typed.csv").write_text(text, "utf-8")
     if isinstance(expected, str):
         with pytest.raises(InputError, match=expected):
-            Edits.load("typed.csv")
+            Edits.load("typed.csv").apply([])
     else:
         assert Edits.load("typed.csv").relabelled == expected
