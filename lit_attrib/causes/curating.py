@@ -191,6 +191,7 @@ class _Rounds:
     def allow_relabelling(self, label: LabelPlace) -> None:
         """Try it on one sample, so that what cannot work fails before any training."""
         dataset, first, kind = self._experiment.dataset, self._labels[0], self._train.kind
+        relabel: Relabel | None
         other: NewLabel
         if kind == "classes":
             known = dict(zip(self._indices.tolist(), self._labels.tolist(), strict=True))
@@ -238,7 +239,7 @@ class _Rounds:
     def _new_labels(self, changed: np.ndarray) -> list[NewLabel]:
         if isinstance(self.noise, LabelNoise):
             return self.noise.suggested[changed].tolist()
-        return list(map(Suspects(self._train, self.judged, self.noise).new_label, np.flatnonzero(changed)))
+        return list(map(Suspects(self._train, self.judged, self.noise).new_label, np.flatnonzero(changed).tolist()))
 
     def choice(self) -> str:
         """The mildest policy that is about as accurate as the best, if that is clearly better than changing nothing.

@@ -7,9 +7,11 @@ import pytest
 import torch
 from torch.utils.data import TensorDataset
 
-from lit_attrib import Audit, Blame, Decision, Edits, Gain
+from lit_attrib import Audit, Blame, Decision, Edits, Gain, PredictionTable
+from lit_attrib.storage.stored import WORST, StoredResult
 
 STORED = Path(__file__).with_name("stored") / "causes"
+REGRESSION = STORED.with_name("regression")
 
 
 def bright_pixels(size, wrong=0, start=0):
@@ -39,3 +41,9 @@ def test_a_decision():
     decision, logits = Decision.load(STORED / "decision.json"), torch.tensor([[-3.0], [-2.0], [2.0]])
     torch.testing.assert_close(decision(logits), (logits / 2 + 0.5).sigmoid())
     assert decision.decide(logits).tolist() == [0, 1, 1]
+
+
+def test_a_regressions_table_and_its_worst_errors():
+    table, worst = PredictionTable.load(REGRESSION / "predictions.safetensors"), StoredResult.read(WORST, REGRESSION)
+    assert table.kind == "regression" and table.to_frame()["error"].tolist() == [0, 0.5, -2, 1]
+    assert worst.tables["errors"]["index"].tolist() == [2, 3, 1, 0]
