@@ -33,7 +33,8 @@ class Answers(NamedTuple):
         return cls(*columns)  # type: ignore[arg-type]
 
     def picked(self, rows: Any) -> Self:
-        return self._make(None if column is None else column[rows] for column in self)
+        columns: list[Any] = [None if column is None else column[rows] for column in self]
+        return type(self)(*columns)
 
 
 class Scoring(Protocol):

@@ -123,7 +123,8 @@ def value_setter(dataset: Any, place: LabelPlace) -> Relabel:
         raise InputError(
             f"A sample has the parts {listed(places, 12)}, and which is its label is unclear. {_GIVE_PLACE}"
         )
-    if len({np.shape(sample.get(fitting[0])) for sample in samples}) > 1:
+    labels: list[Any] = [sample.get(fitting[0]) for sample in samples]
+    if len({np.shape(label) for label in labels}) > 1:
         raise InputError(
             "The samples' labels differ in length, as lists of class numbers do, so an output has no fixed place in "
             "them. Pass label=, a function (sample, {output: value}) -> relabelled sample."
