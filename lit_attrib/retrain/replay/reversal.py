@@ -42,7 +42,8 @@ class Reversal:
 
     def __init__(self, tape: Tape) -> None:
         self._tape, self._module, self._optimizer = tape, tape.module, tape.optimizer
-        self._names = {weight: compat.uncompiled_name(name) for name, weight in self._module.named_parameters()}
+        named = compat.weights_by_name(dict(self._module.named_parameters()))
+        self._names = {weight: name for name, weight in named.items()}
         self._transfer = hooks.batch_transfer(self._module, compat.datamodule_of(tape.trainer))
         self._is_mean: bool | None = None
         self._lists = [(one, len(one)) for one in vars(self._module).values() if isinstance(one, list)]

@@ -90,7 +90,7 @@ class Tape(Callback):
             best = self.engine.run(self.trainer, self.module, self.loader)
         self.final = {name: one.to("cpu", copy=name not in self.engine.frozen) for name, one in self._state(best)}
         if best is not None:
-            del self.steps[self.trainer.strategy.checkpoint_io.step :]  # type: ignore[union-attr]
+            del self.steps[self.trainer.strategy.checkpoint_io.step :]  # type: ignore[attr-defined]
         if not self.steps:
             raise NotReplayable("it takes no step")
         self.module.to(self.device)
