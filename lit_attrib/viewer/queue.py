@@ -25,13 +25,13 @@ def read_queue(folder: Folder) -> dict[str, Any]:
 
 def _of_curation(folder: Folder) -> dict[str, Any]:
     """The edits come from edits.csv, as they do for `Edits.load`: it has them all, and someone may have changed it."""
-    from lit_attrib.storage.edits_file import read_edits  # late, because it brings pandas
+    from lit_attrib.storage.edits_file import read_edits, task_of  # late, because it brings pandas
 
     stored = read_stored(folder, CURATION)
     if not folder.has(_EDITS):
         raise FileNotFoundError(f"there is no {_EDITS}")
     frame, fingerprint, chosen_on = read_edits(folder.path(_EDITS))
-    kind = str(frame["task"].iloc[0]) if "task" in frame and len(frame) else "classes"
+    kind = task_of(frame) or "classes"
     frame = frame.reindex(columns=list(dict.fromkeys([*frame, *_SHOWN])))
     suspects = records(stored["tables"]["suspects"])
     listed = frame["index"].isin([row["index"] for row in suspects])
