@@ -157,6 +157,9 @@ input {
   background: var(--panel);
   font-size: 13px;
 }
+::placeholder {
+  color: var(--faint);
+}
 .button {
   white-space: nowrap;
 }
