@@ -23,6 +23,9 @@ CLICK = """button => new Promise(done => {
     button.click();
     requestAnimationFrame(() => setTimeout(() => done((performance.now() - start) / 1000)));
 })"""
+# When each answer of the plugin had arrived, which tells its share of the wait from that of TensorBoard's own page.
+ARRIVALS = """() => performance.getEntriesByType("resource")
+    .map(one => `${one.name.split(/[=/]/).at(-1)} ${(one.responseEnd / 1000).toFixed(2)}`).slice(0, 5).join(", ")"""
 CLICKS = {
     "Open the confusion matrix": ".question:has-text('Where')",
     "A cell": ".matrix .cell:enabled:not(.right)",
@@ -34,14 +37,15 @@ CLICKS = {
 }
 START = """
 import time
+from importlib.metadata import entry_points
 from tensorboard import default, program
 from tensorboard.plugins.base_plugin import TBContext
+ours = entry_points(group="tensorboard_plugins")["lit_attrib"]
 start = time.perf_counter()
-for plugin in default.get_dynamic_plugins():
-    own = plugin(TBContext(logdir={logdir!r}))
-    own.get_plugin_apps(), own.frontend_metadata()
-    loaded = time.perf_counter()
-    assert own.is_active()
+plugin = ours.load()(TBContext(logdir={logdir!r}))
+plugin.get_plugin_apps(), plugin.frontend_metadata()
+loaded = time.perf_counter()
+assert plugin.is_active()
 print(loaded - start, time.perf_counter() - loaded)
 """
 
@@ -98,6 +102,7 @@ def main() -> None:
                 start, tab = time.perf_counter(), page.frame_locator("iframe")
                 page.locator(".plugin-name[data-plugin-id=lit_attrib]:visible").click()
                 print("The tab, in a new TensorBoard:", first_view(tab, start))
+                print("  Seconds since TensorBoard opened its frame:", tab.locator("body").evaluate(ARRIVALS))
                 for name, button in CLICKS.items():
                     clicks[name].append(tab.locator(button).first.evaluate(CLICK))
                 start = time.perf_counter()

@@ -90,6 +90,7 @@ def test_the_tutorial_leads_to_a_better_model_that_the_tab_finds(call):
     program = """
 from tensorboard import default
 from tensorboard.plugins.base_plugin import TBContext
-print(*(plugin(TBContext(logdir="logs")).is_active() for plugin in default.get_dynamic_plugins()))
+(ours,) = (plugin for plugin in default.get_dynamic_plugins() if plugin.plugin_name == "lit_attrib")
+print(ours(TBContext(logdir="logs")).is_active())
 """
     assert call("python", "-c", program).split() == ["True"]
