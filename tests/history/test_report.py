@@ -139,7 +139,7 @@ def test_a_bad_table_ends_in_one_message(name, message, command):
     for stem, kind in {
         "weights": "pt",
         "hollow": "lit_attrib.predictions/1",
-        "later": "lit_attrib.predictions/3",
+        "later": "lit_attrib.predictions/99",
     }.items():
         write_tensors(f"{stem}.safetensors", {"logits": Z}, {"format": kind})
     for arguments in (f"report {name}", f"compare good.safetensors {name}"):
