@@ -51,6 +51,7 @@ class AttributionProblem:
         train_size: The length of the training dataset, which is more than `len(train)` if a sampler leaves some out.
         kind: "classes", "multilabel", "regression", "tokens" or "pixels".
         seed: For whatever the attributor draws.
+        is_narrowed: Whether the caller chose the parameters or the loss.
         details: Plain values to store with the scores.
     """
 
@@ -81,6 +82,7 @@ class AttributionProblem:
         self.module, self._on_queries = on_queries.module, on_queries
         self.measure = Measure.of(target, on_queries, queries_source)
         _freeze_the_untrained(self.module, module, parameters)
+        self.is_narrowed = parameters is not None or loss is not None
         self._is_whole = _choose_parameters(self.module, parameters)
         # One batch now, so that a module that cannot be read is reported before any attributor starts.
         self.measure.of_all(self.measure.arranged(self.queries.select(slice(self.queries.batch_size))))

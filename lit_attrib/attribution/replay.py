@@ -1,8 +1,9 @@
 """Attribution by differentiating through the whole fit (metagradients; Ilyas and Engstrom 2025)."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 
 import numpy as np
@@ -35,7 +36,8 @@ def replay(problem: AttributionProblem, *, runs: int = 1, checks: int = 4) -> Te
     """The derivative of each query's target, at the end of the loop's fit on all data, in each sample's weight.
 
     It is the mean over the first `runs` of the seeds that a paired bank's subsets share. Of the first run, `checks`
-    real retrains without 1% of the samples show how far it holds: see `details["agreement"]`.
+    real retrains without 1% of the samples show how far it holds: see `details["agreement"]`. If that is poor
+    under Adam, a smoothed derivative is tried too, and the one that agrees better is kept.
     """
     return replayed(problem, runs, checks)
 
@@ -47,21 +49,29 @@ def replayed(
     runs, checks = whole_number("runs", runs, least=1), whole_number("checks", checks, least=0)
     retrainer, device = problem.retrainer, problem.module.device
     require_replayable(retrainer, device)
-    total = torch.zeros(())
-    for run, assignment in enumerate(_assignments(retrainer, runs, without)):
-        scores, targets = _of_run(problem, assignment, summed, f"Replaying run {run + 1} of {runs}")
-        if not scores[:, targets.isfinite()].isfinite().all():
-            raise NotReplayable("its derivative overflows, so training is chaotic; a lower learning rate would help")
-        if run == 0 and checks:
-            _check(problem, scores, targets, checks, summed)
-        total = total + scores
+    first, *others = _assignments(retrainer, runs, without)
+    of_run = partial(_of_run, problem, summed=summed)
+    (scores, targets), smoothed = of_run(first, f"Replaying run 1 of {runs}"), False
+    if checks:
+        agreement_of = _agreement(problem, targets, checks, summed)
+        if (agreement := agreement_of(scores)) < TRUSTED and not problem.trains_by_sgd:
+            second, _ = of_run(first, "Replaying it with Adam smoothed", smoothed=True)
+            if smoothed := agreement_of(second) > agreement:
+                scores, agreement = second, agreement_of(second)
+        _report(problem, agreement, checks, smoothed)
+    for run, assignment in enumerate(others, start=2):
+        scores = scores + of_run(assignment, f"Replaying run {run} of {runs}", smoothed=smoothed)[0]
+    if not scores[:, targets.isfinite()].isfinite().all():
+        raise NotReplayable("its derivative overflows, so training is chaotic; a lower learning rate would help")
     problem.details.update(runs=runs, paired_seed=retrainer.design.seed)
-    return total / runs
+    return scores / runs
 
 
 def replay_where_it_wins(problem: AttributionProblem) -> Tensor | None:
     """For `auto`, which chooses another method if this gives None."""
     if not (problem.recipe or {}).get(PAIRED) or len(problem.queries) > _FEW_QUERIES:
+        return None
+    if problem.is_narrowed:  # replay would pass over that
         return None
     reason = "the loop's subsets are paired, and there are few queries"
     say(f"auto: replay, because {reason}.")
@@ -89,12 +99,14 @@ def _assignments(retrainer: Retrainer, runs: int, without: ArrayLike = ()) -> li
     return list(map(design.assignment, design.fits))
 
 
-def _of_run(problem: AttributionProblem, assignment: Assignment, summed: bool, title: str) -> tuple[Tensor, Tensor]:
+def _of_run(
+    problem: AttributionProblem, assignment: Assignment, title: str, *, summed: bool, smoothed: bool = False
+) -> tuple[Tensor, Tensor]:
     """Scores with a row for each sample of the dataset, and the targets themselves."""
     retrainer, device = problem.retrainer, problem.module.device
     with fit_environment(retrainer.job.threads, device), problem.other_weights() as load:
         tape = Tape(retrainer.setup.engine, assignment, device).record()
-        reversal, columns, done = Reversal(tape), [], count(1)
+        reversal, columns, done = Reversal(tape, smoothed=smoothed), [], count(1)
         load(tape.final, "the replayed fit")
         most = max(1, _ADJOINT_BYTES // sum(weight.nbytes for weight in tape.initial))
         blocks = torch.arange(len(problem.queries)).split(len(problem.queries) if summed else most)
@@ -140,8 +152,8 @@ def _trainable(weights: Sequence[Tensor]) -> Iterator[None]:
             weight.requires_grad_(False)
 
 
-def _check(problem: AttributionProblem, scores: Tensor, targets: Tensor, checks: int, summed: bool) -> None:
-    """The agreement is the cosine between a query's predicted and real changes, averaged over the queries."""
+def _agreement(problem: AttributionProblem, targets: Tensor, checks: int, summed: bool) -> Callable[[Tensor], float]:
+    """A function from scores to the cosine between a query's predicted and real changes, averaged over them all."""
     retrainer, indices = problem.retrainer, problem.train.indices.numpy()
     size = max(1, round(_CHECKED_SHARE * len(indices)))
     rng = np.random.default_rng(retrainer.design.seed)
@@ -149,10 +161,18 @@ def _check(problem: AttributionProblem, scores: Tensor, targets: Tensor, checks:
     bank = retrainer.train_paired([np.setdiff1d(indices, gone) for gone in removals], "Checking the replay")
     retrained = problem.targets_in(bank)
     real = (retrained.nansum(dim=1, keepdim=True) if summed else retrained) - targets
-    predicted = -torch.stack([scores[gone].sum(dim=0) for gone in removals])
-    agreement = float(((predicted * real).sum(dim=0) / (predicted.norm(dim=0) * real.norm(dim=0))).nanmean())
-    problem.details.update(checks=checks, agreement=None if np.isnan(agreement) else agreement)
-    say(f"replay: an agreement of {agreement:.2f} with {checks} real retrains that each lack {size:,} of the samples.")
+
+    def of_scores(scores: Tensor) -> float:
+        predicted = -torch.stack([scores[gone].sum(dim=0) for gone in removals])
+        cosines = (predicted * real).sum(dim=0) / (predicted.norm(dim=0) * real.norm(dim=0))
+        return float(cosines.masked_fill(~predicted.isfinite().all(dim=0) & targets.isfinite(), 0).nanmean())
+
+    return of_scores
+
+
+def _report(problem: AttributionProblem, agreement: float, checks: int, smoothed: bool) -> None:
+    problem.details.update(checks=checks, agreement=None if np.isnan(agreement) else agreement, smoothed=smoothed)
+    say(f"replay: an agreement of {agreement:.2f} with {checks} real retrains that each lack 1% of the samples.")
     if agreement < TRUSTED:
         warnings.warn(
             f"The replayed scores agree with real retrains at only {agreement:.2f}, where 1 is exact. Training is "

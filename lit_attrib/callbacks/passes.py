@@ -117,8 +117,9 @@ class Pass:
     def previews(self, indices: list[int], normalisation: Any = None) -> dict[int, Preview]:
         """Of those samples that can be had. The callbacks of a pass share them, so that each is read once."""
         undo = normalisation or batches.normalisation(self.dataset)
+        read = self.input if self.vocabulary is None else self.sample  # a list of tokens is no (input, label)
         for index in indices:
-            if (normalisation or index not in self._previews) and (sample := self.input(index)) is not None:
+            if (normalisation or index not in self._previews) and (sample := read(index)) is not None:
                 self._previews[index] = preview_of(sample, undo, self.vocabulary)
         return {index: self._previews[index] for index in indices if index in self._previews}
 

@@ -206,7 +206,13 @@ class StepWatch(TorchFunctionMode):
 
     def _note_error(self, loss: Callable[..., Tensor], arguments: dict[str, Any]) -> None:
         options = {name: arguments[name] for name in _REGRESSION_LOSSES[loss] if name in arguments}
-        call = Predictions(outputs := arguments["input"], arguments["target"], None, loss.__name__, options)
+        outputs, labels = arguments["input"], arguments["target"]
+        # A bare squeeze() takes the axis of a batch of one too.
+        squeezed = labels.shape == (1, *outputs.shape) and "var" not in arguments
+        if self.size == 1 and (squeezed or (not outputs.ndim and labels.numel() == 1)):
+            outputs = outputs[None]
+            labels = labels.reshape(outputs.shape)
+        call = Predictions(outputs, labels, None, loss.__name__, options)
         if "var" in arguments:
             variance = torch.as_tensor(arguments["var"], device=outputs.device)
             variance = variance[..., None] if 0 < variance.ndim < outputs.ndim else variance

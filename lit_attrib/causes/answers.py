@@ -44,10 +44,13 @@ class Scoring(Protocol):
         num_classes: Or of labels, or of a regression's outputs.
         measured: The names of its `measures`. The first is the default.
         judged_by: What `right` and `loss` are called.
+        folds: Into how many parts curation splits the data, to hold each out in turn. Halves suit classes. One wrong
+            label among a sample's many shows only to stronger models.
     """
 
     measured: ClassVar[tuple[str, ...]]
     judged_by: ClassVar[tuple[str, str]] = "accuracy", "nll"
+    folds: ClassVar[int] = 3
 
     @property
     def kind(self) -> Kind: ...

@@ -1,7 +1,7 @@
 """From a loop to edits of its training data.
 
-The data is split into halves a few times. Each round trains a model on every half, edited by one policy and by what
-the earlier rounds found, and runs it on the other half. That one set of models does two jobs. Its outputs are one more
+The data is split into folds a few times. Each round trains a model without each fold, edited by one policy and by what
+the earlier rounds found, and runs it on that fold. That one set of models does two jobs. Its outputs are one more
 opinion on each label, and a better one for having learnt fewer wrong labels. And its accuracy on the held-out labels,
 which are never edited, says whether the policy helps.
 """
@@ -37,7 +37,7 @@ from lit_attrib.storage.stored import CURATION, Preview, StoredResult
 
 _FEWEST = 20  # labelled samples
 _VOTERS = 20
-# A held-out label has had some say in the edits of the other half, which flatters every policy by about this much.
+# A held-out label has had some say in the edits of the other folds, which flatters every policy by about this much.
 _LEAST_GAIN = 0.002
 _SURELY_WRONG = 0.9
 _RESAMPLES = 200
@@ -56,14 +56,14 @@ def curate(
 ) -> Edits:
     """Find the wrong labels and the duplicates in the training data of `loop`, and choose what to do about the labels.
 
-    It trains up to 8 x `splits` models, each on half of the data. They are kept in the loop's folder, so a second call
-    trains nothing.
+    It trains up to 8 x `splits` models, each on half of the data. Other tasks than one class for each sample take up to
+    12 x `splits`, on two thirds. The models are kept in the loop's folder, so a second call trains nothing.
 
     Args:
         validation: The rows on which to choose the policy, in place of held-out training rows. A datamodule gives
             its validation data.
         policy: "auto" takes the mildest one that does as well as any, and "keep" if none helps.
-        splits: How often the data is halved. More give a better ranking.
+        splits: How often the data is split. More give a better ranking.
         drop_harmful: Also drop up to so many samples whose labels look right, and that raise the loss on `validation`.
         held_out: Data to search for copies of training samples, and for nothing else. By default the loop's own
             validation and test data.
@@ -181,7 +181,7 @@ class _Rounds:
         groups = None if groups is None else groups[np.unique(experiment.rows, return_index=True)[1]]
         unit = units(np.arange(size) if found is None else found.original[:size].numpy(), groups)
         rng = np.random.default_rng(experiment.seed)
-        self._held = [side for _ in range(splits) for half in [_half(unit, labels, rng)] for side in (half, ~half)]
+        self._held = [fold for _ in range(splits) for fold in _folds(unit, labels, self._scoring.folds, rng)]
         self._outputs: dict[str, np.ndarray] = {}  # by policy: (runs, judging rows, classes)
         self._truth = self._labels  # of those rows
         self._counts: dict[str, dict[str, int]] = {}
@@ -219,11 +219,11 @@ class _Rounds:
         bank = experiment.train_on(loop, [without(kept, indices[held]) for held in self._held], title)
         seen = self._train.answers
         assert seen is not None
-        outputs = np.zeros((len(self._held) // 2, *seen.outputs.shape), seen.outputs.dtype)
+        outputs = np.zeros((len(self._held) // self._scoring.folds, *seen.outputs.shape), seen.outputs.dtype)
         for number, own in enumerate(experiment.train.answers(bank, title, list(map(np.flatnonzero, self._held)))):
-            # The longest sequence may be in the other half.
+            # The longest sequence may be in another fold.
             cells = self._held[number], slice(own.outputs.shape[1])
-            outputs[number // 2][cells] = own.outputs
+            outputs[number // self._scoring.folds][cells] = own.outputs
             if seen.rivals is not None:
                 seen.rivals[cells] = own.rivals
         self._outputs[name] = outputs[:, self.judged]
@@ -277,10 +277,10 @@ class _Rounds:
         return self._scoring.loss(self._outputs[policy], self._truth, noise).astype(float)
 
 
-def _half(unit: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A mask of every other unit, class by class, so that both halves have their share of a rare class."""
+def _folds(unit: np.ndarray, labels: np.ndarray, count: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """Masks of the units, dealt out class by class, so that each fold has its share of a rare class."""
     _, firsts = np.unique(unit, return_index=True)
-    if len(firsts) < 2:
-        raise InputError("All samples are in one group, so none can be held out. Give the loop other groups.")
+    if len(firsts) < count:
+        raise InputError(f"The samples make fewer than {count} groups, too few to hold any out. Give the loop others.")
     order = np.lexsort((rng.random(len(firsts)), labels[firsts]))
-    return np.isin(unit, unit[firsts[order[::2]]])
+    return [np.isin(unit, unit[firsts[order[fold::count]]]) for fold in range(count)]

@@ -35,6 +35,7 @@ class ClassScoring(Scoring):
     num_classes: int = 2
     kind: Kind = "classes"
     measured = "accuracy", "worst_class", "nll"
+    folds = 2
 
     @classmethod
     def of(cls, predictions: Predictions) -> Self:
@@ -192,7 +193,7 @@ class TokenScoring(Scoring):
         margins, known = [opinion[..., 0] for opinion in opinions], answers.labels >= 0
         agreed = self.right(opinions[0], answers.labels).mean() > _AGREED
         if self.num_classes <= MOST_TAGS and agreed:
-            return cell_noise.of_tags(margins, answers.labels, answers.rivals, self.num_classes)
+            return cell_noise.of_tags(margins, answers.labels, answers.rivals)
         surprises = np.where(known, _surprises(np.mean(margins, axis=0)), 0)
         usual = surprises[known].mean()
         # A short text strays further by chance.

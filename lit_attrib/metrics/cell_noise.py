@@ -5,14 +5,13 @@ Every function takes outputs of models that did not see these labels. Arrays are
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from scipy import special, stats
+from scipy import optimize, sparse, special, stats
 
-from lit_attrib.metrics.label_noise import LabelNoise, Opinions
-
-_ROUNDS = 30  # of EM
+_ROUNDS, _STEPS = 30, 100  # of EM; of L-BFGS
+_USUAL_RATE = 0.007  # of flips among single labels, before any are seen
 _FREEDOM = 4  # of the Student's t that a sound sample's error follows
 _RANGES, _PER_RANGE = 10, 100  # of predictions, in each of which errors have their own size; its fewest samples
 _FIRST_SHARE, _MOST_SHARE = 0.05, 0.4  # of wrong labels
@@ -26,11 +25,11 @@ class CellNoise:
     p_suggested: np.ndarray  # (samples,): that changing its `doubted` cells mends it; 0 if they cannot be changed
 
     @classmethod
-    def of_cells(cls, p_cells: np.ndarray, suggested: np.ndarray, *, editable: bool) -> Self:
+    def of_cells(cls, p_cells: np.ndarray, suggested: np.ndarray) -> Self:
         """For labels that go wrong independently of each other."""
         p_wrong = -np.expm1(np.log1p(-p_cells.clip(max=1 - 1e-15)).sum(axis=1))
         mended = np.maximum(p_cells, 1 - p_cells).prod(axis=1) * (p_cells > 0.5).any(axis=1)
-        return cls(p_wrong, p_cells, suggested, mended * editable)
+        return cls(p_wrong, p_cells, suggested, mended)
 
     def doubted(self, sample: int) -> np.ndarray:
         """Its cells that are more likely wrong than right, or else its likeliest, with the worst first."""
@@ -39,23 +38,59 @@ class CellNoise:
 
 
 def of_answers(opinions: Sequence[np.ndarray], labels: np.ndarray) -> CellNoise:
-    """Each column is a question of yes or no, with labellers of its own. Opinions are logits, and -1 is no label."""
-    p_cells = np.zeros(labels.shape)
-    for column, own in enumerate(labels.T.astype(np.int64)):
-        if (known := own >= 0).any():
-            logits = [np.pad(opinion[known, column, None], [(0, 0), (1, 0)]) for opinion in opinions]
-            p_cells[known, column] = LabelNoise.fit(Opinions.of(logits, own[known]), own[known], 2).p_wrong
-    return CellNoise.of_cells(p_cells, 1 - labels, editable=True)
+    """Each column is a question of yes or no. Opinions are logits, and -1 is no label.
 
-
-def of_tags(margins: Sequence[np.ndarray], labels: np.ndarray, rivals: np.ndarray, classes: int) -> CellNoise:
-    """Each token's label is weighed against its likeliest rival, which stands for all other classes."""
+    How many other labels a sample has is evidence too: most data sets have a usual number, and a flip changes it.
+    """
     known, p_cells = labels >= 0, np.zeros(labels.shape)
-    candidates = np.stack([labels[known], rivals[known]], axis=1).astype(np.int64)
-    leads = np.stack([own[known] for own in margins], axis=-1)
-    opinions = Opinions(candidates, np.stack([leads, np.zeros_like(leads)], axis=1))
-    p_cells[known] = LabelNoise.fit(opinions, candidates[:, 0], classes).p_wrong
-    return CellNoise.of_cells(p_cells, rivals, editable=False)
+    is_yes, others = labels[known] > 0, np.log1p((labels > 0).sum(axis=1, keepdims=True) - (labels > 0))[known]
+    evidence = np.stack([*(opinion[known] for opinion in opinions), others - others.mean()], axis=1)
+    signs, columns = np.where(is_yes, 1.0, -1.0), known.nonzero()[1]
+    biases = sparse.csr_array((signs, (np.arange(len(signs)), columns)))
+    leads = sparse.hstack([sparse.csr_array(evidence * signs[:, None]), biases], format="csr")
+    p_cells[known] = _flipped(leads, len(opinions), is_yes.astype(int), (~is_yes).astype(int))
+    return CellNoise.of_cells(p_cells, 1 - labels)
+
+
+def of_tags(margins: Sequence[np.ndarray], labels: np.ndarray, rivals: np.ndarray) -> CellNoise:
+    """Each token's label is weighed against all other classes together.
+
+    A sample counts by its worst tag. A hard sentence has several doubtful ones, which are no independent evidence.
+    """
+    known, p_cells = labels >= 0, np.zeros(labels.shape)
+    alike = np.zeros(known.sum(), dtype=int)
+    p_cells[known] = _flipped(np.stack([own[known] for own in margins], axis=1), len(margins), alike, alike)
+    return CellNoise(p_cells.max(axis=1), p_cells, rivals, np.zeros(len(labels)))
+
+
+def _flipped(leads: Any, opinions: int, towards: np.ndarray, away: np.ndarray) -> np.ndarray:
+    """The chance that each label is wrong, by a logistic regression on evidence for it that allows for flips.
+
+    The first columns of `leads` are the `opinions`. `towards` numbers the rate at which a label like this one arises
+    by a flip, and `away` that at which it is lost. All columns share those two rates: one column's own few mistakes
+    cannot be told from a weak model.
+    """
+    count = leads.shape[1]
+    start = np.concatenate([(np.arange(count) < opinions) / opinions, [special.logit(_USUAL_RATE)] * 2])
+    penalties = np.concatenate([np.where(np.arange(count) <= opinions, 0.01, 1.0), [0.25] * 2])
+
+    def chances(free: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        margins, rates = (leads @ free[:count]).clip(-30, 30), special.expit(free[count:])
+        flipped = special.expit(-margins) * rates[towards]
+        return margins, rates, flipped, flipped + special.expit(margins) * (1 - rates[away])
+
+    def loss(free: np.ndarray) -> tuple[float, np.ndarray]:
+        margins, rates, flipped, evidence = chances(free)
+        wrong, doubts, moved = flipped / evidence, special.expit(-margins), free - start
+        of_rates = np.bincount(away, 1 - wrong, 2) * rates - np.bincount(towards, wrong, 2) * (1 - rates)
+        value = penalties @ moved**2 / 2 - np.log(evidence).sum()
+        slopes = np.concatenate([leads.T @ (wrong - doubts), of_rates]) + penalties * moved
+        return value / len(wrong), slopes / len(wrong)
+
+    bounds = [(0, None)] * opinions + [(None, None)] * (count - opinions) + [(None, special.logit(_MOST_SHARE))] * 2
+    best = optimize.minimize(loss, start, jac=True, bounds=bounds, tol=1e-9, options={"maxiter": _STEPS}).x
+    _, _, flipped, evidence = chances(best)
+    return flipped / evidence
 
 
 def of_values(predictions: np.ndarray, labels: np.ndarray) -> CellNoise:
@@ -64,7 +99,7 @@ def of_values(predictions: np.ndarray, labels: np.ndarray) -> CellNoise:
     for column, (said, own) in enumerate(zip(predictions.T.astype(float), labels.T, strict=True)):
         if (known := ~np.isnan(own)).any():
             p_cells[known, column] = _stray_values(said[known], own[known])
-    return CellNoise.of_cells(p_cells, predictions, editable=True)
+    return CellNoise.of_cells(p_cells, predictions)
 
 
 def _stray_values(predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:

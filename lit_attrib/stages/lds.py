@@ -40,7 +40,7 @@ def lds(run: Run) -> None:
         show_frame(run.writer, "lds_summary/leaderboard", ranking)
         run.writer.figure("lds_summary/attributors", leaderboard_figure(ranking))
         datasets = run.loop.source.loader.dataset, query_source(run.data, run.make_module()).loader.dataset
-        stored_leaderboard(ranking, results, run.scores, truth, *datasets).write(run.writer.folder)
+        stored_leaderboard(ranking, results, run.scores, truth, *datasets, owners=[run.data]).write(run.writer.folder)
 
 
 def check_subsets(run: Run) -> None:

@@ -12,10 +12,12 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
 from lit_attrib import attribute, blame, ground_truth, lds
+from lit_attrib.attribution import replay
 from lit_attrib.exceptions import InputError
 from lit_attrib.isolation import seeded
 from lit_attrib.retrain.designs import Fit
 from lit_attrib.retrain.pairing import DropoutByRow
+from lit_attrib.retrain.replay.optimizers import Update, reverse_update
 from lit_attrib.retrain.replay.tape import Tape
 from tests.tasks import modules
 from tests.toys import Toy, blobs, loader, make_loop, margins, smooth_net
@@ -388,3 +390,29 @@ def test_chaos_gets_a_warning():
     loop = make_loop(make_module, TRAIN, trainer={"max_epochs": 15})
     with pytest.warns(UserWarning, match="agree with real retrains at only"):
         assert attribute("replay", make_module(), TRAIN, QUERIES, loop=loop).details["agreement"] < 0.5
+
+
+def test_a_smoothed_step_of_adam_is_one_with_a_larger_eps():
+    gradient, adjoint = torch.tensor([1e-9, 0.3, -2.0], dtype=torch.float64), torch.randn(3, dtype=torch.float64)
+    optimizer = torch.optim.Adam([weight := torch.zeros_like(gradient)], 0.1)
+    weight.grad = gradient
+    optimizer.step()
+    update = Update(0 * weight, gradient, optimizer.state[weight], optimizer.param_groups[0], True)
+    found = reverse_update(torch.optim.Adam, update, adjoint[None].clone(), {}, smoothed=True)
+    eps = 1e-8 + 0.3 * gradient.square().mean().sqrt()
+    torch.testing.assert_close(found[0], torch.func.grad(lambda g: adjoint @ (-0.1 * g / (g.abs() + eps)))(gradient))
+
+
+@pytest.mark.filterwarnings("ignore:The replayed scores agree")
+@pytest.mark.parametrize("spoiled", [False, True])
+def test_the_derivative_that_agrees_better_with_retraining_is_kept(spoiled, monkeypatch):
+    make_module, of_run = partial(Case, partial(torch.optim.Adam, lr=0.02)), replay._of_run
+
+    def turned_round(*arguments, smoothed=False, **options):
+        scores, targets = of_run(*arguments, smoothed=smoothed, **options)
+        return -scores if smoothed == spoiled else scores, targets
+
+    monkeypatch.setattr(replay, "TRUSTED", 2)
+    monkeypatch.setattr(replay, "_of_run", turned_round)
+    details = attribute("replay", make_module(), TRAIN, QUERIES, loop=make_loop(make_module, TRAIN), checks=3).details
+    assert details["smoothed"] != spoiled and details["agreement"] > 0.5

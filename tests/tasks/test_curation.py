@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from scipy.special import expit, logit
 from sklearn.metrics import jaccard_score
 from torch.utils.data import TensorDataset
 
@@ -12,6 +13,7 @@ from lit_attrib import Edits, curate, verify
 from lit_attrib.causes.labelled import preview_of
 from lit_attrib.causes.scoring import scoring_for
 from lit_attrib.exceptions import InputError
+from lit_attrib.metrics.cell_noise import of_answers
 from lit_attrib.samples.vocabulary import Vocabulary
 from lit_attrib.tasks import Predictions, SingleLabel
 from tests.tasks.modules import CASES, WORDS
@@ -153,3 +155,14 @@ def test_typed_values(text, expected):
             Edits.load("typed.csv").apply([])
     else:
         assert Edits.load("typed.csv").relabelled == expected
+
+
+def test_the_chance_of_a_flip_is_that_of_bayes_rule():
+    rng = np.random.default_rng(0)
+    logits = 4 * rng.normal(size=(4000, 6))
+    flipped = rng.random(logits.shape) < 0.03
+    labels = ((rng.random(logits.shape) < expit(logits)) ^ flipped).astype(int)
+    exact = expit(logit(0.03) - logits * (2 * labels - 1))
+    labels[::7, 2], exact[::7, 2] = -1, 0
+    found = of_answers([logits / 2 + np.arange(6) / 4], labels).p_cells
+    assert abs(found - exact).mean() < 0.005 and found.sum() == pytest.approx(exact.sum(), rel=0.15)

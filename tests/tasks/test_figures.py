@@ -10,14 +10,15 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from lightning.pytorch import LightningModule, Trainer
 from scipy import stats
 from sklearn import metrics as sk
 from torch.nn import functional as F
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, TensorDataset
 from torchmetrics.functional import classification as tm
 from torchmetrics.functional.text import perplexity
 
-from lit_attrib import ConfusionMonitor, Diagnostics, ThresholdStopping, compare, prediction_table
+from lit_attrib import ConfusionMonitor, Diagnostics, RegressionMonitor, ThresholdStopping, compare, prediction_table
 from lit_attrib.callbacks import summarising
 from lit_attrib.exceptions import InputError
 from lit_attrib.storage.stored import WORST, StoredResult
@@ -268,3 +269,17 @@ def test_other_masks_and_other_tasks_are_not_compared():
         compare(table, prediction_table(PIXELS[0], PIXELS[1].flip(0)))
     with pytest.raises(InputError, match="segmentation and token prediction"):
         compare(table, prediction_table(*TOKENS))
+
+
+@pytest.mark.filterwarnings("ignore:Using a target size")
+@pytest.mark.parametrize("shape", [(5,), (5, 2)])
+def test_a_bare_squeeze_of_a_last_batch_of_one(shape):
+    class Squeezing(LightningModule):
+        def validation_step(self, batch, batch_idx):
+            return F.mse_loss(batch[0].reshape(len(batch[0]), -1).squeeze(), batch[1])
+
+    said, true, monitor = torch.randn(shape), torch.randn(shape), RegressionMonitor()
+    trainer = Trainer(callbacks=[monitor], logger=False, enable_progress_bar=False, accelerator="cpu")
+    trainer.validate(Squeezing(), DataLoader(TensorDataset(said, true), 2), verbose=False)
+    (mae,) = (value for name, value in trainer.callback_metrics.items() if name.endswith("/mae"))
+    assert mae == pytest.approx((said - true).abs().mean(), rel=1e-5)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, optim
 
 OPTIMIZERS = (optim.SGD, optim.Adam, optim.AdamW)
+_SMOOTHING = 0.3
 
 
 class Update(NamedTuple):
@@ -46,8 +47,14 @@ class Clipping(NamedTuple):
         return [scale * (adjoint - along.view(-1, *[1] * gradient.ndim) * gradient) for gradient, adjoint in pairs]
 
 
-def reverse_update(kind: type, update: Update, of_weight: Tensor, of_state: dict[str, Tensor]) -> Tensor:
-    """Take the adjoints of a weight and of the optimiser's state back over one step, and return the gradient's."""
+def reverse_update(
+    kind: type, update: Update, of_weight: Tensor, of_state: dict[str, Tensor], *, smoothed: bool
+) -> Tensor:
+    """Take the adjoints of a weight and of the optimiser's state back over one step, and return the gradient's.
+
+    Adam's step is steep where gradients are tiny, but bounded, so its derivative can be far larger than any real
+    change. If `smoothed`, it is taken as if eps were a share of the tensor's usual gradient.
+    """
     options = update.options
     decay, rate, sign = options["weight_decay"], float(options["lr"]), -1 if options["maximize"] else 1
     decoupled = kind is optim.AdamW or options.get("decoupled_weight_decay", False)
@@ -56,7 +63,7 @@ def reverse_update(kind: type, update: Update, of_weight: Tensor, of_state: dict
     else:
         direction = update.gradient if sign > 0 else -update.gradient
         direction = direction.add(update.weight, alpha=decay) if decay and not decoupled else direction
-        of_direction = _reverse_adam(update, direction, of_weight, of_state)
+        of_direction = _reverse_adam(update, direction, of_weight, of_state, smoothed)
     if decay and decoupled:
         of_weight.mul_(1 - rate * decay)
     elif decay:
@@ -74,12 +81,15 @@ def _reverse_sgd(update: Update, of_weight: Tensor, of_state: dict[str, Tensor])
     return of_direction.add_(of_weight, alpha=-rate) if nesterov else of_direction
 
 
-def _reverse_adam(update: Update, direction: Tensor, of_weight: Tensor, of_state: dict[str, Tensor]) -> Tensor:
+def _reverse_adam(
+    update: Update, direction: Tensor, of_weight: Tensor, of_state: dict[str, Tensor], smoothed: bool
+) -> Tensor:
     options, state, count = update.options, update.state, float(update.state["step"])
     first, second = map(float, options["betas"])
     root = state["max_exp_avg_sq" if options["amsgrad"] else "exp_avg_sq"].sqrt()
     correction = (1 - second**count) ** 0.5
-    denominator = (root / correction).add_(options["eps"])
+    floor = _SMOOTHING * state["exp_avg_sq"].mean().sqrt() if smoothed else 0
+    denominator = ((root + floor) / correction).add_(options["eps"])
     slope = float(options["lr"]) / (1 - first**count) / denominator
     # Where all gradients so far were 0, so is their mean, and the step does not depend on their squares.
     slope_of_square = (state["exp_avg"] / root).nan_to_num_(0, 0, 0).mul_(slope).div_(denominator).div_(2 * correction)

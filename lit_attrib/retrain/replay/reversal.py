@@ -40,7 +40,8 @@ class _Repeated(NamedTuple):
 class Reversal:
     """Turns the derivatives of some targets in a fit's final weights into derivatives in its samples' weights."""
 
-    def __init__(self, tape: Tape) -> None:
+    def __init__(self, tape: Tape, *, smoothed: bool = False) -> None:
+        self._smoothed = smoothed
         self._tape, self._module, self._optimizer = tape, tape.module, tape.optimizer
         named = compat.weights_by_name(dict(self._module.named_parameters()))
         self._names = {weight: name for name, weight in named.items()}
@@ -126,7 +127,7 @@ class Reversal:
             for weight, update in repeated.updates.items():
                 weight.copy_(update.weight)
                 adjoints = self._of_weights[weight], self._of_state[weight]
-                of_gradients.append(reverse_update(type(self._optimizer), update, *adjoints))
+                of_gradients.append(reverse_update(type(self._optimizer), update, *adjoints, smoothed=self._smoothed))
             if step.clipping is not None and weights:
                 of_gradients = step.clipping.reverse(list(repeated.gradients.values()), of_gradients)
         for batch, content, buffers in reversed(
