@@ -282,4 +282,4 @@ def test_a_bare_squeeze_of_a_last_batch_of_one(shape):
     trainer = Trainer(callbacks=[monitor], logger=False, enable_progress_bar=False, accelerator="cpu")
     trainer.validate(Squeezing(), DataLoader(TensorDataset(said, true), 2), verbose=False)
     (mae,) = (value for name, value in trainer.callback_metrics.items() if name.endswith("/mae"))
-    assert mae == pytest.approx((said - true).abs().mean(), rel=1e-5)
+    assert float(mae) == pytest.approx(sk.mean_absolute_error(true, said), rel=1e-5)
