@@ -18,7 +18,7 @@ def on_errors(figures: Mapping[str, float], names: Sequence[str], r2: np.ndarray
     if np.isnan(figures["r2"]):
         sentences.append("R² is undefined, because the labels are all alike.")
     elif len(names) > 1:
-        name = short(names[np.nanargmin(r2)], 30)
+        name = short(names[int(np.nanargmin(r2))], 30)
         sentences.append(f'Those are means over the outputs. The weakest is "{name}", with R² {np.nanmin(r2):.3f}.')
     if abs(figures["bias"]) > figures["mae"] / 4:
         side = "high" if figures["bias"] > 0 else "low"

@@ -41,9 +41,8 @@ def show_worst(writer: ReportWriter, stored: StoredResult, title: Callable[[str]
 def on_overlap(figures: Mapping[str, float], names: Sequence[str], iou: np.ndarray) -> list[str]:
     sentences = [f"IoU is {figures['segmentation/iou']:.3f} and Dice {figures['segmentation/dice']:.3f}."]
     if len(names) > 2 and not np.isnan(iou).all():
-        sentences.append(
-            f'The weakest class is "{short(names[k := np.nanargmin(iou)], 30)}", with an IoU of {iou[k]:.3f}.'
-        )
+        weakest = int(np.nanargmin(iou))
+        sentences.append(f'The weakest class is "{short(names[weakest], 30)}", with an IoU of {iou[weakest]:.3f}.')
     return sentences
 
 

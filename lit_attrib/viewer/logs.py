@@ -89,7 +89,7 @@ def find_runs(root: Path, most: int = MOST_ENTRIES) -> list[dict[str, Any]]:
         for folder in folders:
             folder["superseded"] = latest[_WHEN.sub("", folder["path"])] is not folder
     listed = [{"name": name, "time": max(one["time"] for one in own), "folders": own} for name, own in runs.items()]
-    return sorted(listed, key=lambda run: -run["time"])  # type: ignore[operator]
+    return sorted(listed, key=lambda run: -run["time"])
 
 
 def walk(root: Path, most: int) -> Iterator[tuple[str, dict[str, Any]]]:
