@@ -32,6 +32,6 @@ train = DataLoader(TensorDataset(x[:600], y[:600]), 100, shuffle=True)
 test = DataLoader(TensorDataset(x[600:], y[600:]), 100)
 
 loop = lit_attrib.SubsetRetrainLoop(Regressor, train, "runs/regression", make_trainer=partial(Trainer, max_epochs=10))
-edits = lit_attrib.curate(loop, policy="relabel", splits=2)
+edits = lit_attrib.curate(loop, splits=2)
 print(edits.frame[["index", "action", "label", "suggested", "p_wrong"]].head())
 print(lit_attrib.verify(loop, edits, test, runs=3))

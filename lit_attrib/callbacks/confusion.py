@@ -65,7 +65,8 @@ class ConfusionMonitor(Monitor):
             counts = _counts(done)
             for kind, normalised in [("counts", False), ("normalised", True)]:
                 writer.figure(f"confusion/{kind}", matrix_figure(done.title("Confusion"), counts, names, normalised))
-        pairs = [(names[a], names[b], *rest) for a, b, *rest in confused_pairs(confusion_matrix(done.graded[0]), 100)]
+        confused = confused_pairs(confusion_matrix(done.graded[0]), 100)
+        pairs = [(names[truth], names[said], count, share) for truth, said, count, share in confused]
         writer.say("confusion", *on_confusion(pairs))
         writer.table("confusion/most_confused", ["label", "prediction", "count", "share_of_label"], pairs)
         if len(names) > _MOST_CLASSES:

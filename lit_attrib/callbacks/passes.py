@@ -181,9 +181,19 @@ def finish(recorder: Recorder, trainer: Trainer) -> dict[int, Pass]:
         for caveat in table.caveats if trainer.is_global_zero else ():
             warnings.warn(caveat, stacklevel=1)
         suffix = f"/dataloader_idx_{number}" if len(recorder.loaders) > 1 else ""
-        when = trainer.current_epoch, trainer.global_step
-        seen = gathered.inputs, features, gathered.features_from, gathered.masks, vocabulary
-        passes[number] = Pass(table, prefix, suffix, *when, dataset, *seen)
+        passes[number] = Pass(
+            table,
+            prefix,
+            suffix,
+            epoch=trainer.current_epoch,
+            step=trainer.global_step,
+            dataset=dataset,
+            inputs=gathered.inputs,
+            features=features,
+            features_from=gathered.features_from,
+            masks=gathered.masks,
+            vocabulary=vocabulary,
+        )
     return passes
 
 

@@ -61,8 +61,8 @@ def _of_tokens(predictions: Predictions, recording: Recording) -> Rows:
             summaries.append(summarise(logits[own], labels[sample][known[sample]]))
         else:
             summaries.append(summarise(logits, labels[sample])[own.cpu().numpy()])
-    places = known.cpu().nonzero(as_tuple=True)
-    return Rows("multiclass", torch.from_numpy(np.concatenate(summaries)), labels[known].cpu(), *places)
+    samples, positions = known.cpu().nonzero(as_tuple=True)
+    return Rows("multiclass", torch.from_numpy(np.concatenate(summaries)), labels[known].cpu(), samples, positions)
 
 
 def _of_pixels(predictions: Predictions, recording: Recording, bins: int) -> Rows:

@@ -28,7 +28,7 @@ def worst_spans(done: Pass) -> StoredResult:
     places = {name: getattr(table, name).numpy() for name in ("index", "source_index", "position")}
     frame = pd.DataFrame(places | {"label": graded.labels, "prediction": graded.predictions, "loss": graded.loss})
     index, position, losses = places["index"], places["position"], graded.loss
-    starts = np.flatnonzero(np.r_[True, (np.diff(index) != 0) | (np.diff(position) <= 0)])
+    starts = np.flatnonzero(np.r_[True, (np.diff(index) != 0) | (np.diff(position) <= 0)]).tolist()
     runs = [_worst_run(losses, start, stop) for start, stop in zip(starts, [*starts[1:], len(frame)], strict=True)]
     spans, tokens = [], []
     for number, (loss, lead, start, stop) in enumerate(sorted(runs, key=lambda run: -run[0])[:_SPANS]):

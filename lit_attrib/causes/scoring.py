@@ -126,7 +126,7 @@ class ValueScoring(Scoring):
     num_classes: int = 1
     kind: Kind = "regression"
     measured = "rmse", "mae", "r2"
-    judged_by = "r2", "mae"
+    judged_by = "d2", "mae"
 
     def read(self, predictions: Predictions) -> Answers:
         outputs, labels, known = (tensor.detach().cpu().flatten(1) for tensor in predictions.aligned)
@@ -139,9 +139,11 @@ class ValueScoring(Scoring):
         return cell_noise.of_values(np.mean(opinions, axis=0), answers.labels)
 
     def right(self, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Each sample's part in R², which is below 0 if it is further off than a guess of the mean usually is."""
-        variance = defined_mean((labels - defined_mean(labels)) ** 2)
-        return mean_over_cells(1 - (outputs - labels) ** 2 / np.where(variance > 0, variance, 1), self.known(labels))
+        """Each sample's part in D², the share of the absolute error that is explained. It is below 0 if the sample is
+        further off than a guess of the mean usually is. R² would favour a model that has learnt the wrong targets.
+        """
+        spread = defined_mean(abs(labels - defined_mean(labels)))
+        return mean_over_cells(1 - abs(outputs - labels) / np.where(spread > 0, spread, 1), self.known(labels))
 
     def loss(self, outputs: np.ndarray, labels: np.ndarray, noise: Noise | None = None) -> np.ndarray:
         return mean_over_cells(abs(outputs - labels), self.known(labels))

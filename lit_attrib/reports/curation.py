@@ -79,9 +79,9 @@ def on_edits(stored: StoredResult) -> list[str]:
     elif figures.get("chosen"):
         trials = stored.tables["trials"].set_index("policy")
         kept, chosen = trials.loc["keep"], trials.loc[figures["policy"]]
-        right, loss = ("R²", "mae") if "r2" in trials else ("accuracy", "nll")
+        right, loss = ("explained absolute error", "mae") if "d2" in trials else ("accuracy", "nll")
         sentences.append(
-            f"The policy {figures['policy']} was chosen on held-out rows, where it changed the {right} of half-size "
+            f"The policy {figures['policy']} was chosen on held-out rows, where it changed the {right} of the trial "
             f"models by {100 * chosen['gain']:+.1f} points and their {loss.upper()} by "
             f"{chosen[loss] - kept[loss]:+.3f}."
         )

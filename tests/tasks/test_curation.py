@@ -166,3 +166,8 @@ def test_the_chance_of_a_flip_is_that_of_bayes_rule():
     labels[::7, 2], exact[::7, 2] = -1, 0
     found = of_answers([logits / 2 + np.arange(6) / 4], labels).p_cells
     assert abs(found - exact).mean() < 0.005 and found.sum() == pytest.approx(exact.sum(), rel=0.15)
+
+
+def test_targets_that_are_all_too_high_do_not_pass_for_sound():
+    _, edits, _ = planted("regression")
+    assert edits.policy != "keep" and (edits.frame.query("index < 6")["action"] != "keep").all()
