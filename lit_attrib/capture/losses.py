@@ -363,9 +363,10 @@ def _is_repeatable(step: Evaluator, samples: Samples) -> bool:
         with seeded(seed), torch.no_grad():
             before, batch = rng_state(), next(samples.batches())
             losses.append(float(step.returned_loss(batch)[0]))
-            if rng_state() == before and seed:  # one repeat, for a generator of the module's own
+            if not (draws := rng_state() != before) and seed:  # one repeat, for a generator of the module's own
                 break
-    return all(math.isclose(loss, losses[0], rel_tol=1e-5) or math.isnan(loss) for loss in losses)
+    # Dropout inside attention may move the loss no more than a GPU's rounding does.
+    return all(math.isclose(loss, losses[0], rel_tol=0 if draws else 1e-5) or math.isnan(loss) for loss in losses)
 
 
 def _mixes(step: Evaluator, samples: Samples, *, of_layers: bool = False) -> bool:

@@ -192,7 +192,8 @@ def _ways(
         known = {index: own for index, own in old.items() if own >= 0}
         relabel = relabeller(experiment.dataset, known, set(new.values()), label) if new else None
     else:
-        relabel = value_setter(experiment.dataset, label) if new else None
+        is_editable = train.kind not in ("tokens", "pixels")  # or `relabelled` says so
+        relabel = value_setter(experiment.dataset, label) if new and is_editable else None
     edited = experiment.relabelled(new, relabel)
     # The samples to relabel at random are drawn once, and those to drop anew in each run.
     random_labels = _random_labels(train, new, rng)
