@@ -53,12 +53,13 @@ def flipped(args: argparse.Namespace, folder: Path) -> None:
 
 def planted(args: argparse.Namespace, folder: Path) -> None:
     module, data, loop = reference(args.model, partial(spoiled, "planted", args.seed), folder, seed=args.seed)
-    found = blame(module, data, data, loop, cell=(TRUE, PLANTED), num_errors=100)
-    first = found.ranking["index"].isin(data.bad)
-    print(
-        f"planted: {len(found.errors)} errors; {first[:GROUP].sum()} of the {GROUP} most blamed are planted, "
-        f"AUC {roc_auc_score(first, -found.ranking['score']):.4f}\n{found.prove(remove=GROUP).round(3)}"
-    )
+    for method, options in {"auto": {}, "replay": {"runs": args.runs, "checks": 0}}.items():
+        found = blame(module, data, data, loop, attributor=method, cell=(TRUE, PLANTED), num_errors=100, **options)
+        first = found.ranking["index"].isin(data.bad)
+        print(
+            f"planted, {method}: {len(found.errors)} errors; {first[:GROUP].sum()} of the {GROUP} most blamed are "
+            f"planted, AUC {roc_auc_score(first, -found.ranking['score']):.4f}\n{found.prove(remove=GROUP).round(3)}"
+        )
 
 
 def on_resnet9(method: str, options: dict[str, int], cifar: str, folder: Path) -> str:
@@ -88,6 +89,7 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", default=["flipped", "planted"])
     parser.add_argument("--model", choices=["logreg", "mlp", "cnn"], default="cnn")
     parser.add_argument("--seed", type=int, default=2)
+    parser.add_argument("--runs", type=int, default=2, help="of replay")
     parser.add_argument("--cifar", help="CIFAR-10's folder")
     args = parser.parse_args()
     for name in args.names:
