@@ -357,7 +357,8 @@ def _freeze_the_untracked(step: Evaluator, probes: Samples) -> None:
         step.begin()
 
 
-def _is_repeatable(step: Evaluator, samples: Samples) -> bool:
+def _is_repeatable(step: Evaluator, samples: Samples, *, rounding: float = 0) -> bool:
+    """`rounding` is the share by which the random numbers that it draws may move the loss."""
     losses = []
     for seed in range(_SEEDS):
         with seeded(seed), torch.no_grad():
@@ -366,7 +367,8 @@ def _is_repeatable(step: Evaluator, samples: Samples) -> bool:
             if not (draws := rng_state() != before) and seed:  # one repeat, for a generator of the module's own
                 break
     # Dropout inside attention may move the loss no more than a GPU's rounding does.
-    return all(math.isclose(loss, losses[0], rel_tol=0 if draws else 1e-5) or math.isnan(loss) for loss in losses)
+    tolerance = rounding if draws else 1e-5
+    return all(math.isclose(loss, losses[0], rel_tol=tolerance) or math.isnan(loss) for loss in losses)
 
 
 def _mixes(step: Evaluator, samples: Samples, *, of_layers: bool = False) -> bool:
@@ -475,7 +477,7 @@ def _without_mixing(step: Evaluator, evaluator: Evaluator, train: Samples, probe
 
         return OutputLoss(evaluator, description, adopted, call.kind == "classes")
     alone = train.in_batches_of(1)  # a sample that is mixed with itself stays as it is
-    if _is_repeatable(step, probes.in_batches_of(1)):
+    if _is_repeatable(step, probes.in_batches_of(1), rounding=1e-5):
         return StepLoss(step, alone, description)
     raise InputError(f"The training step draws random numbers, and its loss is none that torch names. {USE_LOSS}")
 

@@ -192,7 +192,7 @@ def run_cases():
 def folder(tmp_path_factory):
     folder, root = tmp_path_factory.mktemp("ranks"), Path(__file__).resolve().parents[2]
     loopback = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
-    environment = os.environ | loopback | {"PYTHONPATH": str(root)}
+    environment = os.environ | loopback | {"PYTHONPATH": str(root), "PL_GLOBAL_SEED": "0"}  # not an earlier test's
     subprocess.run([sys.executable, __file__], cwd=folder, env=environment, check=True, timeout=240)
     return folder
 
