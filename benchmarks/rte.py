@@ -3,7 +3,8 @@
     python benchmarks/rte.py --data DIR [METHOD ...]
 
 DIR holds rte/{train,dev}.csv.gz, and rte-lds/lds.npz with the `masks` and `margins` of kronfluence's examples/glue.
-The fit follows kronfluence's recipe, in bfloat16. It and each method's scores are kept in --folder.
+The fit follows kronfluence's recipe, in bfloat16. A processor without instructions for that needs --float32. The fit
+and each method's scores are kept in --folder.
 """
 
 import argparse
@@ -31,12 +32,13 @@ BERT, ROWS, LENGTH, BATCH = "google-bert/bert-base-cased", 2432, 128, 32
 
 
 class Bert(LightningModule):
-    def __init__(self) -> None:
+    def __init__(self, bfloat16: bool) -> None:
         super().__init__()
+        self.bfloat16 = bfloat16
         self.model = AutoModelForSequenceClassification.from_pretrained(BERT, num_labels=2).train()
 
     def training_step(self, batch: dict[str, Tensor], batch_idx: int) -> Tensor:
-        with torch.autocast(self.device.type, torch.bfloat16):
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
             logits = self.model(**{name: part for name, part in batch.items() if name != "labels"}).logits
         return F.cross_entropy(logits.float(), batch["labels"])
 
@@ -53,7 +55,7 @@ class PackedBert(Bert):
     def training_step(self, batch: dict[str, Tensor], batch_idx: int) -> Tensor:
         bert, owners = self.model.bert, batch["owners"]
         inputs = {name: batch[name] for name in ("input_ids", "token_type_ids", "position_ids")}
-        with torch.autocast(self.device.type, torch.bfloat16):
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
             hidden = bert(**inputs, attention_mask=owners[:, None, :, None] == owners[:, None, None]).last_hidden_state
             firsts = (batch["position_ids"] == 0) & (owners > 0)
             logits = self.model.classifier(self.model.dropout(bert.pooler(hidden[firsts][:, None])))
@@ -94,16 +96,16 @@ class Pairs:
         return self.lengths.argsort(stable=True).argsort()
 
 
-def fitted(train: Pairs, path: Path) -> Bert:
+def fitted(train: Pairs, path: Path, bfloat16: bool) -> Bert:
     seed_everything(0, verbose=False)
     if not path.exists():
-        module, start = PackedBert(), time.perf_counter()
+        module, start = PackedBert(bfloat16), time.perf_counter()
         loader = DataLoader(train.rows, BATCH, shuffle=True, collate_fn=packed)
         Trainer(max_epochs=3, limit_val_batches=0, **QUIET).fit(module, loader)
         save_model(module, str(path))
         print(f"The fit took {time.perf_counter() - start:.0f} s.", flush=True)
-    load_model(module := Bert(), path)
-    return module.eval().bfloat16()
+    load_model(module := Bert(bfloat16), path)
+    return module.eval().bfloat16() if bfloat16 else module.eval()
 
 
 def tf_idf(train: pd.DataFrame, queries: pd.DataFrame) -> np.ndarray:
@@ -125,7 +127,7 @@ def main(options: argparse.Namespace) -> None:
     (train, queries), truth = map(Pairs, frames), np.load(options.data / "rte-lds" / "lds.npz")
     options.folder.mkdir(parents=True, exist_ok=True)
     print(f"TF-IDF: {lds(tf_idf(*frames), truth)}", flush=True)
-    module = fitted(train, options.folder / "bert.safetensors")
+    module = fitted(train, options.folder / "bert.safetensors", not options.float32)
     for method in options.methods:
         if not (path := options.folder / f"{method}.safetensors").exists():
             lit_attrib.attribute(method, module, train.by_length(), queries.by_length(), path=path)
@@ -140,4 +142,5 @@ if __name__ == "__main__":
     parser.add_argument("methods", nargs="*", default=["auto"])
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--folder", type=Path, default=Path("runs/benchmarks/rte"))
+    parser.add_argument("--float32", action="store_true")
     main(parser.parse_args())
