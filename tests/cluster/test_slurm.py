@@ -94,7 +94,7 @@ def clock(monkeypatch):
         clock.now += seconds
         clock.tick()
 
-    monkeypatch.setattr(on_slurm, "time", SimpleNamespace(sleep=sleep, monotonic=lambda: clock.now))
+    monkeypatch.setattr(on_slurm, "time", SimpleNamespace(sleep=sleep, monotonic=lambda: clock.now, time=time.time))
     return clock
 
 
