@@ -34,11 +34,11 @@ BERT, ROWS, LENGTH, BATCH = "google-bert/bert-base-cased", 2432, 128, 32
 class Bert(LightningModule):
     def __init__(self, bfloat16: bool) -> None:
         super().__init__()
-        self.bfloat16 = bfloat16
+        self.autocasts = bfloat16
         self.model = AutoModelForSequenceClassification.from_pretrained(BERT, num_labels=2).train()
 
     def training_step(self, batch: dict[str, Tensor], batch_idx: int) -> Tensor:
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.autocasts):
             logits = self.model(**{name: part for name, part in batch.items() if name != "labels"}).logits
         return F.cross_entropy(logits.float(), batch["labels"])
 
@@ -55,7 +55,7 @@ class PackedBert(Bert):
     def training_step(self, batch: dict[str, Tensor], batch_idx: int) -> Tensor:
         bert, owners = self.model.bert, batch["owners"]
         inputs = {name: batch[name] for name in ("input_ids", "token_type_ids", "position_ids")}
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.autocasts):
             hidden = bert(**inputs, attention_mask=owners[:, None, :, None] == owners[:, None, None]).last_hidden_state
             firsts = (batch["position_ids"] == 0) & (owners > 0)
             logits = self.model.classifier(self.model.dropout(bert.pooler(hidden[firsts][:, None])))
