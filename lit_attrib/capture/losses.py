@@ -33,6 +33,7 @@ _COUPLED = (
     f"The scores hold for this batch size and order only. {USE_LOSS}"
 )
 _PROBES = 8
+_ROUNDING = 1e-5  # the share by which rounding alone may move a loss
 _SEEDS = 6  # a step may mix only some of its batches
 
 
@@ -367,7 +368,7 @@ def _is_repeatable(step: Evaluator, samples: Samples, *, rounding: float = 0) ->
             if not (draws := rng_state() != before) and seed:  # one repeat, for a generator of the module's own
                 break
     # Dropout inside attention may move the loss no more than a GPU's rounding does.
-    tolerance = rounding if draws else 1e-5
+    tolerance = rounding if draws else _ROUNDING
     return all(math.isclose(loss, losses[0], rel_tol=tolerance) or math.isnan(loss) for loss in losses)
 
 
@@ -477,7 +478,7 @@ def _without_mixing(step: Evaluator, evaluator: Evaluator, train: Samples, probe
 
         return OutputLoss(evaluator, description, adopted, call.kind == "classes")
     alone = train.in_batches_of(1)  # a sample that is mixed with itself stays as it is
-    if _is_repeatable(step, probes.in_batches_of(1), rounding=1e-5):
+    if _is_repeatable(step, probes.in_batches_of(1), rounding=_ROUNDING):
         return StepLoss(step, alone, description)
     raise InputError(f"The training step draws random numbers, and its loss is none that torch names. {USE_LOSS}")
 
